@@ -1,0 +1,15 @@
+# The tests that call the library from C and C++. The root project includes this folder. It can also be configured by
+# itself against a library that is already built, as cross builds and sanitizers need; cargo does not run then:
+#
+#   cmake -S c_tests -B build/harness -DAUTOCAST_LIBRARY=target/release/libautocast.so
+cmake_minimum_required(VERSION 3.22...4.1)
+if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
+    project(autocast_tests LANGUAGES C)
+    enable_testing()
+    include(Prebuilt.cmake)
+endif()
+include(../cmake/Programs.cmake)
+
+if(EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/guest/CMakeLists.txt")
+    add_subdirectory(guest)
+endif()
