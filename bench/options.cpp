@@ -148,6 +148,8 @@ Options parse_options(const Words &arguments, int all_threads) {
             set_value(options, word, arguments[i]);
         }
     }
+    if (!options.chart.empty() && !options.sections.has("products"))
+        throw std::invalid_argument("--chart needs the products section");
     if (options.dtypes.empty())
         options.dtypes.assign(all_dtypes.begin(), all_dtypes.end());
     if (options.threads.empty())

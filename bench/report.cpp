@@ -137,6 +137,8 @@ void Report::fail(const std::string &text) {
 
 void Report::summarise() {
     const std::string details = std::exchange(tables_, "");
+    if (details.empty())
+        fail("nothing was measured; do the filters match any row?");
     const auto count = [&](const char *verdict) {
         return std::count_if(targets_.begin(), targets_.end(), [&](const Row &cells) { return cells[3] == verdict; });
     };
@@ -145,9 +147,9 @@ void Report::summarise() {
     for (const Row &cells : targets_)
         row(cells);
     summary_ = std::exchange(tables_, details);
-    for (const std::string &failure : failures_)
-        print("FAILED: " + failure);
-    if (!failed())
+    if (failed())
+        print(format("\nFailures: %zu. The first: %s", failures_.size(), failures_[0].c_str()));
+    else
         print(format("\nEvery result of the library was right. %.0f s.", now() - start_));
 }
 
