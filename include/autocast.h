@@ -1,0 +1,458 @@
+/* autocast: mixed-precision CPU kernels with PyTorch's autocast policies.
+ * Generated from src/ffi by `make header`; edit the comments there.
+ *
+ * Calls
+ *   A function that can fail returns an ac_status. A failure leaves every output, descriptor and scope as it was, and
+ *   ac_last_error() names its cause. No input makes the library abort, print or unwind. What it cannot check is that
+ *   pointers point to what they should, and that no other thread writes or frees a tensor while a call uses it.
+ *   Any number of threads may call at once and share inputs. Shapes, broadcasting and edge cases are those of the
+ *   PyTorch function of the same name, and a negative dimension counts from the end.
+ *
+ * Inputs
+ *   They may have any strides and alignment, may be empty, and are never written. No byte outside the elements that a
+ *   descriptor names is read or written.
+ *
+ * Outputs come in two forms. Either may overlap the inputs: the result is as if they had been read first.
+ *   The library's: `out` is zeroed (`ac_tensor y = {0};`) or holds an earlier result. The library allocates the result
+ *   in the dtype that the policy gives, and frees the earlier one. So model code reads
+ *   `ac_linear(&x, &w, &b, &x); ac_prelu(&x, &slope, &x);` in any precision, and calls ac_tensor_free once at its end.
+ *   To keep the earlier result, use another `out`; to write into a part of it, zero that view's handle. The result is
+ *   dense. Unless a function says otherwise, its dimensions lie in the order of the first input that has its rank and
+ *   is not broadcast, or else row-major.
+ *   The caller's: `out` describes the caller's memory, or a part of an ac_tensor_alloc tensor. It has the result's
+ *   shape, and its dtype or AC_F32, which skips the last rounding. Its elements must not coincide: sorted by
+ *   magnitude, each stride exceeds the span of the smaller ones.
+ *
+ * Arithmetic
+ *   It is f32 on the cast inputs, with one rounding to the output's dtype, in the default floating-point environment
+ *   whatever the caller's is. No result depends on the run, the number of threads or the addresses of buffers.
+ *
+ * Environment, read once; an unusable value is ignored
+ *   AC_NUM_THREADS  see ac_set_num_threads
+ *   AC_ISA          see ac_isa_name
+ *   AC_VERBOSE=1    logs each operation to standard error
+ */
+/* clang-format off */
+
+#ifndef AUTOCAST_H
+#define AUTOCAST_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+/**
+ * The most dimensions that a tensor can have.
+ */
+#define AC_MAX_DIMS 8
+
+/**
+ * Says that strides which are all zero are meant: one value stands for every element. Without it, such a tensor of
+ * several elements is refused, since its strides were most likely forgotten.
+ */
+#define AC_TENSOR_EXPANDED 1
+
+/**
+ * `AC_OK`, or one of `AC_ERR_*`, which `ac_last_error` then explains. Later releases may add statuses.
+ */
+typedef int32_t ac_status;
+
+/**
+ * The type of a tensor's elements.
+ */
+typedef int32_t ac_dtype;
+
+/**
+ * Describes strided memory. A copy of the struct, with any edits to `data`, `ndim`, `shape` and `strides`, is a view
+ * of the same tensor; one with a handle must stay inside that tensor's bytes.
+ */
+typedef struct ac_tensor {
+    /**
+     * The element at index 0, ..., 0. It needs no alignment, and may be NULL if the tensor is empty.
+     */
+    void *data;
+    /**
+     * The type of the elements.
+     */
+    ac_dtype dtype;
+    /**
+     * From 0, a scalar, to `AC_MAX_DIMS`.
+     */
+    int32_t ndim;
+    /**
+     * The size of each dimension.
+     */
+    int64_t shape[AC_MAX_DIMS];
+    /**
+     * In elements. Zero and negative strides are allowed.
+     */
+    int64_t strides[AC_MAX_DIMS];
+    /**
+     * 0 or `AC_TENSOR_EXPANDED`.
+     */
+    uint64_t flags;
+    /**
+     * The library's, and never used twice. It is 0 in a descriptor that the caller fills in.
+     */
+    uint64_t handle;
+} ac_tensor;
+
+/**
+ * A row of the policy table.
+ */
+typedef int32_t ac_op;
+
+/**
+ * What an operation's inputs are cast to inside a scope.
+ */
+typedef int32_t ac_policy;
+
+/**
+ * A ready-made policy for every operation.
+ */
+typedef int32_t ac_table;
+
+/**
+ * A scope's dtype and table, as plain data that can be copied and needs no release. It is for use within one
+ * process, not for storing.
+ */
+typedef struct ac_scope {
+    /**
+     * The library's.
+     */
+    uint64_t opaque[16];
+} ac_scope;
+
+/**
+ * The call succeeded.
+ */
+#define AC_OK 0
+
+/**
+ * NULL, an unknown constant, a malformed descriptor or parameter, a tensor that was freed or replaced, or an output
+ * that cannot be written.
+ */
+#define AC_ERR_ARGUMENT 1
+
+/**
+ * Valid dtypes that the operation does not take together.
+ */
+#define AC_ERR_DTYPE 2
+
+/**
+ * Valid shapes that the operation does not take together, or a dimension out of range.
+ */
+#define AC_ERR_SHAPE 3
+
+/**
+ * An exit or a policy change with no scope open, or more than 64 nested scopes.
+ */
+#define AC_ERR_SCOPE 4
+
+/**
+ * There is no memory for a result, a packed copy or scratch space.
+ */
+#define AC_ERR_MEMORY 5
+
+/**
+ * A weights file cannot be read, or is malformed.
+ */
+#define AC_ERR_IO 6
+
+/**
+ * A fault in the library. The values in outputs are unspecified; the library can still be used.
+ */
+#define AC_ERR_INTERNAL 7
+
+/**
+ * No dtype: an output for the library to allocate, or autocast turned off.
+ */
+#define AC_DTYPE_NONE 0
+
+/**
+ * IEEE 754 binary32: `float`.
+ */
+#define AC_F32 1
+
+/**
+ * bfloat16: the upper 16 bits of a `float`.
+ */
+#define AC_BF16 2
+
+/**
+ * IEEE 754 binary16.
+ */
+#define AC_F16 3
+
+/**
+ * IEEE 754 binary64: `double`. Of the operations, only `ac_cast` and `ac_contiguous` take it.
+ */
+#define AC_F64 4
+
+/**
+ * Nothing is cast, and the operation's own rule for dtypes applies, as it does with autocast off.
+ */
+#define AC_POLICY_FALLTHROUGH 0
+
+/**
+ * Every input is cast to the scope's dtype.
+ */
+#define AC_POLICY_LOWER_PRECISION 1
+
+/**
+ * Every input is cast to f32.
+ */
+#define AC_POLICY_FP32 2
+
+/**
+ * Every input is cast to the widest of their dtypes; bf16 with f16 gives f32.
+ */
+#define AC_POLICY_PROMOTE 3
+
+/**
+ * Every input is cast to the dtype of `input` (or `a`, or `inputs[0]`).
+ */
+#define AC_POLICY_FOLLOW_INPUT 4
+
+/**
+ * PyTorch's table for CPUs, from which the outermost scope starts.
+ */
+#define AC_TABLE_CPU 0
+
+/**
+ * PyTorch's table for CUDA, for the dtypes that a model had on a GPU.
+ */
+#define AC_TABLE_CUDA 1
+
+/**
+ * `ac_prelu` and `ac_prelu_backward`: lower precision in both tables.
+ */
+#define AC_OP_PRELU 0
+
+/**
+ * Lower precision in both tables.
+ */
+#define AC_OP_MATMUL 1
+
+/**
+ * Lower precision in both tables.
+ */
+#define AC_OP_LINEAR 2
+
+/**
+ * Lower precision in both tables.
+ */
+#define AC_OP_CONV2D 3
+
+/**
+ * Fallthrough in both tables.
+ */
+#define AC_OP_BATCH_NORM 4
+
+/**
+ * Fallthrough in the CPU table, fp32 in the CUDA table.
+ */
+#define AC_OP_LAYER_NORM 5
+
+/**
+ * Fallthrough in the CPU table, fp32 in the CUDA table.
+ */
+#define AC_OP_SOFTMAX 6
+
+/**
+ * Fallthrough in both tables.
+ */
+#define AC_OP_ADD 7
+
+/**
+ * Fallthrough in both tables.
+ */
+#define AC_OP_MUL 8
+
+/**
+ * Fallthrough in both tables.
+ */
+#define AC_OP_RELU 9
+
+/**
+ * Fallthrough in both tables.
+ */
+#define AC_OP_GELU 10
+
+/**
+ * Fallthrough in both tables.
+ */
+#define AC_OP_MAX_POOL2D 11
+
+/**
+ * Fallthrough in both tables.
+ */
+#define AC_OP_MEAN 12
+
+/**
+ * Promote in the CPU table, fallthrough in the CUDA table.
+ */
+#define AC_OP_CAT 13
+
+/**
+ * Fp32 in both tables.
+ */
+#define AC_OP_MSE_LOSS 14
+
+#ifdef __cplusplus
+extern "C" {
+#endif // __cplusplus
+
+/**
+ * Converts to `dtype`, rounding once to nearest even, and keeping subnormals, signed zeros, infinities and NaN.
+ * It ignores scopes. An `out` in the caller's memory must have that dtype.
+ */
+ac_status ac_cast(const struct ac_tensor *input, ac_dtype dtype, struct ac_tensor *out);
+
+/**
+ * Copies to row-major order. It ignores scopes.
+ */
+ac_status ac_contiguous(const struct ac_tensor *input, struct ac_tensor *out);
+
+/**
+ * `x > 0 ? x : weight * x`, equal to PyTorch's bit for bit.
+ *
+ * `weight` has one value, or one for each channel: dimension 1 of `input`. Unless the policy casts them, both must
+ * have one dtype.
+ */
+ac_status ac_prelu(const struct ac_tensor *input, const struct ac_tensor *weight, struct ac_tensor *out);
+
+/**
+ * The gradients of `ac_prelu`, under its policy: `x > 0 ? g : weight * g` for the input, and the sum of
+ * `x > 0 ? 0 : x * g` for the weight.
+ *
+ * Either may be NULL. Each has the dtype and shape of the tensor that it belongs to, and is rounded once, to that.
+ */
+ac_status ac_prelu_backward(const struct ac_tensor *grad_output,
+                            const struct ac_tensor *input,
+                            const struct ac_tensor *weight,
+                            struct ac_tensor *grad_input,
+                            struct ac_tensor *grad_weight);
+
+/**
+ * The message of the calling thread's latest failure, valid until its next. It is never NULL, and empty before any.
+ */
+const char *ac_last_error(void);
+
+/**
+ * The library's version, as "major.minor.patch".
+ */
+const char *ac_version(void);
+
+/**
+ * Sets the most threads that work on one call, the caller included, for the whole process. 0 restores the default:
+ * `AC_NUM_THREADS`, else `OMP_NUM_THREADS`, else the CPUs that the process may use. A count above 256 means 256.
+ * No result depends on it.
+ */
+ac_status ac_set_num_threads(int32_t count);
+
+/**
+ * The most threads that work on one call.
+ */
+int32_t ac_get_num_threads(void);
+
+/**
+ * The kernels in use: "portable", "avx2", "avx512", "avx512bf16", "amx", "neon" or "neonbf16". They are the fastest
+ * for this CPU, unless the environment variable `AC_ISA` names others that it has.
+ */
+const char *ac_isa_name(void);
+
+/**
+ * With `enabled` nonzero, makes the whole process use the kernels that give the same bits on every CPU: "avx2",
+ * "avx512" or "neon". That covers casts, PReLU, add, mul, relu and products with a frozen weight, NaN's bits aside.
+ * 0 restores the default. Fails with `AC_ERR_ARGUMENT` on an x86-64 CPU without AVX2, which has no such kernels.
+ */
+ac_status ac_set_reproducible(int32_t enabled);
+
+/**
+ * Opens a scope on the calling thread, in which each operation's inputs are cast as the policy table says.
+ *
+ * `dtype` is `AC_BF16`, `AC_F16` or `AC_F32`, or `AC_DTYPE_NONE` to turn autocast off inside. Scopes nest up to 64
+ * deep. The outermost starts from `AC_TABLE_CPU`, an inner one from the table around it. A new thread has none.
+ */
+ac_status ac_autocast_enter(ac_dtype dtype);
+
+/**
+ * Closes the calling thread's innermost scope, and with it undoes its changes to the table.
+ */
+ac_status ac_autocast_exit(void);
+
+/**
+ * The innermost scope's dtype, or `AC_DTYPE_NONE` when autocast is off.
+ */
+ac_dtype ac_autocast_dtype(void);
+
+/**
+ * How many scopes are open on the calling thread.
+ */
+int32_t ac_autocast_depth(void);
+
+/**
+ * Changes one operation's policy until the innermost scope exits.
+ */
+ac_status ac_autocast_set_policy(ac_op op, ac_policy policy);
+
+/**
+ * Reads an operation's policy in the innermost scope, or with none open in `AC_TABLE_CPU`.
+ */
+ac_status ac_autocast_get_policy(ac_op op, ac_policy *out);
+
+/**
+ * Replaces every operation's policy until the innermost scope exits.
+ */
+ac_status ac_autocast_use_table(ac_table table);
+
+/**
+ * Saves the innermost scope's dtype and table, for `ac_autocast_enter_saved` on any thread. With no scope open, it
+ * saves autocast off and `AC_TABLE_CPU`.
+ */
+ac_status ac_autocast_save(struct ac_scope *out);
+
+/**
+ * Opens a scope with a saved dtype and table on the calling thread. `ac_autocast_exit` closes it.
+ */
+ac_status ac_autocast_enter_saved(const struct ac_scope *scope);
+
+/**
+ * Describes the caller's memory, which is neither copied nor ever freed. `shape` and `strides` have `ndim` values;
+ * NULL strides mean row-major. `out` is overwritten, so free a tensor that it held first.
+ */
+ac_status ac_tensor_wrap(void *data,
+                         ac_dtype dtype,
+                         int32_t ndim,
+                         const int64_t *shape,
+                         const int64_t *strides,
+                         struct ac_tensor *out);
+
+/**
+ * Allocates a row-major tensor of zeros, for `ac_tensor_free` to release. As an output, it or any part of it is
+ * written in place. `out` is overwritten, so free a tensor that it held first.
+ */
+ac_status ac_tensor_alloc(ac_dtype dtype, int32_t ndim, const int64_t *shape, struct ac_tensor *out);
+
+/**
+ * Promises that the values stay as they are, and their memory valid, until `ac_tensor_free`.
+ *
+ * The library may then keep a bounded number of cast and packed copies of the tensor and its views, for all scopes
+ * and threads. That makes it a faster weight in products, whose results also become independent of the batch. A
+ * descriptor without a handle gets one; of one that has a handle, the whole tensor is frozen. Nothing that is not
+ * frozen is ever cached.
+ */
+ac_status ac_tensor_freeze(struct ac_tensor *tensor);
+
+/**
+ * Releases what the library holds for the tensor, never the caller's memory, and zeroes this descriptor. Other
+ * copies of it are refused from then on. Freeing again, or freeing NULL or a descriptor without a handle, is harmless.
+ * Any thread may free a tensor once no call is using it.
+ */
+void ac_tensor_free(struct ac_tensor *tensor);
+
+#ifdef __cplusplus
+}  // extern "C"
+#endif  // __cplusplus
+
+#endif  /* AUTOCAST_H */

@@ -1,0 +1,73 @@
+//! Each thread's stack of scopes.
+
+use super::{Op, Policy, Preset, Table};
+use crate::dtype::DType;
+use crate::error::{Result, ensure};
+use std::cell::Cell;
+
+const MAX_DEPTH: usize = 64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Scope {
+    /// `None` when autocast is off.
+    pub dtype: Option<DType>,
+    pub table: Table,
+}
+
+impl Scope {
+    pub const OUTSIDE: Self = Self { dtype: None, table: Preset::Cpu.table() };
+
+    /// The policy in force for `op`, with the scope's dtype; `None` when autocast is off.
+    #[inline(always)]
+    pub fn policy(&self, op: Op) -> Option<(Policy, DType)> {
+        Some((self.table.get(op), self.dtype?))
+    }
+}
+
+/// Has no destructor, so it is usable while its thread ends.
+struct Stack {
+    depth: Cell<usize>,
+    /// The first entry stands for no scope.
+    scopes: [Cell<Scope>; MAX_DEPTH + 1],
+}
+
+thread_local! {
+    static STACK: Stack = const { Stack { depth: Cell::new(0), scopes: [const { Cell::new(Scope::OUTSIDE) }; _] } };
+}
+
+#[inline(always)]
+pub fn current() -> Scope {
+    STACK.with(|stack| stack.scopes[stack.depth.get()].get())
+}
+
+pub fn depth() -> usize {
+    STACK.with(|stack| stack.depth.get())
+}
+
+pub fn enter(scope: Scope) -> Result {
+    let depth = depth() + 1;
+    ensure!(depth <= MAX_DEPTH, Scope, "{MAX_DEPTH} scopes are open on this thread; is an ac_autocast_exit missing?");
+    STACK.with(|stack| {
+        stack.scopes[depth].set(scope);
+        stack.depth.set(depth);
+    });
+    Ok(())
+}
+
+fn innermost() -> Result<usize> {
+    let depth = depth();
+    ensure!(depth > 0, Scope, "no scope is open on this thread; call ac_autocast_enter first, on the same thread");
+    Ok(depth)
+}
+
+pub fn exit() -> Result {
+    innermost().map(|depth| STACK.with(|stack| stack.depth.set(depth - 1)))
+}
+
+/// Changes the innermost scope's table.
+pub fn edit_table(edit: impl FnOnce(&mut Table)) -> Result {
+    let (depth, mut scope) = (innermost()?, current());
+    edit(&mut scope.table);
+    STACK.with(|stack| stack.scopes[depth].set(scope));
+    Ok(())
+}

@@ -1,0 +1,185 @@
+//! The reduction engine: sums of an elementwise function over some dimensions.
+//!
+//! The function is applied to a tile, the tile is summed in f32, and tiles are added in f64. An f32 sum therefore has
+//! at most 64 terms in a chain, which bounds the error by `70 * 2^-24` of the sum of magnitudes at any length. How the
+//! work is cut depends on the shapes and strides alone, never on the number of threads.
+
+use super::elementwise::{Lanewise, Mapper, STAGE, for_each_tile};
+use super::transfer::fill;
+use super::{piece, pieces};
+use crate::dtype::DType;
+use crate::error::Result;
+use crate::parallel::{self, Disjoint, Tasks};
+use crate::process::block::Block;
+use crate::simd::{Isa, Simd, dispatch, each};
+use crate::tensor::{Axis, Layout, Loop, Matrix, MatrixMut, Nest, Row, RowMut, View, ViewMut, for_spans};
+use std::ops::Range;
+
+/// The most outputs in a tile, and the most terms in one f32 chain.
+const MAX_OUTPUTS: usize = 256;
+const MAX_CHAIN: usize = 64;
+/// With fewer blocks of outputs than this, each sum is cut into parts so that threads can share it.
+const ENOUGH_TASKS: usize = 64;
+/// The fewest tiles in such a part.
+const TILES_IN_PART: usize = 4;
+
+struct Plan<'a, const N: usize> {
+    inputs: [&'a View<'a>; N],
+    /// The outer loops and the tile's own, over the outputs and over the terms of each. The output leads in both.
+    kept: (Nest<N>, Loop<N>),
+    summed: (Nest<N>, Loop<N>),
+    /// Whether a tile's rows are each one sum; if not, its columns are.
+    along_rows: bool,
+    /// Of a tile.
+    outputs: usize,
+    terms: usize,
+}
+
+impl<'a, const N: usize> Plan<'a, N> {
+    fn new(inputs: [&'a View<'a>; N], out: &Layout) -> Self {
+        let (first, layouts) = (inputs[0].layout(), inputs.map(View::layout));
+        let dims = |kept: bool| (0..out.rank()).filter(move |&dim| (out.shape[dim] != 1) == kept);
+        let (mut kept, mut summed) = (Nest::new(dims(true), out, layouts), Nest::new(dims(false), first, layouts));
+        let distance = |each: &Loop<N>| (each.size == 1, each.others[0].unsigned_abs().wrapping_sub(1));
+        let nearest = (0..kept.loops.len()).min_by_key(|&index| distance(&kept.loops[index]));
+        let (inner_kept, inner_summed) =
+            (nearest.map(|index| kept.loops.remove(index)).unwrap_or_default(), summed.pop());
+        let along_rows = distance(&inner_summed) <= distance(&inner_kept);
+        // Every input may need staging. A row is summed in at least sixteen chains.
+        let room = STAGE / N.next_power_of_two();
+        let (outputs, terms) = if along_rows {
+            let terms = inner_summed.size.min(16 * MAX_CHAIN).min(room);
+            (inner_kept.size.min(room / terms).min(MAX_OUTPUTS), terms)
+        } else {
+            let outputs = inner_kept.size.min(MAX_OUTPUTS);
+            (outputs, inner_summed.size.min(room / outputs).min(MAX_CHAIN))
+        };
+        Self { inputs, kept: (kept, inner_kept), summed: (summed, inner_summed), along_rows, outputs, terms }
+    }
+
+    fn blocks(&self) -> usize {
+        self.kept.0.steps() * self.kept.1.size.div_ceil(self.outputs)
+    }
+
+    /// The tiles that make up one block's sums.
+    fn tiles(&self) -> usize {
+        self.summed.0.steps() * self.summed.1.size.div_ceil(self.terms)
+    }
+
+    /// The offsets at which a block's loop starts, and its range in that loop.
+    fn block(&self, block: usize) -> ((isize, [isize; N]), Range<usize>) {
+        let count = self.kept.1.size.div_ceil(self.outputs);
+        (self.kept.0.offsets(block / count), piece(self.kept.1.size, self.outputs, block % count))
+    }
+
+    fn tile(&self, offsets: [isize; N], outputs: &Range<usize>, tile: usize) -> [Matrix<'a>; N] {
+        let ((_, kept), (outer, summed)) = (&self.kept, &self.summed);
+        let count = summed.size.div_ceil(self.terms);
+        let (more, terms) = (outer.offsets(tile / count).1, piece(summed.size, self.terms, tile % count));
+        std::array::from_fn(|i| {
+            let whole = self.inputs[i].matrix(offsets[i] + more[i], kept.axis(i), summed.axis(i));
+            let tile = whole.part(outputs.clone(), terms.clone());
+            if self.along_rows { tile } else { tile.transposed() }
+        })
+    }
+
+    fn write(&self, block: usize, sums: &[f64], divisor: f64, out: &ViewMut) {
+        let ((offset, _), outputs) = self.block(block);
+        let out = out.matrix(offset, self.kept.1.lead_axis(), Axis::UNIT).some_rows(outputs);
+        for index in 0..out.rows().size {
+            out.element(index, 0).set(0, f64::from((sums[index] / divisor) as f32));
+        }
+    }
+}
+
+/// Writes to `out` the sums of `op` over the dimensions in which `out` has size 1, divided by `divisor`.
+/// The inputs have one shape, of the rank of `out`, and do not overlap it.
+pub fn reduce<const N: usize, Op: Lanewise<N>>(
+    isa: Isa,
+    op: &Op,
+    inputs: [&View; N],
+    divisor: f64,
+    out: &ViewMut,
+) -> Result {
+    if inputs[0].is_empty() {
+        for_each_tile([], out, 0.1, false, &|tiles| {
+            tiles.for_each(|[], out| fill(isa, (0.0 / divisor) as f32, out));
+        });
+        return Ok(());
+    }
+    let plan = Plan::new(inputs, out.layout());
+    let (blocks, tiles) = (plan.blocks(), plan.tiles());
+    let tiles_in_part = tiles.div_ceil(ENOUGH_TASKS.div_ceil(blocks)).max(TILES_IN_PART);
+    let parts = tiles.div_ceil(tiles_in_part);
+    let partial_sums = if parts > 1 { blocks * parts * plan.outputs } else { 0 };
+    let mut memory = (parts > 1).then(|| Block::new(partial_sums * size_of::<f64>(), "partial sums")).transpose()?;
+    let size = [partial_sums / plan.outputs, plan.outputs];
+    let partial = MatrixMut::over_mut(memory.as_mut().map_or(&mut [], Block::bytes_mut), DType::F64, size, size[1]);
+    // SAFETY: a task writes either its own row of partial sums, or the outputs of its own block.
+    let shared = unsafe { Disjoint::new((partial, out)) };
+    let threads = parallel::threads_for(inputs[0].shape().elements() as f32 * (Op::COST + 0.03));
+    parallel::run_with_scratch(
+        threads,
+        blocks * parts,
+        STAGE * size_of::<f32>(),
+        &|tasks: &mut Tasks, scratch: &mut [u8]| {
+            let (mut mapper, values, (partial, out)) =
+                (Mapper::new(isa), bytemuck::cast_slice_mut(scratch), shared.get());
+            for task in tasks {
+                let ((_, offsets), outputs) = plan.block(task / parts);
+                let sums = &mut [0.0; MAX_OUTPUTS][..outputs.len()];
+                for tile in piece(tiles, tiles_in_part, task % parts) {
+                    let inputs = plan.tile(offsets, &outputs, tile);
+                    let [rows, cols] = inputs[0].size();
+                    mapper.apply(op, &inputs, &MatrixMut::over_f32(values, [rows, cols]));
+                    add_tile(isa, &values[..rows * cols], plan.along_rows, sums);
+                }
+                if parts == 1 {
+                    plan.write(task, sums, divisor, out);
+                } else {
+                    sums.iter().enumerate().for_each(|(index, &sum)| partial.row(task).set(index, sum));
+                }
+            }
+        },
+    )?;
+    for (block, rows) in pieces(size[0], parts).enumerate() {
+        let sums = &mut [0.0; MAX_OUTPUTS][..plan.block(block).1.len()];
+        for row in rows {
+            sums.iter_mut().enumerate().for_each(|(index, sum)| *sum += partial.row(row).exact(index));
+        }
+        plan.write(block, sums, divisor, out);
+    }
+    memory.into_iter().for_each(Block::recycle);
+    Ok(())
+}
+
+fn add_tile(isa: Isa, tile: &[f32], along_rows: bool, sums: &mut [f64]) {
+    dispatch!(isa, |s| if along_rows { add_rows(s, tile, sums) } else { add_columns(s, tile, sums) });
+}
+
+#[inline(always)]
+fn add_rows<S: Simd>(s: S, tile: &[f32], sums: &mut [f64]) {
+    for (row, sum) in tile.chunks_exact(tile.len() / sums.len()).zip(sums) {
+        let (row, mut chains) = (Row::over(row), [s.zero(); 4]);
+        for_spans!(S, row.len(), |span| {
+            for (chain, values) in chains.iter_mut().zip(row.load(s, span)) {
+                *chain = s.add(*chain, values);
+            }
+        });
+        *sum += f64::from(s.sum(s.add(s.add(chains[0], chains[1]), s.add(chains[2], chains[3]))));
+    }
+}
+
+#[inline(always)]
+fn add_columns<S: Simd>(s: S, tile: &[f32], sums: &mut [f64]) {
+    let mut totals = [0.0; MAX_OUTPUTS];
+    for_spans!(S, sums.len(), |span| {
+        let mut chains = span.vectors([s.zero(); _]);
+        for row in tile.chunks_exact(sums.len()) {
+            let values = Row::over(row).load(s, span);
+            chains = each!(s, |i| s.add(chains[i], values[i]));
+        }
+        RowMut::over_mut(&mut totals).store(s, span, chains);
+    });
+    sums.iter_mut().zip(totals).for_each(|(sum, total)| *sum += f64::from(total));
+}

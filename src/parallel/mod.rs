@@ -1,0 +1,113 @@
+//! The one parallel loop. The caller works too, and never waits for a thread that has not started.
+
+mod board;
+mod count;
+mod pool;
+mod scratch;
+mod tasks;
+
+pub use count::{set_thread_count, thread_count};
+pub use tasks::Tasks;
+
+use crate::error::Result;
+use scratch::Scratch;
+
+/// Work, in nanoseconds, that makes another thread worth its share of the coordination.
+const WORK_PER_THREAD: f32 = 4_000.0;
+
+/// How many threads to use for work that would take one thread about so long.
+#[inline]
+pub fn threads_for(nanoseconds: f32) -> usize {
+    if nanoseconds < 2.0 * WORK_PER_THREAD {
+        return 1;
+    }
+    let threads = thread_count().min((nanoseconds / WORK_PER_THREAD) as usize);
+    if threads > 1 && pool::is_worth_asking(nanoseconds) { threads } else { 1 }
+}
+
+/// Calls `work` once on each of up to `threads` threads, which between them are handed each of `0..tasks` once.
+///
+/// Results must not depend on which thread takes a task. A panic on any thread is resumed on the caller's.
+#[inline]
+pub fn run(threads: usize, tasks: usize, work: &(impl Fn(&mut Tasks) + Sync)) {
+    if threads.min(tasks) <= 1 {
+        work(&mut Tasks::alone(tasks));
+    } else {
+        board::share(threads.min(tasks), tasks, work);
+    }
+}
+
+/// As [`run`], and gives each thread `bytes` bytes of aligned scratch space. It fails before any work is done.
+#[inline]
+pub fn run_with_scratch(
+    threads: usize,
+    tasks: usize,
+    bytes: usize,
+    work: &(impl Fn(&mut Tasks, &mut [u8]) + Sync),
+) -> Result {
+    let threads = threads.min(tasks).max(1);
+    let scratch = Scratch::new(threads, bytes)?;
+    // SAFETY: no two threads have the same seat, and each calls this once.
+    run(threads, tasks, &|tasks: &mut Tasks| work(tasks, unsafe { &mut *scratch.share(tasks.seat()) }));
+    Ok(())
+}
+
+/// Lets threads share something through which each can write, such as the view of an output.
+pub struct Disjoint<T>(T);
+
+// SAFETY: `new` demands that the threads keep to different elements.
+unsafe impl<T> Sync for Disjoint<T> {}
+
+impl<T> Disjoint<T> {
+    /// # Safety
+    /// No element that one task writes through `value` is read or written by another task.
+    pub unsafe fn new(value: T) -> Self {
+        Self(value)
+    }
+
+    pub fn get(&self) -> &T {
+        &self.0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::error::Error;
+    use crate::process::panics;
+    use std::sync::atomic::{AtomicU32, Ordering};
+
+    fn each_task_runs_once(threads: usize, tasks: usize) {
+        let runs: Vec<_> = (0..tasks).map(|_| AtomicU32::new(0)).collect();
+        run(threads, tasks, &|tasks: &mut Tasks| {
+            for task in tasks {
+                runs[task].fetch_add(1, Ordering::Relaxed);
+            }
+        });
+        assert!(runs.iter().all(|count| count.load(Ordering::Relaxed) == 1));
+    }
+
+    #[test]
+    fn concurrent_callers_each_get_all_their_tasks_done() {
+        std::thread::scope(|scope| {
+            for threads in [1, 2, 5, 20] {
+                scope.spawn(move || [0, 1, 7, 1000].map(|tasks| each_task_runs_once(threads, tasks)));
+            }
+        });
+    }
+
+    #[test]
+    fn a_panic_in_a_worker_reaches_the_caller() {
+        let outcome = panics::catch(|| {
+            let arrived = AtomicU32::new(0);
+            run(2, 2, &|tasks: &mut Tasks| {
+                arrived.fetch_add(1, Ordering::Relaxed);
+                crate::process::lock::wait_until(|| arrived.load(Ordering::Relaxed) == 2);
+                assert_eq!(tasks.seat(), 0, "on purpose");
+            });
+            Ok(())
+        });
+        assert_eq!(outcome, Err(Error::Internal));
+        each_task_runs_once(2, 100);
+    }
+}

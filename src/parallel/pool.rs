@@ -1,0 +1,135 @@
+//! The worker threads: a rayon pool, in which a woken worker stays on watch for a moment after its last job.
+//!
+//! Waking a thread takes longer than many operations do, so the watch is what lets a network's small layers share
+//! their work. It is bounded and yields its core, so a busy machine does not suffer, and idle workers sleep.
+#![forbid(unsafe_code)]
+
+use super::count::thread_count;
+use crate::process::float_env::DefaultFloatEnv;
+use crate::process::lock::{self, Lock};
+use crate::process::{panics, threads};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+const WATCH: Duration = Duration::from_micros(200);
+/// Work, in nanoseconds, that repays waking a thread for it alone.
+const WORTH_WAKING: f32 = 100_000.0;
+/// How long to work alone after threads could not be created.
+const RETRY_AFTER: Duration = Duration::from_secs(1);
+/// Enough for the kernels, and for the host's thread-local variables, which some systems put on the stack.
+const STACK: usize = 2 << 20;
+
+/// What a worker on watch does.
+#[derive(Clone, Copy)]
+pub struct Duty {
+    pub help: fn(on_joining: &dyn Fn()) -> bool,
+    pub wanted: fn() -> usize,
+}
+
+#[derive(Default)]
+struct Pool {
+    /// With the fork generation that has its threads.
+    threads: Option<(rayon::ThreadPool, u32)>,
+    failed: Option<Instant>,
+}
+
+static POOL: Lock<Pool> = Lock::new(Pool { threads: None, failed: None });
+
+/// The workers that are on watch or on their way to it, under the fork generation that they belong to.
+static WATCHING: AtomicU64 = AtomicU64::new(0);
+
+fn watching_in(state: u64) -> usize {
+    if state >> 32 == u64::from(lock::generation()) { state as u32 as usize } else { 0 }
+}
+
+fn watching() -> usize {
+    watching_in(WATCHING.load(Ordering::SeqCst))
+}
+
+fn count_watching(change: isize) {
+    let counted =
+        |state| Some(u64::from(lock::generation()) << 32 | watching_in(state).saturating_add_signed(change) as u64);
+    let _ = WATCHING.fetch_update(Ordering::SeqCst, Ordering::SeqCst, counted);
+}
+
+/// Whether work of this length should be shared: if it is long, if a worker is awake, or if such calls are coming
+/// often enough to keep one awake.
+pub fn is_worth_asking(nanoseconds: f32) -> bool {
+    static EPOCH: OnceLock<Instant> = OnceLock::new();
+    static LAST_ASKED: AtomicU64 = AtomicU64::new(0);
+    if nanoseconds >= WORTH_WAKING || watching() > 0 {
+        return true;
+    }
+    let now = (EPOCH.get_or_init(Instant::now).elapsed() + WATCH).as_nanos() as u64;
+    u128::from(now.saturating_sub(LAST_ASKED.swap(now, Ordering::Relaxed))) < WATCH.as_nanos()
+}
+
+/// Sees to it that workers come for `seats` vacant seats. It wakes at most one, and each that joins wakes two more.
+pub fn call_for(seats: usize, duty: Duty) {
+    if watching() >= seats {
+        return;
+    }
+    let mut pool = POOL.lock();
+    let Some(threads) = pool.with_at_least(seats.max(thread_count() - 1)) else { return };
+    // Wake-ups queue when every worker is busy, and the count of them stops the queue from growing.
+    if watching() < seats && has_headroom(16 << 10) {
+        count_watching(1);
+        threads.spawn(move || keep_watch(duty));
+    }
+}
+
+fn keep_watch(duty: Duty) {
+    let _environment = DefaultFloatEnv::enter();
+    let on_joining = || {
+        count_watching(-1);
+        for _ in 0..2 {
+            // A panic here must not leave the worker counted as inside a job.
+            let _ = panics::contain(|| call_for((duty.wanted)(), duty));
+        }
+    };
+    let mut since = Instant::now();
+    loop {
+        for _ in 0..64 {
+            if (duty.help)(&on_joining) {
+                count_watching(1);
+                since = Instant::now();
+            }
+            std::hint::spin_loop();
+        }
+        if since.elapsed() > WATCH {
+            count_watching(-1);
+            // A caller may have counted on this worker just before it left.
+            if (duty.wanted)() == 0 {
+                return;
+            }
+            count_watching(1);
+        }
+        std::thread::yield_now();
+    }
+}
+
+/// rayon aborts if one of its small allocations fails, so it is called only when larger ones succeed.
+fn has_headroom(bytes: usize) -> bool {
+    let mut probe = Vec::<u8>::new();
+    let fits = probe.try_reserve_exact(bytes).is_ok();
+    std::hint::black_box(&probe);
+    fits
+}
+
+impl Pool {
+    fn with_at_least(&mut self, workers: usize) -> Option<&rayon::ThreadPool> {
+        // A forked child has none of the threads, and must not touch what they may have held.
+        std::mem::forget(self.threads.take_if(|(_, generation)| *generation != lock::generation()));
+        let enough = self.threads.as_ref().is_some_and(|(threads, _)| threads.current_num_threads() >= workers);
+        if !enough && self.failed.is_none_or(|when| when.elapsed() > RETRY_AFTER) {
+            let builder = || rayon::ThreadPoolBuilder::new().stack_size(STACK).thread_name(|_| "autocast".into());
+            let room = has_headroom((workers + 1) * 2 * STACK);
+            match room.then(|| threads::create(|| builder().num_threads(workers).build())) {
+                Some(Ok(threads)) => self.threads = Some((threads, lock::generation())),
+                _ => self.failed = Some(Instant::now()),
+            }
+        }
+        self.threads.as_ref().map(|(threads, _)| threads)
+    }
+}

@@ -1,0 +1,69 @@
+//! Scratch space, kept between calls. It belongs to no thread, so a thread that ends leaves nothing behind.
+#![forbid(unsafe_code)]
+
+use crate::error::Result;
+use crate::process::block::{Block, HUGE_PAGE};
+use crate::process::lock::{Guard, Lock};
+use std::cell::Cell;
+
+const SHELVES: usize = 32;
+/// Each thread's share starts on a page, clear of the prefetches of its neighbour.
+const PAGE: usize = 4096;
+
+#[repr(align(128))]
+struct Shelf(Lock<Option<Block>>);
+
+static KEPT: [Shelf; SHELVES] = [const { Shelf(Lock::new(None)) }; SHELVES];
+
+thread_local! {
+    static LAST_SHELF: Cell<usize> = const { Cell::new(0) };
+}
+
+/// A share for each thread of one loop.
+pub struct Scratch {
+    block: Option<Block>,
+    /// Where the block goes back to. There is none when all are in use.
+    shelf: Option<Guard<'static, Option<Block>>>,
+    threads: usize,
+    share: usize,
+}
+
+impl Scratch {
+    #[inline]
+    pub fn new(threads: usize, bytes: usize) -> Result<Self> {
+        let share = bytes.checked_next_multiple_of(PAGE).unwrap_or(usize::MAX);
+        let mut shelf = LAST_SHELF.with(|last| {
+            (0..SHELVES)
+                .map(|step| (last.get() + step) % SHELVES)
+                .find_map(|index| KEPT[index].0.try_lock().inspect(|_| last.set(index)))
+        });
+        let total = share.saturating_mul(threads);
+        let block = match shelf.as_mut().and_then(|shelf| shelf.take()).filter(|block| block.capacity() >= total) {
+            Some(block) => block,
+            // A huge page spreads a packed block evenly over the cache's sets.
+            None if total > HUGE_PAGE / 8 => {
+                Block::new(total.checked_next_multiple_of(HUGE_PAGE).unwrap_or(total), "scratch space")?
+            }
+            None => Block::new(total, "scratch space")?,
+        };
+        Ok(Self { block: Some(block), shelf, threads, share })
+    }
+
+    #[inline]
+    pub fn share(&self, seat: usize) -> *mut [u8] {
+        assert!(seat < self.threads);
+        let start = self.block.as_ref().map_or(std::ptr::null_mut(), Block::as_ptr);
+        std::ptr::slice_from_raw_parts_mut(start.wrapping_add(seat * self.share), self.share)
+    }
+}
+
+impl Drop for Scratch {
+    #[inline]
+    fn drop(&mut self) {
+        match &mut self.shelf {
+            // What an unusual call needed is not kept for good.
+            Some(shelf) if self.share <= 4 * HUGE_PAGE => **shelf = self.block.take(),
+            _ => self.block.take().into_iter().for_each(Block::recycle),
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! Hands out task numbers. Each thread starts on a range of its own, so that a repeated call finds its data in the
+//! same core's cache, and goes on to help with the others'.
+#![forbid(unsafe_code)]
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+/// Threads beyond this many share a range.
+const MAX_RANGES: usize = 16;
+
+/// On a cache line of its own, and clear of the neighbour that is fetched with it.
+#[repr(align(128))]
+struct Counter {
+    next: AtomicUsize,
+    end: usize,
+}
+
+pub struct Counters {
+    ranges: [Option<Counter>; MAX_RANGES],
+    used: usize,
+}
+
+impl Counters {
+    pub fn new(threads: usize, tasks: usize) -> Self {
+        let used = threads.min(MAX_RANGES);
+        let start = |range: usize| tasks / used * range + range.min(tasks % used);
+        let counter = |range| Counter { next: AtomicUsize::new(start(range)), end: start(range + 1) };
+        Self { ranges: std::array::from_fn(|range| (range < used).then(|| counter(range))), used }
+    }
+}
+
+/// The tasks that fall to one thread.
+pub struct Tasks<'a> {
+    seat: usize,
+    claimed: Range<usize>,
+    counters: Option<&'a Counters>,
+    /// How many ranges this thread has seen the end of.
+    finished: usize,
+}
+
+impl<'a> Tasks<'a> {
+    #[inline]
+    pub(super) fn alone(tasks: usize) -> Self {
+        Self { seat: 0, claimed: 0..tasks, counters: None, finished: 0 }
+    }
+
+    pub(super) fn shared(seat: usize, counters: &'a Counters) -> Self {
+        Self { seat, claimed: 0..0, counters: Some(counters), finished: 0 }
+    }
+
+    /// This thread's number among those at work on the loop. The caller's is 0.
+    pub(super) fn seat(&self) -> usize {
+        self.seat
+    }
+
+    fn claim(&mut self, counters: &Counters) -> Option<usize> {
+        while self.finished < counters.used {
+            let range = counters.ranges[(self.seat + self.finished) % counters.used].as_ref()?;
+            // Taking an eighth of what is left keeps claims few, and the last ones small.
+            let count = (range.end.saturating_sub(range.next.load(Ordering::Relaxed)) / 8).max(1);
+            let first = range.next.fetch_add(count, Ordering::Relaxed);
+            if first < range.end {
+                self.claimed = first + 1..range.end.min(first + count);
+                return Some(first);
+            }
+            self.finished += 1;
+        }
+        None
+    }
+}
+
+impl Iterator for Tasks<'_> {
+    type Item = usize;
+
+    #[inline]
+    fn next(&mut self) -> Option<usize> {
+        self.claimed.next().or_else(|| self.claim(self.counters?))
+    }
+}

@@ -1,0 +1,21 @@
+//! What the library takes from the process that hosts it: memory, settings, locks, and control over panics.
+
+pub mod block;
+pub mod env;
+pub mod float_env;
+pub mod lock;
+pub mod panics;
+pub mod threads;
+
+use std::sync::Once;
+
+/// Prepares the process for the library's first call. Later calls cost one load.
+#[inline]
+pub fn start() {
+    static START: Once = Once::new();
+    START.call_once(|| {
+        lock::watch_for_fork();
+        panics::install_hook();
+        env::settings();
+    });
+}

@@ -1,0 +1,145 @@
+//! AVX2 with FMA and F16C.
+
+use super::{MAX_LANES, Simd, intrinsics, partial};
+use bytemuck::cast;
+use std::arch::x86_64::*;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Avx2(());
+
+type F = __m256;
+type Half = __m128i;
+
+impl Avx2 {
+    pub fn detect() -> Option<Self> {
+        let has = is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma");
+        (has && is_x86_feature_detected!("f16c")).then_some(Self(()))
+    }
+
+    intrinsics! {
+        /// Leaves the nearest bf16 in the upper half of each lane, and anything in the lower.
+        fn round_upper_half(self, a: F) -> __m256i {
+            let bits = _mm256_castps_si256(a);
+            let odd = _mm256_and_si256(_mm256_srli_epi32::<16>(bits), _mm256_set1_epi32(1));
+            let rounded = _mm256_add_epi32(_mm256_add_epi32(bits, _mm256_set1_epi32(0x7fff)), odd);
+            _mm256_or_si256(rounded, _mm256_castps_si256(self.is_nan(a)))
+        }
+
+        /// In each 128 bits, puts the lower halves of the four lanes before their upper halves.
+        fn sort_halves(self, a: __m256i) -> __m256i {
+            let order = _mm_setr_epi8(0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15);
+            _mm256_shuffle_epi8(a, _mm256_broadcastsi128_si256(order))
+        }
+    }
+}
+
+impl Simd for Avx2 {
+    type F = F;
+    type Half = Half;
+    type Mask = F;
+
+    const LANES: usize = 8;
+    const REGISTERS: usize = 16;
+
+    #[inline(always)]
+    fn enter<R>(self, kernel: impl FnOnce() -> R) -> R {
+        #[target_feature(enable = "avx2,fma,f16c")]
+        fn avx2<R>(kernel: impl FnOnce() -> R) -> R {
+            kernel()
+        }
+        // SAFETY: `self` proves that the CPU has these features.
+        unsafe { avx2(kernel) }
+    }
+
+    intrinsics! {
+        fn splat(self, value: f32) -> F { _mm256_set1_ps(value) }
+        fn add(self, a: F, b: F) -> F { _mm256_add_ps(a, b) }
+        fn sub(self, a: F, b: F) -> F { _mm256_sub_ps(a, b) }
+        fn mul(self, a: F, b: F) -> F { _mm256_mul_ps(a, b) }
+        fn div(self, a: F, b: F) -> F { _mm256_div_ps(a, b) }
+        fn mul_add(self, a: F, b: F, c: F) -> F { _mm256_fmadd_ps(a, b, c) }
+        fn max(self, a: F, b: F) -> F { _mm256_max_ps(a, b) }
+        fn min(self, a: F, b: F) -> F { _mm256_min_ps(a, b) }
+        fn abs(self, a: F) -> F { _mm256_andnot_ps(self.splat(-0.0), a) }
+        fn greater(self, a: F, b: F) -> F { _mm256_cmp_ps::<_CMP_GT_OQ>(a, b) }
+        fn is_nan(self, a: F) -> F { _mm256_cmp_ps::<_CMP_UNORD_Q>(a, a) }
+        fn select(self, mask: F, yes: F, no: F) -> F { _mm256_blendv_ps(no, yes, mask) }
+        fn shift_into_exponent(self, a: F) -> F { cast(_mm256_slli_epi32::<23>(cast(a))) }
+
+        fn sum(self, a: F) -> f32 {
+            let four = _mm_add_ps(_mm256_castps256_ps128(a), _mm256_extractf128_ps::<1>(a));
+            let two = _mm_add_ps(four, _mm_movehl_ps(four, four));
+            _mm_cvtss_f32(_mm_add_ss(two, _mm_movehdup_ps(two)))
+        }
+
+        fn transpose(self, square: &mut [F; MAX_LANES]) {
+            let mut quads = [self.zero(); 8];
+            for i in [0, 4] {
+                let [a, b, c, d] = [square[i], square[i + 1], square[i + 2], square[i + 3]];
+                let (ab_low, ab_high) = (_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b));
+                let (cd_low, cd_high) = (_mm256_unpacklo_ps(c, d), _mm256_unpackhi_ps(c, d));
+                quads[i] = _mm256_shuffle_ps::<0x44>(ab_low, cd_low);
+                quads[i + 1] = _mm256_shuffle_ps::<0xee>(ab_low, cd_low);
+                quads[i + 2] = _mm256_shuffle_ps::<0x44>(ab_high, cd_high);
+                quads[i + 3] = _mm256_shuffle_ps::<0xee>(ab_high, cd_high);
+            }
+            for i in 0..4 {
+                square[i] = _mm256_permute2f128_ps::<0x20>(quads[i], quads[i + 4]);
+                square[i + 4] = _mm256_permute2f128_ps::<0x31>(quads[i], quads[i + 4]);
+            }
+        }
+
+        fn widen_bf16(self, a: Half) -> F { cast(_mm256_slli_epi32::<16>(_mm256_cvtepu16_epi32(a))) }
+        fn widen_f16(self, a: Half) -> F { _mm256_cvtph_ps(a) }
+        fn narrow_f16(self, a: F) -> Half { _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(a) }
+        fn narrow_bf16(self, a: F) -> Half {
+            _mm256_castsi256_si128(_mm256_permute4x64_epi64::<0b1101>(self.sort_halves(self.round_upper_half(a))))
+        }
+        fn round_bf16(self, a: F) -> F { cast(_mm256_and_si256(self.round_upper_half(a), _mm256_set1_epi32(!0xffff))) }
+        fn pair_bf16(self, first: F, second: F) -> F { _mm256_or_ps(cast(_mm256_srli_epi32::<16>(cast(first))), second) }
+
+        unsafe fn load(self, from: *const u8) -> F { _mm256_loadu_ps(from.cast()) }
+        unsafe fn store(self, to: *mut u8, a: F) { _mm256_storeu_ps(to.cast(), a) }
+        unsafe fn load_half(self, from: *const u8) -> Half { _mm_loadu_si128(from.cast()) }
+        unsafe fn store_half(self, to: *mut u8, a: Half) { _mm_storeu_si128(to.cast(), a) }
+
+        // Masked moves are slow on AMD's CPUs, which also do not promise that a masked-off lane cannot fault.
+        unsafe fn load_some(self, from: *const u8, count: usize) -> F {
+            match count {
+                8.. => self.load(from),
+                4.. => _mm256_set_m128(cast(partial::read(from.add(16), 4 * count - 16)), _mm_loadu_ps(from.cast())),
+                _ => _mm256_zextps128_ps256(cast(partial::read(from, 4 * count))),
+            }
+        }
+        unsafe fn store_some(self, to: *mut u8, count: usize, a: F) {
+            match count {
+                8.. => self.store(to, a),
+                4.. => {
+                    _mm_storeu_ps(to.cast(), _mm256_castps256_ps128(a));
+                    partial::write(to.add(16), 4 * count - 16, cast(_mm256_extractf128_ps::<1>(a)));
+                }
+                _ => partial::write(to, 4 * count, cast(_mm256_castps256_ps128(a))),
+            }
+        }
+        unsafe fn load_some_half(self, from: *const u8, count: usize) -> Half {
+            if count == 8 { self.load_half(from) } else { cast(partial::read(from, 2 * count)) }
+        }
+        unsafe fn store_some_half(self, to: *mut u8, count: usize, a: Half) {
+            if count == 8 { self.store_half(to, a) } else { partial::write(to, 2 * count, cast(a)) }
+        }
+
+        // Rounds in 16-bit lanes, all sixteen at once.
+        unsafe fn store_two_bf16(self, to: *mut u8, a: F, b: F) {
+            if _mm256_movemask_ps(_mm256_cmp_ps::<_CMP_UNORD_Q>(a, b)) != 0 {
+                self.store_half(to, self.narrow_bf16(a));
+                return self.store_half(to.add(16), self.narrow_bf16(b));
+            }
+            let (a, b) = (self.sort_halves(cast(a)), self.sort_halves(cast(b)));
+            let (lower, upper) = (_mm256_unpacklo_epi64(a, b), _mm256_unpackhi_epi64(a, b));
+            let bias = _mm256_or_si256(_mm256_and_si256(upper, _mm256_set1_epi16(1)), _mm256_set1_epi16(0x7ffe));
+            // The average adds one more, and keeps the carry of the sum as its top bit.
+            let carry = _mm256_srli_epi16::<15>(_mm256_avg_epu16(lower, bias));
+            _mm256_storeu_si256(to.cast(), _mm256_permute4x64_epi64::<0xd8>(_mm256_add_epi16(upper, carry)))
+        }
+    }
+}

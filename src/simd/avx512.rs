@@ -1,0 +1,181 @@
+//! AVX-512 (F, BW, DQ and VL), and its bf16 extension.
+
+use super::{MAX_LANES, Simd, intrinsics};
+use std::arch::asm;
+use std::arch::x86_64::*;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Avx512 {
+    /// Whether to convert with the bf16 extension. It gives the same bits, so one compiled kernel serves both.
+    bf16: bool,
+}
+
+type F = __m512;
+type Half = __m256i;
+
+/// The class of subnormals in `vfpclassps`. The extension's conversions flush those to zero.
+const SUBNORMAL: i32 = 0x20;
+
+/// # Safety
+/// The CPU has the bf16 extension, which is in assembly here so that plain AVX-512 code can inline it.
+#[inline]
+#[target_feature(enable = "avx512f")]
+unsafe fn convert_two(a: F, b: F) -> __m512i {
+    let both;
+    // SAFETY: the caller vouches for the instruction, which touches registers only.
+    unsafe {
+        asm!("vcvtne2ps2bf16 {}, {}, {}", lateout(zmm_reg) both, in(zmm_reg) b, in(zmm_reg) a,
+            options(pure, nomem, nostack, preserves_flags));
+    }
+    both
+}
+
+/// Adds to each lane of `sum` the two products of the pairs of bf16 in the same lanes of `a` and `b`.
+///
+/// # Safety
+/// The CPU has the bf16 extension.
+#[inline]
+#[target_feature(enable = "avx512f")]
+pub unsafe fn dot_pairs(a: F, b: F, mut sum: F) -> F {
+    // SAFETY: the caller vouches for the instruction, which touches registers only.
+    unsafe {
+        asm!("vdpbf16ps {}, {}, {}", inout(zmm_reg) sum, in(zmm_reg) a, in(zmm_reg) b,
+            options(pure, nomem, nostack, preserves_flags));
+    }
+    sum
+}
+
+#[inline(always)]
+fn first_lanes(count: usize) -> u16 {
+    ((1u32 << count) - 1) as u16
+}
+
+impl Avx512 {
+    pub fn detect() -> Option<Self> {
+        let has = is_x86_feature_detected!("avx512f")
+            && is_x86_feature_detected!("avx512bw")
+            && is_x86_feature_detected!("avx512dq")
+            && is_x86_feature_detected!("avx512vl");
+        has.then_some(Self { bf16: false })
+    }
+
+    pub fn detect_with_bf16() -> Option<Self> {
+        Self::detect().filter(|_| is_x86_feature_detected!("avx512bf16")).map(|_| Self { bf16: true })
+    }
+
+    intrinsics! {
+        /// Leaves the nearest bf16 in the upper half of each lane, and anything in the lower.
+        fn round_upper_half(self, a: F) -> __m512i {
+            let bits = _mm512_castps_si512(a);
+            let odd = _mm512_test_epi32_mask(bits, _mm512_set1_epi32(0x1_0000));
+            let bias = _mm512_mask_blend_epi32(odd, _mm512_set1_epi32(0x7fff), _mm512_set1_epi32(0x8000));
+            _mm512_mask_add_epi32(_mm512_set1_epi32(0x7fc0_0000), _mm512_cmp_ps_mask::<_CMP_ORD_Q>(a, a), bits, bias)
+        }
+    }
+}
+
+impl Simd for Avx512 {
+    type F = F;
+    type Half = Half;
+    type Mask = __mmask16;
+
+    const LANES: usize = 16;
+    const REGISTERS: usize = 32;
+
+    #[inline(always)]
+    fn enter<R>(self, kernel: impl FnOnce() -> R) -> R {
+        #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl")]
+        fn avx512<R>(kernel: impl FnOnce() -> R) -> R {
+            kernel()
+        }
+        // SAFETY: `self` proves that the CPU has these features.
+        unsafe { avx512(kernel) }
+    }
+
+    intrinsics! {
+        fn splat(self, value: f32) -> F { _mm512_set1_ps(value) }
+        fn add(self, a: F, b: F) -> F { _mm512_add_ps(a, b) }
+        fn sub(self, a: F, b: F) -> F { _mm512_sub_ps(a, b) }
+        fn mul(self, a: F, b: F) -> F { _mm512_mul_ps(a, b) }
+        fn div(self, a: F, b: F) -> F { _mm512_div_ps(a, b) }
+        fn mul_add(self, a: F, b: F, c: F) -> F { _mm512_fmadd_ps(a, b, c) }
+        fn max(self, a: F, b: F) -> F { _mm512_max_ps(a, b) }
+        fn min(self, a: F, b: F) -> F { _mm512_min_ps(a, b) }
+        fn abs(self, a: F) -> F { _mm512_abs_ps(a) }
+        fn greater(self, a: F, b: F) -> u16 { _mm512_cmp_ps_mask::<_CMP_GT_OQ>(a, b) }
+        fn is_nan(self, a: F) -> u16 { _mm512_cmp_ps_mask::<_CMP_UNORD_Q>(a, a) }
+        fn select(self, mask: u16, yes: F, no: F) -> F { _mm512_mask_blend_ps(mask, no, yes) }
+        fn shift_into_exponent(self, a: F) -> F { _mm512_castsi512_ps(_mm512_slli_epi32::<23>(_mm512_castps_si512(a))) }
+        fn sum(self, a: F) -> f32 { _mm512_reduce_add_ps(a) }
+
+        fn transpose(self, square: &mut [F; MAX_LANES]) {
+            let mut quads = [self.zero(); 16];
+            for i in [0, 4, 8, 12] {
+                let [a, b, c, d] = [square[i], square[i + 1], square[i + 2], square[i + 3]];
+                let (ab_low, ab_high) = (_mm512_unpacklo_ps(a, b), _mm512_unpackhi_ps(a, b));
+                let (cd_low, cd_high) = (_mm512_unpacklo_ps(c, d), _mm512_unpackhi_ps(c, d));
+                quads[i] = _mm512_shuffle_ps::<0x44>(ab_low, cd_low);
+                quads[i + 1] = _mm512_shuffle_ps::<0xee>(ab_low, cd_low);
+                quads[i + 2] = _mm512_shuffle_ps::<0x44>(ab_high, cd_high);
+                quads[i + 3] = _mm512_shuffle_ps::<0xee>(ab_high, cd_high);
+            }
+            for i in 0..4 {
+                let [a, b, c, d] = [quads[i], quads[i + 4], quads[i + 8], quads[i + 12]];
+                let (ab_even, ab_odd) = (_mm512_shuffle_f32x4::<0x88>(a, b), _mm512_shuffle_f32x4::<0xdd>(a, b));
+                let (cd_even, cd_odd) = (_mm512_shuffle_f32x4::<0x88>(c, d), _mm512_shuffle_f32x4::<0xdd>(c, d));
+                square[i] = _mm512_shuffle_f32x4::<0x88>(ab_even, cd_even);
+                square[i + 4] = _mm512_shuffle_f32x4::<0x88>(ab_odd, cd_odd);
+                square[i + 8] = _mm512_shuffle_f32x4::<0xdd>(ab_even, cd_even);
+                square[i + 12] = _mm512_shuffle_f32x4::<0xdd>(ab_odd, cd_odd);
+            }
+        }
+
+        fn widen_bf16(self, a: Half) -> F { _mm512_castsi512_ps(_mm512_slli_epi32::<16>(_mm512_cvtepu16_epi32(a))) }
+        fn widen_f16(self, a: Half) -> F { _mm512_cvtph_ps(a) }
+        fn narrow_f16(self, a: F) -> Half { _mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(a) }
+        fn narrow_bf16(self, a: F) -> Half {
+            if self.bf16 && _mm512_fpclass_ps_mask::<SUBNORMAL>(a) == 0 {
+                return _mm512_castsi512_si256(convert_two(a, a));
+            }
+            _mm512_cvtepi32_epi16(_mm512_srli_epi32::<16>(self.round_upper_half(a)))
+        }
+        fn round_bf16(self, a: F) -> F {
+            _mm512_castsi512_ps(_mm512_and_si512(self.round_upper_half(a), _mm512_set1_epi32(!0xffff)))
+        }
+        fn pair_bf16(self, first: F, second: F) -> F {
+            _mm512_or_ps(_mm512_castsi512_ps(_mm512_srli_epi32::<16>(_mm512_castps_si512(first))), second)
+        }
+
+        unsafe fn load(self, from: *const u8) -> F { _mm512_loadu_ps(from.cast()) }
+        unsafe fn store(self, to: *mut u8, a: F) { _mm512_storeu_ps(to.cast(), a) }
+        unsafe fn load_half(self, from: *const u8) -> Half { _mm256_loadu_si256(from.cast()) }
+        unsafe fn store_half(self, to: *mut u8, a: Half) { _mm256_storeu_si256(to.cast(), a) }
+        unsafe fn load_some(self, from: *const u8, count: usize) -> F {
+            _mm512_maskz_loadu_ps(first_lanes(count), from.cast())
+        }
+        unsafe fn store_some(self, to: *mut u8, count: usize, a: F) {
+            _mm512_mask_storeu_ps(to.cast(), first_lanes(count), a)
+        }
+        unsafe fn load_some_half(self, from: *const u8, count: usize) -> Half {
+            _mm256_maskz_loadu_epi16(first_lanes(count), from.cast())
+        }
+        unsafe fn store_some_half(self, to: *mut u8, count: usize, a: Half) {
+            _mm256_mask_storeu_epi16(to.cast(), first_lanes(count), a)
+        }
+
+        unsafe fn store_two_bf16(self, to: *mut u8, a: F, b: F) {
+            const UPPER_HALVES: [u16; 32] = [
+                1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31,
+                33, 35, 37, 39, 41, 43, 45, 47, 49, 51, 53, 55, 57, 59, 61, 63,
+            ];
+            let native = self.bf16 && _mm512_fpclass_ps_mask::<SUBNORMAL>(a) | _mm512_fpclass_ps_mask::<SUBNORMAL>(b) == 0;
+            let both = if native {
+                convert_two(a, b)
+            } else {
+                let order = _mm512_loadu_si512(UPPER_HALVES.as_ptr().cast());
+                _mm512_permutex2var_epi16(self.round_upper_half(a), order, self.round_upper_half(b))
+            };
+            _mm512_storeu_si512(to.cast(), both)
+        }
+    }
+}

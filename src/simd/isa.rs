@@ -1,0 +1,164 @@
+//! The sets of kernels, and the choice between them.
+#![forbid(unsafe_code)]
+
+#[cfg(target_arch = "aarch64")]
+use super::neon::Neon;
+#[cfg(target_arch = "x86_64")]
+use super::{amx, avx2::Avx2, avx512::Avx512};
+use super::{cpu, portable::Portable};
+use crate::error::{Result, ensure};
+use crate::process::env;
+use std::ffi::CStr;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+#[derive(Clone, Copy, Debug)]
+pub enum Vectors {
+    Portable(Portable),
+    #[cfg(target_arch = "x86_64")]
+    Avx2(Avx2),
+    #[cfg(target_arch = "x86_64")]
+    Avx512(Avx512),
+    #[cfg(target_arch = "aarch64")]
+    Neon(Neon),
+}
+
+/// An instruction that multiplies bf16 values as they are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Native {
+    /// `vdpbf16ps`.
+    #[cfg(target_arch = "x86_64")]
+    Pairs,
+    /// AMX.
+    #[cfg(target_arch = "x86_64")]
+    Tiles,
+    /// BFMMLA.
+    #[cfg(target_arch = "aarch64")]
+    Quads,
+}
+
+/// A set of kernels that this CPU can run.
+#[derive(Clone, Copy, Debug)]
+pub struct Isa {
+    vectors: Vectors,
+    native: Option<Native>,
+}
+
+static REPRODUCIBLE: AtomicBool = AtomicBool::new(false);
+#[cfg(target_arch = "x86_64")]
+static AMX_REFUSED: AtomicBool = AtomicBool::new(false);
+
+impl Isa {
+    const PORTABLE: Self = Self { vectors: Vectors::Portable(Portable), native: None };
+
+    /// Every set that this CPU has, from the oldest to the newest.
+    pub fn supported() -> impl Iterator<Item = Self> {
+        #[cfg(target_arch = "x86_64")]
+        let sets = [
+            (Avx2::detect().map(Vectors::Avx2), None),
+            (Avx512::detect().map(Vectors::Avx512), None),
+            (Avx512::detect_with_bf16().map(Vectors::Avx512), Some(Native::Pairs)),
+            (Avx512::detect_with_bf16().filter(|_| amx::detect()).map(Vectors::Avx512), Some(Native::Tiles)),
+        ];
+        #[cfg(target_arch = "aarch64")]
+        let sets = [
+            (Some(Vectors::Neon(Neon)), None),
+            (std::arch::is_aarch64_feature_detected!("bf16").then_some(Vectors::Neon(Neon)), Some(Native::Quads)),
+        ];
+        let others = sets.into_iter().filter_map(|(vectors, native)| Some(Self { vectors: vectors?, native }));
+        std::iter::once(Self::PORTABLE).chain(others)
+    }
+
+    /// The newest set that is faster on this CPU than those before it.
+    fn fastest() -> Self {
+        let gains = |isa: &Self| match isa.native {
+            None => true,
+            #[cfg(target_arch = "x86_64")]
+            Some(Native::Tiles) => true,
+            Some(_) => cpu::bf16_vectors_are_faster(),
+        };
+        Self::supported().filter(gains).last().unwrap_or(Self::PORTABLE)
+    }
+
+    /// The set that `AC_ISA` asks for, or else the fastest; and the nearest to it that has fused multiply-adds alone.
+    #[inline]
+    fn chosen() -> &'static [Self; 2] {
+        static CHOSEN: OnceLock<[Isa; 2]> = OnceLock::new();
+        CHOSEN.get_or_init(|| {
+            let asked = env::settings().isa.as_ref().and_then(|name| {
+                let found = Self::supported().find(|isa| isa.name() == name);
+                if found.is_none() {
+                    let names: Vec<_> = Self::supported().map(Self::name).collect();
+                    env::log(format_args!("ignoring AC_ISA={name}: this CPU has {}", names.join(", ")));
+                }
+                found
+            });
+            let chosen = asked.unwrap_or_else(Self::fastest);
+            [chosen, if chosen.is_portable() { Self::fastest() } else { chosen }.without_native()]
+        })
+    }
+
+    /// The set in use.
+    #[inline]
+    pub fn current() -> Self {
+        let reproducible = REPRODUCIBLE.load(Ordering::Relaxed);
+        #[cfg(target_arch = "x86_64")]
+        let reproducible = reproducible || AMX_REFUSED.load(Ordering::Relaxed);
+        Self::chosen()[usize::from(reproducible)]
+    }
+
+    pub fn set_reproducible(enabled: bool) -> Result {
+        ensure!(
+            !enabled || !Self::chosen()[1].is_portable(),
+            Argument,
+            "this CPU lacks AVX2 with FMA, so it has no kernels that match those of other CPUs"
+        );
+        REPRODUCIBLE.store(enabled, Ordering::Relaxed);
+        Ok(())
+    }
+
+    pub fn without_native(self) -> Self {
+        Self { native: None, ..self }
+    }
+
+    fn is_portable(self) -> bool {
+        matches!(self.vectors, Vectors::Portable(_))
+    }
+
+    #[inline(always)]
+    pub fn vectors(self) -> Vectors {
+        self.vectors
+    }
+
+    /// The instruction for bf16 products, if there is one and the operating system allows it.
+    pub fn native(self) -> Option<Native> {
+        #[cfg(target_arch = "x86_64")]
+        if self.native == Some(Native::Tiles) && !amx::permitted() {
+            AMX_REFUSED.store(true, Ordering::Relaxed);
+            return None;
+        }
+        self.native
+    }
+
+    pub fn c_name(self) -> &'static CStr {
+        match (self.vectors, self.native) {
+            (Vectors::Portable(_), _) => c"portable",
+            #[cfg(target_arch = "x86_64")]
+            (Vectors::Avx2(_), _) => c"avx2",
+            #[cfg(target_arch = "x86_64")]
+            (Vectors::Avx512(_), None) => c"avx512",
+            #[cfg(target_arch = "x86_64")]
+            (Vectors::Avx512(_), Some(Native::Pairs)) => c"avx512bf16",
+            #[cfg(target_arch = "x86_64")]
+            (Vectors::Avx512(_), Some(Native::Tiles)) => c"amx",
+            #[cfg(target_arch = "aarch64")]
+            (Vectors::Neon(_), None) => c"neon",
+            #[cfg(target_arch = "aarch64")]
+            (Vectors::Neon(_), Some(Native::Quads)) => c"neonbf16",
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        self.c_name().to_str().unwrap_or_default()
+    }
+}

@@ -1,0 +1,202 @@
+//! Vectors of f32, behind a token for each instruction set.
+//!
+//! A token exists only if the CPU has its instructions. A kernel is written once, generic over [`Simd`], marked
+//! `#[inline(always)]` all the way down, and entered through [`dispatch!`], which compiles it once for each set.
+
+#[cfg(target_arch = "x86_64")]
+pub mod amx;
+#[cfg(target_arch = "x86_64")]
+pub mod avx2;
+#[cfg(target_arch = "x86_64")]
+pub mod avx512;
+pub mod cpu;
+mod isa;
+#[cfg(target_arch = "aarch64")]
+pub mod neon;
+mod partial;
+pub mod portable;
+
+pub use isa::{Isa, Native, Vectors};
+
+use crate::dtype::DType;
+
+/// The most lanes that any vector has.
+pub const MAX_LANES: usize = 16;
+
+/// The operations that kernels are written in.
+///
+/// # Safety
+/// Of the `unsafe` methods: `from` must be readable, or `to` writable, for the elements that the method names. They
+/// need no alignment, and no other byte is touched. A `count` is at most [`Simd::LANES`].
+pub trait Simd: Copy + Send + Sync + 'static {
+    /// `LANES` values of f32.
+    type F: Copy;
+    /// `LANES` values of 16 bits.
+    type Half: Copy;
+    type Mask: Copy;
+
+    const LANES: usize;
+    /// How many vector registers there are.
+    const REGISTERS: usize;
+
+    /// Runs `kernel`, which must be inlined, with this set's instructions enabled.
+    fn enter<R>(self, kernel: impl FnOnce() -> R) -> R;
+
+    fn splat(self, value: f32) -> Self::F;
+    fn add(self, a: Self::F, b: Self::F) -> Self::F;
+    fn sub(self, a: Self::F, b: Self::F) -> Self::F;
+    fn mul(self, a: Self::F, b: Self::F) -> Self::F;
+    fn div(self, a: Self::F, b: Self::F) -> Self::F;
+    /// `a * b + c`, rounded once except on the portable path.
+    fn mul_add(self, a: Self::F, b: Self::F, c: Self::F) -> Self::F;
+    /// `a > b ? a : b`, so `b` if either is NaN.
+    fn max(self, a: Self::F, b: Self::F) -> Self::F;
+    /// `a < b ? a : b`, so `b` if either is NaN.
+    fn min(self, a: Self::F, b: Self::F) -> Self::F;
+    fn abs(self, a: Self::F) -> Self::F;
+    fn greater(self, a: Self::F, b: Self::F) -> Self::Mask;
+    fn is_nan(self, a: Self::F) -> Self::Mask;
+    fn select(self, mask: Self::Mask, yes: Self::F, no: Self::F) -> Self::F;
+    /// Moves the lowest nine bits of each lane to its sign and exponent, and clears the rest.
+    fn shift_into_exponent(self, a: Self::F) -> Self::F;
+    /// The sum of the lanes, in a fixed order.
+    fn sum(self, a: Self::F) -> f32;
+    /// Transposes the square in the first `LANES` vectors, keeping every bit.
+    fn transpose(self, square: &mut [Self::F; MAX_LANES]);
+
+    fn widen_bf16(self, a: Self::Half) -> Self::F;
+    fn widen_f16(self, a: Self::Half) -> Self::F;
+    fn narrow_bf16(self, a: Self::F) -> Self::Half;
+    fn narrow_f16(self, a: Self::F) -> Self::Half;
+    /// The nearest bf16 values, as f32.
+    fn round_bf16(self, a: Self::F) -> Self::F;
+    /// Joins values that are exact in bf16 into 32-bit lanes, with `first` at the lower address.
+    fn pair_bf16(self, first: Self::F, second: Self::F) -> Self::F;
+
+    unsafe fn load(self, from: *const u8) -> Self::F;
+    unsafe fn store(self, to: *mut u8, a: Self::F);
+    unsafe fn load_half(self, from: *const u8) -> Self::Half;
+    unsafe fn store_half(self, to: *mut u8, a: Self::Half);
+    /// The first `count` lanes; the rest are zero.
+    unsafe fn load_some(self, from: *const u8, count: usize) -> Self::F;
+    unsafe fn store_some(self, to: *mut u8, count: usize, a: Self::F);
+    unsafe fn load_some_half(self, from: *const u8, count: usize) -> Self::Half;
+    unsafe fn store_some_half(self, to: *mut u8, count: usize, a: Self::Half);
+
+    /// Stores `2 * LANES` values as bf16, which some sets do for little more than the price of `LANES`.
+    #[inline(always)]
+    unsafe fn store_two_bf16(self, to: *mut u8, a: Self::F, b: Self::F) {
+        // SAFETY: the two halves of what the caller vouches for.
+        unsafe {
+            self.store_half(to, self.narrow_bf16(a));
+            self.store_half(to.add(2 * Self::LANES), self.narrow_bf16(b));
+        }
+    }
+
+    #[inline(always)]
+    fn zero(self) -> Self::F {
+        self.splat(0.0)
+    }
+
+    /// The nearest values of `dtype`, as f32.
+    #[inline(always)]
+    fn round<const N: usize>(self, dtype: DType, a: [Self::F; N]) -> [Self::F; N] {
+        match dtype {
+            DType::Bf16 => each!(self, |i| self.round_bf16(a[i])),
+            DType::F16 => each!(self, |i| self.widen_f16(self.narrow_f16(a[i]))),
+            DType::F32 | DType::F64 => a,
+        }
+    }
+
+    /// The lanes, followed by zeros.
+    #[inline(always)]
+    fn lanes(self, a: Self::F) -> [f32; MAX_LANES] {
+        let mut lanes = [0.0; MAX_LANES];
+        // SAFETY: the array has room for any vector.
+        unsafe { self.store(lanes.as_mut_ptr().cast(), a) };
+        lanes
+    }
+}
+
+/// Asks for the cache line at `address`, which need not be mapped, to be brought to the second-level cache.
+#[inline(always)]
+pub fn prefetch(address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults, and every x86-64 has it.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast());
+    }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch never faults.
+    unsafe {
+        std::arch::asm!("prfm pldl2keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+    }
+}
+
+/// An array of vectors, made from an expression of the index. Unlike `array::from_fn`, it is certain to be inlined.
+macro_rules! each {
+    ($simd:expr, |$index:pat_param| $value:expr) => {{
+        let mut vectors = [$simd.zero(); _];
+        for index in 0..vectors.len() {
+            let $index = index;
+            vectors[index] = $value;
+        }
+        vectors
+    }};
+}
+
+/// Repeats a statement for each index below a constant of at most 6. The compiler would not unroll a long body, and
+/// would then keep the arrays that it indexes in memory.
+macro_rules! unrolled {
+    ($count:expr, |$index:ident| $body:expr) => {
+        const { assert!($count <= 6) };
+        $crate::simd::unrolled!($count, |$index| $body, 0 1 2 3 4 5)
+    };
+    ($count:expr, |$index:ident| $body:expr, $($each:literal)+) => {{$(
+        if $each < $count {
+            let $index = std::convert::identity::<usize>($each);
+            $body;
+        }
+    )+}};
+}
+
+/// Evaluates an expression with the token of an [`Isa`], compiled for that instruction set.
+macro_rules! dispatch {
+    ($isa:expr, |$simd:ident| $kernel:expr) => {
+        match $isa.vectors() {
+            $crate::simd::Vectors::Portable($simd) => $crate::simd::enter!($simd, $kernel),
+            #[cfg(target_arch = "x86_64")]
+            $crate::simd::Vectors::Avx2($simd) => $crate::simd::enter!($simd, $kernel),
+            #[cfg(target_arch = "x86_64")]
+            $crate::simd::Vectors::Avx512($simd) => $crate::simd::enter!($simd, $kernel),
+            #[cfg(target_arch = "aarch64")]
+            $crate::simd::Vectors::Neon($simd) => $crate::simd::enter!($simd, $kernel),
+        }
+    };
+}
+
+/// Evaluates an expression in a function of its own, compiled for the token's instruction set.
+macro_rules! enter {
+    ($simd:expr, $kernel:expr) => {
+        $crate::simd::Simd::enter(
+            $simd,
+            #[inline(always)]
+            || $kernel,
+        )
+    };
+}
+
+/// Defines methods of a token whose bodies call that token's intrinsics.
+macro_rules! intrinsics {
+    ($($(#[$doc:meta])* $($word:ident)+ ($($parameter:tt)*) $(-> $result:ty)? $body:block)*) => {$(
+        $(#[$doc])*
+        #[inline(always)]
+        $($word)+ ($($parameter)*) $(-> $result)? {
+            // SAFETY: `self` proves that the CPU has the instructions. Memory is touched only by `unsafe` methods,
+            // whose callers vouch for it.
+            unsafe { $body }
+        }
+    )*};
+}
+
+pub(crate) use {dispatch, each, enter, intrinsics, unrolled};

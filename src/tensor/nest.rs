@@ -1,0 +1,104 @@
+//! Nested loops over the common shape of several tensors.
+#![forbid(unsafe_code)]
+
+use super::{Axis, Dims, Layout};
+
+/// One loop, with the strides of a leading tensor and of `N` others.
+#[derive(Clone, Copy, Debug)]
+pub struct Loop<const N: usize> {
+    pub size: usize,
+    pub lead: isize,
+    pub others: [isize; N],
+}
+
+impl<const N: usize> Default for Loop<N> {
+    #[inline(always)]
+    fn default() -> Self {
+        Self { size: 1, lead: 0, others: [0; N] }
+    }
+}
+
+impl<const N: usize> Loop<N> {
+    #[inline(always)]
+    pub fn lead_axis(&self) -> Axis {
+        Axis::new(self.size, self.lead)
+    }
+
+    #[inline(always)]
+    pub fn axis(&self, other: usize) -> Axis {
+        Axis::new(self.size, self.others[other])
+    }
+
+    /// Whether a step of `self` goes just past the end of `inner` in every tensor.
+    #[inline(always)]
+    fn continues(&self, inner: &Self) -> bool {
+        let follows = |outer: isize, stride: isize| outer == stride.wrapping_mul(inner.size as isize);
+        follows(self.lead, inner.lead) && (0..N).all(|i| follows(self.others[i], inner.others[i]))
+    }
+}
+
+/// Loops from the outermost to the innermost: ordered by the leading tensor's strides, without those of size 1, and
+/// merged wherever all the tensors allow it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Nest<const N: usize> {
+    pub loops: Dims<Loop<N>>,
+}
+
+impl<const N: usize> Nest<N> {
+    /// Loops over the dimensions `dims` of `lead`. Each of `others` has its rank, and the same size or 1 in those.
+    #[inline(always)]
+    pub fn new(dims: impl Iterator<Item = usize>, lead: &Layout, others: [&Layout; N]) -> Self {
+        Self::of(dims.map(|dim| Loop {
+            size: lead.shape[dim],
+            lead: lead.strides[dim],
+            others: others.map(|other| if other.shape[dim] == 1 { 0 } else { other.strides[dim] }),
+        }))
+    }
+
+    #[inline(always)]
+    pub fn of(loops: impl Iterator<Item = Loop<N>>) -> Self {
+        // A loop along which the lead stands still goes outside.
+        let key = |each: &Loop<N>| each.lead.unsigned_abs().wrapping_sub(1);
+        let mut nest = Self::default();
+        let sorted = &mut nest.loops;
+        for each in loops.filter(|each| each.size != 1) {
+            sorted.push(each);
+            let mut at = sorted.len() - 1;
+            while at > 0 && key(&sorted[at - 1]) < key(&each) {
+                sorted.swap(at, at - 1);
+                at -= 1;
+            }
+        }
+        for inner in (1..sorted.len()).rev() {
+            if sorted[inner - 1].continues(&sorted[inner]) {
+                let outer = sorted.remove(inner - 1);
+                sorted[inner - 1].size *= outer.size;
+            }
+        }
+        nest
+    }
+
+    /// Takes the innermost loop out; a loop of one step if there is none.
+    #[inline(always)]
+    pub fn pop(&mut self) -> Loop<N> {
+        self.loops.pop().unwrap_or_default()
+    }
+
+    #[inline(always)]
+    pub fn steps(&self) -> usize {
+        self.loops.iter().map(|each| each.size).product()
+    }
+
+    /// The offsets of the leading tensor and of the others at a step.
+    #[inline(always)]
+    pub fn offsets(&self, mut step: usize) -> (isize, [isize; N]) {
+        let (mut lead, mut others) = (0, [0; N]);
+        for each in self.loops.iter().rev() {
+            let index = (step % each.size) as isize;
+            step /= each.size;
+            lead += index * each.lead;
+            (0..N).for_each(|i| others[i] += index * each.others[i]);
+        }
+        (lead, others)
+    }
+}

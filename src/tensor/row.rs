@@ -1,0 +1,244 @@
+//! Adjacent elements, loaded to f32 vectors and stored from them.
+//!
+//! The dtype is a value, not a type. A branch on it for each few vectors is predicted and runs beside the arithmetic,
+//! so one compiled loop serves every combination of dtypes at the speed of a special one.
+
+use super::{Format, Read, Start, Write};
+use crate::dtype::{DType, round_to_odd};
+use crate::simd::{Simd, each};
+use half::{bf16, f16};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Row<'a, A = Read> {
+    start: Start<'a, A>,
+    len: usize,
+}
+
+pub type RowMut<'a> = Row<'a, Write>;
+
+/// The elements of a row that fill `N` vectors, or with `N` = 1 the first lanes of one.
+#[derive(Clone, Copy, Debug)]
+pub struct Span<const N: usize> {
+    at: usize,
+    /// How many lanes, if not all.
+    partial: Option<usize>,
+}
+
+impl<const N: usize> Span<N> {
+    #[inline(always)]
+    pub fn full(at: usize) -> Self {
+        Self { at, partial: None }
+    }
+
+    /// The index of the first element.
+    #[inline(always)]
+    pub fn at(self) -> usize {
+        self.at
+    }
+
+    /// The same number of elements from another index.
+    #[inline(always)]
+    pub fn moved_to(self, at: usize) -> Self {
+        Self { at, ..self }
+    }
+
+    #[inline(always)]
+    pub fn len<S: Simd>(self, _: S) -> usize {
+        self.partial.map_or(N * S::LANES, |count| count.min(S::LANES))
+    }
+
+    /// Fixes the length of an array of vectors, where nothing else does.
+    #[inline(always)]
+    pub fn vectors<T>(self, vectors: [T; N]) -> [T; N] {
+        vectors
+    }
+}
+
+impl Span<1> {
+    /// One vector's worth from `at`, or as much as there is before `end`.
+    #[inline(always)]
+    pub fn up_to(at: usize, end: usize) -> Self {
+        Self { at, partial: Some(end - at) }
+    }
+}
+
+/// Runs the body over `0..len` in spans of four vectors (or as many as are named), and then of one.
+macro_rules! for_spans {
+    ($simd:ty, $len:expr, |$span:ident| $body:expr) => {
+        $crate::tensor::for_spans!($simd, $len, 4, |$span| $body)
+    };
+    ($simd:ty, $len:expr, $vectors:literal, |$span:ident| $body:expr) => {{
+        let (len, lanes, mut at): (usize, usize, usize) = ($len, <$simd as $crate::simd::Simd>::LANES, 0);
+        while at + $vectors * lanes <= len {
+            let $span = $crate::tensor::Span::<$vectors>::full(at);
+            $body;
+            at += $vectors * lanes;
+        }
+        while at < len {
+            let $span = $crate::tensor::Span::up_to(at, len);
+            $body;
+            at += lanes;
+        }
+    }};
+}
+pub(crate) use for_spans;
+
+impl<'a, A: Copy> Row<'a, A> {
+    /// The caller has checked that every element lies in the memory that `start` stands for.
+    #[inline(always)]
+    pub(super) fn within(start: Start<'a, A>, len: usize) -> Self {
+        Self { start, len }
+    }
+
+    #[inline(always)]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// The address of an element, which need not exist.
+    #[inline(always)]
+    pub fn address(&self, index: usize) -> *mut u8 {
+        self.start.address.wrapping_add(index * self.start.format.dtype.size())
+    }
+
+    /// The same row. With a constant `format`, which must be its own, loops over it compile without branches.
+    #[inline(always)]
+    pub fn known_as(&self, format: Format) -> Self {
+        assert!(format == self.start.format);
+        Self::within(Start::new(self.start.address, format), self.len)
+    }
+
+    /// Lanes beyond a partial span are zero.
+    #[inline(always)]
+    pub fn load<S: Simd, const N: usize>(&self, s: S, span: Span<N>) -> [S::F; N] {
+        let count = span.len(s);
+        assert!(span.at <= self.len && count <= self.len - span.at);
+        let at = |size: usize, vector: usize| self.start.address.wrapping_add(size * (span.at + vector * S::LANES));
+        // SAFETY: the span is inside the row, and each load is of the row's dtype.
+        let values = unsafe {
+            match (self.start.format.dtype, span.partial) {
+                (DType::Bf16, None) => each!(s, |i| s.widen_bf16(s.load_half(at(2, i)))),
+                (DType::Bf16, _) => [s.widen_bf16(s.load_some_half(at(2, 0), count)); N],
+                (DType::F16, None) => each!(s, |i| s.widen_f16(s.load_half(at(2, i)))),
+                (DType::F16, _) => [s.widen_f16(s.load_some_half(at(2, 0), count)); N],
+                // Nothing loads vectors of f64; it would stay inside the row.
+                (_, None) => each!(s, |i| s.load(at(4, i))),
+                (_, _) => [s.load_some(at(4, 0), count); N],
+            }
+        };
+        s.round(self.start.format.rounding, values)
+    }
+
+    #[inline(always)]
+    fn read<T: bytemuck::Pod>(&self, index: usize) -> T {
+        assert!(index < self.len && size_of::<T>() == self.start.format.dtype.size());
+        // SAFETY: this is an element of the row, and any bits are a `T`.
+        unsafe { self.address(index).cast::<T>().read_unaligned() }
+    }
+
+    /// An element as it is stored, without the cast.
+    #[inline]
+    pub fn exact(&self, index: usize) -> f64 {
+        match self.start.format.dtype {
+            DType::F32 => self.read::<f32>(index).into(),
+            DType::Bf16 => bf16::from_bits(self.read(index)).to_f32().into(),
+            DType::F16 => f16::from_bits(self.read(index)).to_f32().into(),
+            DType::F64 => self.read(index),
+        }
+    }
+
+    /// An element in every lane.
+    #[inline(always)]
+    pub fn splat<S: Simd>(&self, s: S, index: usize) -> S::F {
+        let value = match self.start.format.dtype {
+            DType::Bf16 => s.splat(f32::from_bits(u32::from(self.read::<u16>(index)) << 16)),
+            DType::F16 => {
+                let halves = [self.read::<u16>(index); crate::simd::MAX_LANES];
+                // SAFETY: the array is as long as any vector.
+                s.widen_f16(unsafe { s.load_half(halves.as_ptr().cast()) })
+            }
+            DType::F32 | DType::F64 => s.splat(self.read(index)),
+        };
+        s.round(self.start.format.rounding, [value])[0]
+    }
+}
+
+impl<'a> Row<'a> {
+    #[inline(always)]
+    pub fn over(values: &'a [f32]) -> Self {
+        Self::within(Start::new(values.as_ptr().cast_mut().cast(), Format::plain(DType::F32)), values.len())
+    }
+}
+
+impl<'a> RowMut<'a> {
+    #[inline(always)]
+    pub fn over_mut(values: &'a mut [f32]) -> Self {
+        Self::within(Start::new(values.as_mut_ptr().cast(), Format::plain(DType::F32)), values.len())
+    }
+
+    /// Rounds to the row's dtype.
+    #[inline(always)]
+    pub fn store<S: Simd, const N: usize>(&self, s: S, span: Span<N>, values: [S::F; N]) {
+        let count = span.len(s);
+        assert!(span.at <= self.len && count <= self.len - span.at);
+        let at = |size: usize, vector: usize| self.start.address.wrapping_add(size * (span.at + vector * S::LANES));
+        // SAFETY: the span is inside the row, and each store is of the row's dtype.
+        unsafe {
+            match (self.start.format.dtype, span.partial) {
+                (DType::Bf16, None) => {
+                    for i in 0..N / 2 {
+                        s.store_two_bf16(at(2, 2 * i), values[2 * i], values[2 * i + 1]);
+                    }
+                    if N % 2 == 1 {
+                        s.store_half(at(2, N - 1), s.narrow_bf16(values[N - 1]));
+                    }
+                }
+                (DType::Bf16, _) => s.store_some_half(at(2, 0), count, s.narrow_bf16(values[0])),
+                (DType::F16, None) => {
+                    for i in 0..N {
+                        s.store_half(at(2, i), s.narrow_f16(values[i]));
+                    }
+                }
+                (DType::F16, _) => s.store_some_half(at(2, 0), count, s.narrow_f16(values[0])),
+                // Nothing stores vectors of f64; it would stay inside the row.
+                (_, None) => {
+                    for i in 0..N {
+                        s.store(at(4, i), values[i]);
+                    }
+                }
+                (_, _) => s.store_some(at(4, 0), count, values[0]),
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn write<T: bytemuck::Pod>(&self, index: usize, value: T) {
+        assert!(index < self.len && size_of::<T>() == self.start.format.dtype.size());
+        // SAFETY: this is an element of the row.
+        unsafe { self.address(index).cast::<T>().write_unaligned(value) }
+    }
+
+    /// Rounds once to the row's dtype.
+    #[inline]
+    pub fn set(&self, index: usize, value: f64) {
+        match self.start.format.dtype {
+            DType::F32 => self.write(index, value as f32),
+            DType::Bf16 => self.write(index, bf16::from_f32(round_to_odd(value)).to_bits()),
+            DType::F16 => self.write(index, f16::from_f32(round_to_odd(value)).to_bits()),
+            DType::F64 => self.write(index, value),
+        }
+    }
+
+    /// Copies the bits of a row of the same dtype and length.
+    #[inline(always)]
+    pub fn copy_from(&self, source: &Row) {
+        let dtype = self.start.format.dtype;
+        assert!(source.start.format.dtype == dtype && source.len == self.len);
+        match (self.len, dtype.size()) {
+            (1, 2) => self.write(0, source.read::<u16>(0)),
+            (1, 4) => self.write(0, source.read::<u32>(0)),
+            // SAFETY: both rows have that many bytes, and `copy` lets them overlap.
+            (len, size) => unsafe { std::ptr::copy(source.start.address, self.start.address, len * size) },
+        }
+    }
+}
