@@ -15,6 +15,7 @@ void run(Session &session) {
     };
     session.report.note("CPU: " + cpu_name() + ", " + on_threads_text(session.all_threads));
     session.report.note("Library: " + library_description());
+    const double start = now(), others_before = others_cpu_seconds();
     section("memory", measure_memory);
     section("call", measure_call_side_effects);
 
@@ -30,6 +31,10 @@ void run(Session &session) {
     section("conv", measure_convolutions);
     section("layers", measure_layers);
 
+    const double busy_cores = std::fmax(0, others_cpu_seconds() - others_before) / (now() - start);
+    session.report.print("");
+    session.report.note("Other processes kept " + fixed(busy_cores, 2) + " cores busy during the run" +
+                        (busy_cores > 0.1 ? ", so figures on several threads are unreliable." : "."));
     session.report.summarise();
     if (!session.options.markdown.empty()) {
         write_file(session.options.markdown, session.report.markdown());

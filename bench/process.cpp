@@ -18,6 +18,7 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
+#include <sys/times.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -106,6 +107,17 @@ std::string cpu_name() {
     if (field("model name").empty() || field("cpu family").empty())
         return "CPU part " + field("CPU part") + " of implementer " + field("CPU implementer");
     return field("model name") + " (family " + field("cpu family") + ", model " + field("model\t") + ")";
+}
+
+double others_cpu_seconds() {
+    std::ifstream stat("/proc/stat");
+    std::string all_cpus;
+    double user = 0, nice = 0, system = 0, idle = 0, iowait = 0, irq = 0, softirq = 0, steal = 0;
+    stat >> all_cpus >> user >> nice >> system >> idle >> iowait >> irq >> softirq >> steal;
+    tms own{};
+    times(&own);
+    const double ours = static_cast<double>(own.tms_utime + own.tms_stime + own.tms_cutime + own.tms_cstime);
+    return (user + nice + system + steal - ours) / static_cast<double>(sysconf(_SC_CLK_TCK));
 }
 
 void wait_until_other_threads_rest() {

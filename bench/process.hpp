@@ -9,11 +9,13 @@ namespace bench {
 
 double now();
 std::string cpu_name();
+/// A running total of the CPU seconds that other processes have used, or the hypervisor has taken away.
+double others_cpu_seconds();
 
 /// Returns once no other thread is running, so that one runtime's spinning workers cannot slow the next.
 void wait_until_other_threads_rest();
 
-/// Has malloc keep freed pages. Otherwise PyTorch, which allocates every result, would be timed taking page faults.
+/// Has malloc keep freed pages. Otherwise peers that allocate scratch space would be timed taking page faults.
 void keep_freed_pages();
 
 /// While it lives, every thread of the process is confined to one core.

@@ -3,8 +3,14 @@
 
 #include <ATen/Parallel.h>
 #include <ATen/autocast_mode.h>
+#include <c10/core/CPUAllocator.h>
 #include <c10/core/InferenceMode.h>
+#include <c10/core/impl/alloc_cpu.h>
 #include <torch/version.h>
+
+#include <algorithm>
+#include <deque>
+#include <mutex>
 
 namespace bench {
 namespace {
@@ -25,6 +31,54 @@ View view_of(const std::shared_ptr<at::Tensor> &tensor) {
     const Dtype dtype = type == at::kBFloat16 ? Dtype::bf16 : type == at::kHalf ? Dtype::f16 : Dtype::f32;
     return {Memory(tensor, tensor->data_ptr()), dtype, tensor->sizes().vec(), tensor->strides().vec()};
 }
+
+/// Hands out the latest large blocks again. glibc often cannot reuse a freed aligned block for the same request, and
+/// PyTorch, which allocates every result, would then be timed taking page faults.
+class RecyclingAllocator final : public c10::Allocator {
+  public:
+    c10::DataPtr allocate(size_t size) override {
+        Header *header = size >= smallest_kept ? take(size) : nullptr;
+        if (!header)
+            header = new (c10::alloc_cpu(sizeof(Header) + size)) Header{size};
+        return {header + 1, header + 1, release, at::kCPU};
+    }
+    c10::DeleterFnPtr raw_deleter() const override { return release; }
+    void copy_data(void *to, const void *from, size_t size) const override { default_copy_data(to, from, size); }
+
+  private:
+    struct alignas(64) Header {
+        size_t size;
+    };
+    static constexpr size_t smallest_kept = 16384, most_kept = 16;
+
+    static Header *take(size_t size) {
+        const std::lock_guard lock(mutex_);
+        const auto found = std::find_if(kept_.begin(), kept_.end(), [=](Header *h) { return h->size == size; });
+        if (found == kept_.end())
+            return nullptr;
+        Header *header = *found;
+        kept_.erase(found);
+        return header;
+    }
+
+    static void release(void *data) {
+        if (!data)
+            return;
+        Header *header = static_cast<Header *>(data) - 1;
+        if (header->size < smallest_kept)
+            return c10::free_cpu(header);
+        const std::lock_guard lock(mutex_);
+        kept_.push_front(header);
+        if (kept_.size() > most_kept) {
+            c10::free_cpu(kept_.back());
+            kept_.pop_back();
+        }
+    }
+
+    static inline std::mutex mutex_;
+    /// Never destroyed, as PyTorch frees tensors of its own at exit.
+    static inline std::deque<Header *> &kept_ = *new std::deque<Header *>;
+};
 
 /// `with torch.inference_mode(), torch.autocast("cpu", dtype)`; f32 leaves autocast off.
 class Autocast {
@@ -55,6 +109,7 @@ template <class Call> void add(Contestants &field, const std::string &label, Ter
 
 class PyTorch final : public Peer {
   public:
+    PyTorch() { c10::SetCPUAllocator(new RecyclingAllocator, 1); }
     std::string description() const override { return "PyTorch " TORCH_VERSION; }
     void set_threads(int threads) override { at::set_num_threads(threads); }
 
