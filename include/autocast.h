@@ -41,6 +41,16 @@
 #include <stdint.h>
 
 /**
+ * GELU as defined, with the error function: PyTorch's default.
+ */
+#define AC_GELU_ERF 0
+
+/**
+ * GELU's approximation with tanh.
+ */
+#define AC_GELU_TANH 1
+
+/**
  * The most dimensions that a tensor can have.
  */
 #define AC_MAX_DIMS 8
@@ -95,6 +105,37 @@ typedef struct ac_tensor {
      */
     uint64_t handle;
 } ac_tensor;
+
+/**
+ * The parameters of `ac_max_pool2d`. Each pair is {height, width}, with values below `2^31`, and 0 asks for PyTorch's
+ * default. So `ac_pool2d_params p = {.kernel = {2, 2}};` is `max_pool2d(x, 2)`.
+ */
+typedef struct ac_pool2d_params {
+    /**
+     * The taps of a window. It has no default.
+     */
+    int64_t kernel[2];
+    /**
+     * The step between windows; by default, `kernel`.
+     */
+    int64_t stride[2];
+    /**
+     * Minus infinity added on both sides: at most half of `kernel`.
+     */
+    int64_t padding[2];
+    /**
+     * The step between taps; by default, 1.
+     */
+    int64_t dilation[2];
+    /**
+     * If not 0, a last window that runs past the padding counts too, provided that it starts before the input ends.
+     */
+    int64_t ceil_mode;
+    /**
+     * Must be 0.
+     */
+    int64_t reserved[4];
+} ac_pool2d_params;
 
 /**
  * A row of the policy table.
@@ -303,6 +344,20 @@ extern "C" {
 #endif // __cplusplus
 
 /**
+ * Joins an array of `count` descriptors, at least one, along dimension `dim`.
+ *
+ * Their shapes may differ only in that dimension; as in PyTorch, one of shape `[0]` goes with any. Unless the policy
+ * casts them, the result has the widest of their dtypes, and bf16 with f16 gives f32.
+ */
+ac_status ac_cat(const struct ac_tensor *inputs, size_t count, int32_t dim, struct ac_tensor *out);
+
+/**
+ * Looks up `count` rows of `weight`, which is `[rows, width]`. The result is row-major `[count, width]`, in the
+ * weight's dtype; it ignores scopes. An index that is negative or too large gives `AC_ERR_ARGUMENT`.
+ */
+ac_status ac_embedding(const struct ac_tensor *weight, const int64_t *indices, size_t count, struct ac_tensor *out);
+
+/**
  * Converts to `dtype`, rounding once to nearest even, and keeping subnormals, signed zeros, infinities and NaN.
  * It ignores scopes. An `out` in the caller's memory must have that dtype.
  */
@@ -332,6 +387,38 @@ ac_status ac_prelu_backward(const struct ac_tensor *grad_output,
                             const struct ac_tensor *weight,
                             struct ac_tensor *grad_input,
                             struct ac_tensor *grad_weight);
+
+/**
+ * `a + b`, with broadcasting, rounded once.
+ *
+ * Unless the policy casts the inputs, the result has the wider of their dtypes, and bf16 with f16 gives f32. A 0-d
+ * operand beside one of a larger rank does not widen the result, and is used unrounded.
+ */
+ac_status ac_add(const struct ac_tensor *a, const struct ac_tensor *b, struct ac_tensor *out);
+
+/**
+ * `a * b`, with the broadcasting and the dtypes of `ac_add`.
+ */
+ac_status ac_mul(const struct ac_tensor *a, const struct ac_tensor *b, struct ac_tensor *out);
+
+/**
+ * `x < 0 ? 0 : x`, so NaN and -0 stay, as in PyTorch.
+ */
+ac_status ac_relu(const struct ac_tensor *input, struct ac_tensor *out);
+
+/**
+ * GELU, in the `form` `AC_GELU_ERF` or `AC_GELU_TANH`.
+ *
+ * Before the last rounding, and barring underflow, they are within `6 * 2^-24 * |x|` and `3 * 2^-24 * |x|` of exact.
+ * Infinity gives infinity, and minus infinity gives -0.
+ */
+ac_status ac_gelu(const struct ac_tensor *input, int32_t form, struct ac_tensor *out);
+
+/**
+ * The largest value in each window of `input`, which is `[N, C, H, W]` or `[C, H, W]`; only `N` may be 0. A window
+ * with NaN gives NaN. It equals PyTorch's bit for bit, and the result's dimensions lie in the order of the input's.
+ */
+ac_status ac_max_pool2d(const struct ac_tensor *input, const struct ac_pool2d_params *params, struct ac_tensor *out);
 
 /**
  * The message of the calling thread's latest failure, valid until its next. It is never NULL, and empty before any.
@@ -418,6 +505,67 @@ ac_status ac_autocast_save(struct ac_scope *out);
 ac_status ac_autocast_enter_saved(const struct ac_scope *scope);
 
 /**
+ * Batch norm for inference: `(x - mean) / sqrt(variance + eps) * weight + bias`.
+ *
+ * `input` is `[N, C]` or `[N, C, ...]`, and each parameter is `[C]`; `weight` and `bias` may be NULL. `eps` is not
+ * negative. Unless the policy casts them, each parameter has the input's dtype or f32, and the result has the input's.
+ *
+ * As in PyTorch, it computes `x * scale + shift`. Before the last rounding it is within
+ * `6 * 2^-24 * ((|x| + |mean|) * |scale| + |bias|)` of exact, where `scale` is `weight / sqrt(variance + eps)`.
+ */
+ac_status ac_batch_norm(const struct ac_tensor *input,
+                        const struct ac_tensor *mean,
+                        const struct ac_tensor *variance,
+                        const struct ac_tensor *weight,
+                        const struct ac_tensor *bias,
+                        double eps,
+                        struct ac_tensor *out);
+
+/**
+ * Layer norm over the last `trailing_dims` dimensions, at least one: `z * weight + bias`, where `z` is
+ * `(x - mean) / sqrt(variance + eps)` with the biased variance.
+ *
+ * `weight` and `bias` have the shape of those dimensions, and may be NULL. `eps` is not negative. The dtypes are as in
+ * `ac_batch_norm`. Before the last rounding it is within `24 * 2^-24 * ((|z| + 1) * |weight| + |bias|)` of exact, even
+ * for values far from zero.
+ */
+ac_status ac_layer_norm(const struct ac_tensor *input,
+                        int32_t trailing_dims,
+                        const struct ac_tensor *weight,
+                        const struct ac_tensor *bias,
+                        double eps,
+                        struct ac_tensor *out);
+
+/**
+ * Softmax over dimension `dim`.
+ *
+ * Before the last rounding, a result is within `(24 + d) * 2^-24` of exact, relatively, plus `2^-126`, where `d` is
+ * how far its input lies below the largest. An input 88 or more below that, such as minus infinity, gives exactly 0.
+ * As in PyTorch, a line that has NaN or infinity, or only minus infinity, gives NaN throughout.
+ */
+ac_status ac_softmax(const struct ac_tensor *input, int32_t dim, struct ac_tensor *out);
+
+/**
+ * The mean over the `count` distinct dimensions in `dims`, or over all if `count` is 0. They are removed, or keep size
+ * 1 if `keepdim` is not 0. The result is row-major, and the mean of nothing is NaN.
+ *
+ * Before the last rounding it is within `70 * 2^-24` times the mean of the magnitudes, at any length.
+ */
+ac_status ac_mean(const struct ac_tensor *input,
+                  const int32_t *dims,
+                  size_t count,
+                  int32_t keepdim,
+                  struct ac_tensor *out);
+
+/**
+ * The mean of `(input - target)^2`, with broadcasting, as a 0-d tensor. Unless the policy casts the inputs, as both
+ * tables do, it has the wider of their dtypes.
+ *
+ * Before the last rounding it is within `73 * 2^-24` of exact, relatively, at any length.
+ */
+ac_status ac_mse_loss(const struct ac_tensor *input, const struct ac_tensor *target, struct ac_tensor *out);
+
+/**
  * Describes the caller's memory, which is neither copied nor ever freed. `shape` and `strides` have `ndim` values;
  * NULL strides mean row-major. `out` is overwritten, so free a tensor that it held first.
  */
@@ -450,6 +598,34 @@ ac_status ac_tensor_freeze(struct ac_tensor *tensor);
  * Any thread may free a tensor once no call is using it.
  */
 void ac_tensor_free(struct ac_tensor *tensor);
+
+/**
+ * Gives the elements, in row-major order, another shape of `ndim` sizes, of which one may be -1 for whatever is left.
+ * Like PyTorch's `view`, it never copies: where the strides do not allow the shape, it gives `AC_ERR_SHAPE`, and
+ * `ac_contiguous` is the mend.
+ *
+ * This and the next three functions edit the descriptor in place and keep its handle. To keep the original, edit a
+ * copy of the struct; both are then views of one tensor, which is freed once.
+ */
+ac_status ac_tensor_reshape(struct ac_tensor *tensor, int32_t ndim, const int64_t *shape);
+
+/**
+ * Reorders the dimensions, so that the new dimension `i` is the old `dims[i]`. `count` is the tensor's `ndim`, and
+ * each dimension is named once.
+ */
+ac_status ac_tensor_permute(struct ac_tensor *tensor, const int32_t *dims, size_t count);
+
+/**
+ * Keeps the indices `start:stop:step` of dimension `dim`, by Python's rules: a negative bound counts from the end, and
+ * bounds are clamped, so `INT64_MAX` means the end. `step` is at least 1.
+ */
+ac_status ac_tensor_slice(struct ac_tensor *tensor, int32_t dim, int64_t start, int64_t stop, int64_t step);
+
+/**
+ * Keeps one index of dimension `dim`, and removes that dimension. A negative index counts from the end; one out of
+ * range gives `AC_ERR_SHAPE`.
+ */
+ac_status ac_tensor_select(struct ac_tensor *tensor, int32_t dim, int64_t index);
 
 #ifdef __cplusplus
 }  // extern "C"

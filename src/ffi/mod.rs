@@ -5,13 +5,23 @@ mod boundary;
 mod descriptor;
 
 mod constants;
+mod gathering;
 mod operations;
+mod pointwise;
+mod pooling;
 mod runtime;
 mod scopes;
+mod statistics;
 mod tensors;
+mod views;
 
 pub use constants::*;
+pub use gathering::*;
 pub use operations::*;
+pub use pointwise::*;
+pub use pooling::*;
 pub use runtime::*;
 pub use scopes::*;
+pub use statistics::*;
 pub use tensors::*;
+pub use views::*;

@@ -1,7 +1,13 @@
 //! Loops over strided views, written once over [`crate::simd::Simd`].
 
+pub mod batch_norm;
 pub mod copy;
 pub mod elementwise;
+pub mod embedding;
+mod exp;
+pub mod lines;
+pub mod pointwise;
+pub mod pool;
 pub mod prelu;
 pub mod reduce;
 #[cfg(test)]

@@ -10,6 +10,14 @@ pub struct Avx2(());
 type F = __m256;
 type Half = __m128i;
 
+#[inline]
+#[target_feature(enable = "avx")]
+pub(super) fn largest_of_eight(a: F) -> f32 {
+    let four = _mm_max_ps(_mm256_castps256_ps128(a), _mm256_extractf128_ps::<1>(a));
+    let two = _mm_max_ps(four, _mm_movehl_ps(four, four));
+    _mm_cvtss_f32(_mm_max_ss(two, _mm_movehdup_ps(two)))
+}
+
 impl Avx2 {
     pub fn detect() -> Option<Self> {
         let has = is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma");
@@ -57,6 +65,7 @@ impl Simd for Avx2 {
         fn sub(self, a: F, b: F) -> F { _mm256_sub_ps(a, b) }
         fn mul(self, a: F, b: F) -> F { _mm256_mul_ps(a, b) }
         fn div(self, a: F, b: F) -> F { _mm256_div_ps(a, b) }
+        fn sqrt(self, a: F) -> F { _mm256_sqrt_ps(a) }
         fn mul_add(self, a: F, b: F, c: F) -> F { _mm256_fmadd_ps(a, b, c) }
         fn max(self, a: F, b: F) -> F { _mm256_max_ps(a, b) }
         fn min(self, a: F, b: F) -> F { _mm256_min_ps(a, b) }
@@ -65,6 +74,7 @@ impl Simd for Avx2 {
         fn is_nan(self, a: F) -> F { _mm256_cmp_ps::<_CMP_UNORD_Q>(a, a) }
         fn select(self, mask: F, yes: F, no: F) -> F { _mm256_blendv_ps(no, yes, mask) }
         fn shift_into_exponent(self, a: F) -> F { cast(_mm256_slli_epi32::<23>(cast(a))) }
+        fn largest(self, a: F) -> f32 { largest_of_eight(a) }
 
         fn sum(self, a: F) -> f32 {
             let four = _mm_add_ps(_mm256_castps256_ps128(a), _mm256_extractf128_ps::<1>(a));

@@ -98,6 +98,7 @@ impl Simd for Avx512 {
         fn sub(self, a: F, b: F) -> F { _mm512_sub_ps(a, b) }
         fn mul(self, a: F, b: F) -> F { _mm512_mul_ps(a, b) }
         fn div(self, a: F, b: F) -> F { _mm512_div_ps(a, b) }
+        fn sqrt(self, a: F) -> F { _mm512_sqrt_ps(a) }
         fn mul_add(self, a: F, b: F, c: F) -> F { _mm512_fmadd_ps(a, b, c) }
         fn max(self, a: F, b: F) -> F { _mm512_max_ps(a, b) }
         fn min(self, a: F, b: F) -> F { _mm512_min_ps(a, b) }
@@ -107,6 +108,10 @@ impl Simd for Avx512 {
         fn select(self, mask: u16, yes: F, no: F) -> F { _mm512_mask_blend_ps(mask, no, yes) }
         fn shift_into_exponent(self, a: F) -> F { _mm512_castsi512_ps(_mm512_slli_epi32::<23>(_mm512_castps_si512(a))) }
         fn sum(self, a: F) -> f32 { _mm512_reduce_add_ps(a) }
+
+        fn largest(self, a: F) -> f32 {
+            super::avx2::largest_of_eight(_mm256_max_ps(_mm512_castps512_ps256(a), _mm512_extractf32x8_ps::<1>(a)))
+        }
 
         fn transpose(self, square: &mut [F; MAX_LANES]) {
             let mut quads = [self.zero(); 16];

@@ -47,6 +47,7 @@ pub trait Simd: Copy + Send + Sync + 'static {
     fn sub(self, a: Self::F, b: Self::F) -> Self::F;
     fn mul(self, a: Self::F, b: Self::F) -> Self::F;
     fn div(self, a: Self::F, b: Self::F) -> Self::F;
+    fn sqrt(self, a: Self::F) -> Self::F;
     /// `a * b + c`, rounded once except on the portable path.
     fn mul_add(self, a: Self::F, b: Self::F, c: Self::F) -> Self::F;
     /// `a > b ? a : b`, so `b` if either is NaN.
@@ -61,6 +62,8 @@ pub trait Simd: Copy + Send + Sync + 'static {
     fn shift_into_exponent(self, a: Self::F) -> Self::F;
     /// The sum of the lanes, in a fixed order.
     fn sum(self, a: Self::F) -> f32;
+    /// The largest of the lanes, if none is NaN.
+    fn largest(self, a: Self::F) -> f32;
     /// Transposes the square in the first `LANES` vectors, keeping every bit.
     fn transpose(self, square: &mut [Self::F; MAX_LANES]);
 

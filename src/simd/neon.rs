@@ -72,6 +72,7 @@ impl Simd for Neon {
         fn sub(self, a: F, b: F) -> F { vsubq_f32(a, b) }
         fn mul(self, a: F, b: F) -> F { vmulq_f32(a, b) }
         fn div(self, a: F, b: F) -> F { vdivq_f32(a, b) }
+        fn sqrt(self, a: F) -> F { vsqrtq_f32(a) }
         fn mul_add(self, a: F, b: F, c: F) -> F { vfmaq_f32(c, a, b) }
         fn abs(self, a: F) -> F { vabsq_f32(a) }
         fn greater(self, a: F, b: F) -> uint32x4_t { vcgtq_f32(a, b) }
@@ -79,6 +80,7 @@ impl Simd for Neon {
         fn select(self, mask: uint32x4_t, yes: F, no: F) -> F { vbslq_f32(mask, yes, no) }
         fn shift_into_exponent(self, a: F) -> F { cast(vshlq_n_u32::<23>(cast(a))) }
         fn sum(self, a: F) -> f32 { vaddvq_f32(a) }
+        fn largest(self, a: F) -> f32 { vmaxvq_f32(a) }
 
         fn transpose(self, square: &mut [F; MAX_LANES]) {
             let [a, b, c, d] = [square[0], square[1], square[2], square[3]];

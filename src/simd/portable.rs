@@ -73,6 +73,7 @@ impl Simd for Portable {
         fn sub(a: F, b: F) -> F = |i| a[i] - b[i];
         fn mul(a: F, b: F) -> F = |i| a[i] * b[i];
         fn div(a: F, b: F) -> F = |i| a[i] / b[i];
+        fn sqrt(a: F) -> F = |i| a[i].sqrt();
         fn mul_add(a: F, b: F, c: F) -> F = |i| a[i] * b[i] + c[i];
         fn max(a: F, b: F) -> F = |i| if a[i] > b[i] { a[i] } else { b[i] };
         fn min(a: F, b: F) -> F = |i| if a[i] < b[i] { a[i] } else { b[i] };
@@ -93,6 +94,11 @@ impl Simd for Portable {
     #[inline(always)]
     fn sum(self, a: F) -> f32 {
         (a[0] + a[2]) + (a[1] + a[3])
+    }
+
+    #[inline(always)]
+    fn largest(self, a: F) -> f32 {
+        a[0].max(a[2]).max(a[1].max(a[3]))
     }
 
     #[inline(always)]

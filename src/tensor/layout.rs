@@ -209,9 +209,15 @@ impl Layout {
     /// The dense layout of `shape` that follows the first of `inputs` that is not broadcast, or else row-major.
     #[inline(always)]
     pub fn following(shape: &Shape, inputs: &[&Self]) -> Self {
+        Self::ordered_like(shape, inputs.iter().copied().filter(|input| input.shape == *shape))
+    }
+
+    /// As [`Layout::following`], for inputs that need only have the rank of `shape`.
+    #[inline(always)]
+    pub fn ordered_like<'a>(shape: &Shape, inputs: impl IntoIterator<Item = &'a Self>) -> Self {
         let whole =
-            |input: &&&Self| input.shape == *shape && input.axes().all(|axis| axis.size <= 1 || axis.stride != 0);
-        match inputs.iter().find(whole) {
+            |input: &&Self| input.rank() == shape.len() && input.axes().all(|axis| axis.size <= 1 || axis.stride != 0);
+        match inputs.into_iter().find(whole) {
             Some(input) if !input.is_row_major() => Self::dense(shape, input.order().iter().copied()),
             _ => Self::row_major(shape),
         }

@@ -3,6 +3,7 @@
 //! A [`View`] is checked once, when it is made. A [`Matrix`] cut from it and a [`Row`] cut from that are checked
 //! against their parent, so kernels load and store through them without `unsafe`.
 
+mod edits;
 mod frozen;
 mod layout;
 mod matrix;
@@ -12,6 +13,7 @@ mod result;
 mod row;
 mod view;
 
+pub use edits::{dim_index, distinct_dims};
 pub use frozen::{CopyKey, Frozen};
 pub use layout::{Axis, Dims, Layout, MAX_DIMS, Shape};
 pub use matrix::{Matrix, MatrixMut};
