@@ -80,13 +80,16 @@ void measure_faults(Session &session, Dtype dtype) {
     const auto faults = [](const Contestant &ours) {
         constexpr int calls = 5;
         run_checked(ours);
-        ours.run(calls);
-        const double count = page_faults_during([&] { ours.run(calls); });
+        // On a busy machine a worker may get its first tile, and so touch its stack, only after several calls.
+        double count = HUGE_VAL;
+        for (int stretch = 0; stretch < 4 && count > 0; stretch++)
+            count = page_faults_during([&] { ours.run(calls); });
         run_checked(ours);
         return count / calls;
     };
     const Figures figures =
-        tabulate(session, "Page faults in a warm loop", "Faults in a call whose result is passed back as `out`.",
+        tabulate(session, "Page faults in a warm loop",
+                 "Faults in a call whose result is passed back as `out`, after at most 16 calls to warm up.",
                  {product_workload({64, 64, 64}, plain(dtype)), product_workload({128, 1536, 384}, frozen(dtype)),
                   product_workload({512, 512, 512}, cast_to(dtype)), product_workload({8192, 4096, 16}, plain(dtype)),
                   prelu_workload({1, 64, 56, 56}, dtype), prelu_workload({128, 64, 56, 56}, dtype),
