@@ -138,6 +138,36 @@ typedef struct ac_pool2d_params {
 } ac_pool2d_params;
 
 /**
+ * The parameters of `ac_conv2d`. Each pair is {height, width}, and 0 asks for PyTorch's default.
+ */
+typedef struct ac_conv2d_params {
+    /**
+     * By default 1.
+     */
+    int64_t stride[2];
+    /**
+     * Zeros on both sides.
+     */
+    int64_t padding[2];
+    /**
+     * Further zeros at the bottom and right, as "same" padding needs with an even filter.
+     */
+    int64_t extra_padding[2];
+    /**
+     * By default 1.
+     */
+    int64_t dilation[2];
+    /**
+     * By default 1.
+     */
+    int64_t groups;
+    /**
+     * Must be 0.
+     */
+    int64_t reserved[4];
+} ac_conv2d_params;
+
+/**
  * A row of the policy table.
  */
 typedef int32_t ac_op;
@@ -419,6 +449,59 @@ ac_status ac_gelu(const struct ac_tensor *input, int32_t form, struct ac_tensor 
  * with NaN gives NaN. It equals PyTorch's bit for bit, and the result's dimensions lie in the order of the input's.
  */
 ac_status ac_max_pool2d(const struct ac_tensor *input, const struct ac_pool2d_params *params, struct ac_tensor *out);
+
+/**
+ * The matrix product, with PyTorch's rules for vectors and batches. The library's result is row-major.
+ *
+ * Unless the policy casts them, both inputs must have one dtype. Barring overflow and underflow, a sum of K products
+ * is within `(K + 2) * 2^-23 * sum |a||b|` of exact before the last rounding. With a frozen `b`, an element of the
+ * result does not depend on the batch size, the other rows or any strides.
+ */
+ac_status ac_matmul(const struct ac_tensor *a, const struct ac_tensor *b, struct ac_tensor *out);
+
+/**
+ * `input * transpose(weight) + bias`, for an input of `[..., in]` and a weight of `[out, in]`. `bias` may be NULL,
+ * and is added before the one rounding. Otherwise as `ac_matmul`, with `weight` for `b`.
+ */
+ac_status ac_linear(const struct ac_tensor *input,
+                    const struct ac_tensor *weight,
+                    const struct ac_tensor *bias,
+                    struct ac_tensor *out);
+
+/**
+ * `ac_linear` and then `ac_prelu` with the weight `slope`, each under its own policy. It gives the bits of the two
+ * calls without storing what lies between them.
+ */
+ac_status ac_linear_prelu(const struct ac_tensor *input,
+                          const struct ac_tensor *weight,
+                          const struct ac_tensor *bias,
+                          const struct ac_tensor *slope,
+                          struct ac_tensor *out);
+
+/**
+ * Convolves an input of `[N, C, H, W]` or `[C, H, W]` with a weight of `[out, C / groups, height, width]`.
+ * `bias` and `params` may be NULL.
+ *
+ * Channels-last is a matter of strides, not of shape, and is the faster order. The library's result is channels-last
+ * if the input or the weight is so and is not also row-major. Dtypes, the error bound and the effect of freezing
+ * `weight` are as for `ac_matmul`. A weight that is not frozen is packed anew in each call.
+ */
+ac_status ac_conv2d(const struct ac_tensor *input,
+                    const struct ac_tensor *weight,
+                    const struct ac_tensor *bias,
+                    const struct ac_conv2d_params *params,
+                    struct ac_tensor *out);
+
+/**
+ * `ac_conv2d` and then `ac_prelu` with the weight `slope`, each under its own policy. It gives the bits of the two
+ * calls without storing what lies between them.
+ */
+ac_status ac_conv2d_prelu(const struct ac_tensor *input,
+                          const struct ac_tensor *weight,
+                          const struct ac_tensor *bias,
+                          const struct ac_conv2d_params *params,
+                          const struct ac_tensor *slope,
+                          struct ac_tensor *out);
 
 /**
  * The message of the calling thread's latest failure, valid until its next. It is never NULL, and empty before any.

@@ -1,6 +1,7 @@
 //! Loops over strided views, written once over [`crate::simd::Simd`].
 
 pub mod batch_norm;
+pub mod conv;
 pub mod copy;
 pub mod elementwise;
 pub mod embedding;
@@ -9,6 +10,7 @@ pub mod lines;
 pub mod pointwise;
 pub mod pool;
 pub mod prelu;
+pub mod product;
 pub mod reduce;
 #[cfg(test)]
 pub mod testing;

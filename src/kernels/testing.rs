@@ -2,6 +2,7 @@
 
 use crate::dtype::DType;
 use crate::simd::Isa;
+use crate::tensor::registry::{self, Entry, Handle, Role};
 use crate::tensor::{Axis, Dims, Layout, Shape, View, ViewMut};
 use fastrand::Rng;
 
@@ -25,6 +26,31 @@ pub fn for_cases(count: u64, test: impl Fn(Isa, &mut Rng)) {
                 std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| test(isa, &mut Rng::with_seed(seed))));
             assert!(outcome.is_ok(), "case {seed} failed on {}", isa.name());
         }
+    }
+}
+
+/// Whether the tests were asked to be brief.
+pub fn is_emulated() -> bool {
+    std::env::var_os("AC_TEST_PERCENT").is_some()
+}
+
+/// A view that is frozen while this lives.
+pub struct Frozen<'a> {
+    pub view: View<'a>,
+    handle: Handle,
+}
+
+impl<'a> Frozen<'a> {
+    pub fn new(mut view: View<'a>) -> Self {
+        let handle = registry::register(Role::Frozen, view.bytes(), |_| ()).unwrap();
+        Entry::vouch_for(handle, "a test", &mut view).unwrap();
+        Self { view, handle }
+    }
+}
+
+impl Drop for Frozen<'_> {
+    fn drop(&mut self) {
+        registry::free(self.handle);
     }
 }
 

@@ -99,7 +99,11 @@ impl Simd for Avx2 {
             }
         }
 
-        fn widen_bf16(self, a: Half) -> F { cast(_mm256_slli_epi32::<16>(_mm256_cvtepu16_epi32(a))) }
+        // One shuffle, since the broadcast is a part of the load.
+        fn widen_bf16(self, a: Half) -> F {
+            let order = _mm256_setr_epi16(-1, 0x100, -1, 0x302, -1, 0x504, -1, 0x706, -1, 0x908, -1, 0xb0a, -1, 0xd0c, -1, 0xf0e);
+            cast(_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(a), order))
+        }
         fn widen_f16(self, a: Half) -> F { _mm256_cvtph_ps(a) }
         fn narrow_f16(self, a: F) -> Half { _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(a) }
         fn narrow_bf16(self, a: F) -> Half {

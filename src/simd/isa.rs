@@ -3,11 +3,12 @@
 
 #[cfg(target_arch = "aarch64")]
 use super::neon::Neon;
+use super::{Simd, cpu, portable::Portable, with_token};
 #[cfg(target_arch = "x86_64")]
 use super::{amx, avx2::Avx2, avx512::Avx512};
-use super::{cpu, portable::Portable};
 use crate::error::{Result, ensure};
 use crate::process::env;
+use std::any::Any;
 use std::ffi::CStr;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -128,6 +129,13 @@ impl Isa {
     #[inline(always)]
     pub fn vectors(self) -> Vectors {
         self.vectors
+    }
+
+    /// The token, which must be of this type.
+    #[inline(always)]
+    pub fn token<S: Simd>(self) -> S {
+        let found = with_token!(self, |s| (&s as &dyn Any).downcast_ref().copied());
+        found.expect("a kernel runs on the instruction set that it was chosen for")
     }
 
     /// The instruction for bf16 products, if there is one and the operating system allows it.

@@ -163,18 +163,25 @@ macro_rules! unrolled {
     )+}};
 }
 
+/// Evaluates an expression with the token of an [`Isa`].
+macro_rules! with_token {
+    ($isa:expr, |$simd:ident| $value:expr) => {
+        match $isa.vectors() {
+            $crate::simd::Vectors::Portable($simd) => $value,
+            #[cfg(target_arch = "x86_64")]
+            $crate::simd::Vectors::Avx2($simd) => $value,
+            #[cfg(target_arch = "x86_64")]
+            $crate::simd::Vectors::Avx512($simd) => $value,
+            #[cfg(target_arch = "aarch64")]
+            $crate::simd::Vectors::Neon($simd) => $value,
+        }
+    };
+}
+
 /// Evaluates an expression with the token of an [`Isa`], compiled for that instruction set.
 macro_rules! dispatch {
     ($isa:expr, |$simd:ident| $kernel:expr) => {
-        match $isa.vectors() {
-            $crate::simd::Vectors::Portable($simd) => $crate::simd::enter!($simd, $kernel),
-            #[cfg(target_arch = "x86_64")]
-            $crate::simd::Vectors::Avx2($simd) => $crate::simd::enter!($simd, $kernel),
-            #[cfg(target_arch = "x86_64")]
-            $crate::simd::Vectors::Avx512($simd) => $crate::simd::enter!($simd, $kernel),
-            #[cfg(target_arch = "aarch64")]
-            $crate::simd::Vectors::Neon($simd) => $crate::simd::enter!($simd, $kernel),
-        }
+        $crate::simd::with_token!($isa, |$simd| $crate::simd::enter!($simd, $kernel))
     };
 }
 
@@ -202,4 +209,4 @@ macro_rules! intrinsics {
     )*};
 }
 
-pub(crate) use {dispatch, each, enter, intrinsics, unrolled};
+pub(crate) use {dispatch, each, enter, intrinsics, unrolled, with_token};

@@ -125,6 +125,12 @@ impl<'a> Matrix<'a> {
         Self::in_bytes(bytes.as_ptr().cast_mut(), bytes.len(), dtype, size, stride)
     }
 
+    /// A dense row-major matrix at the start of `values`.
+    #[inline(always)]
+    pub fn of_f32(values: &'a [f32], size: [usize; 2]) -> Self {
+        Self::over(bytemuck::cast_slice(values), DType::F32, size, size[1])
+    }
+
     /// The same elements, rounded to `dtype` as they are loaded.
     #[inline(always)]
     pub fn cast(&self, dtype: DType) -> Self {

@@ -108,6 +108,11 @@ impl<'a, A: Copy> Row<'a, A> {
         Self::within(Start::new(self.start.address, format), self.len)
     }
 
+    #[inline(always)]
+    pub fn known_f32(&self) -> Self {
+        self.known_as(Format::plain(DType::F32))
+    }
+
     /// Lanes beyond a partial span are zero.
     #[inline(always)]
     pub fn load<S: Simd, const N: usize>(&self, s: S, span: Span<N>) -> [S::F; N] {

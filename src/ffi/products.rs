@@ -1,0 +1,170 @@
+//! Matmul and the layers with weights.
+
+use super::boundary::{operation, read};
+use super::descriptor::{input, optional_input};
+use super::{ac_status, ac_tensor};
+use crate::error::{Result, ensure};
+use crate::ops::{self, Call, ConvParams, Layer, Output};
+
+/// The matrix product, with PyTorch's rules for vectors and batches. The library's result is row-major.
+///
+/// Unless the policy casts them, both inputs must have one dtype. Barring overflow and underflow, a sum of K products
+/// is within `(K + 2) * 2^-23 * sum |a||b|` of exact before the last rounding. With a frozen `b`, an element of the
+/// result does not depend on the batch size, the other rows or any strides.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ac_matmul(a: *const ac_tensor, b: *const ac_tensor, out: *mut ac_tensor) -> ac_status {
+    // SAFETY: the caller vouches for the descriptors.
+    unsafe { operation("ac_matmul", out, |call, out| ops::matmul(call, &input(a, "a")?, &input(b, "b")?, out)) }
+}
+
+/// Runs the export `function` of a layer with an input, a weight, an optional bias and perhaps a slope.
+///
+/// # Safety
+/// The descriptors are as the header's preamble says.
+#[inline(always)]
+unsafe fn layer(
+    function: &str,
+    [x, weight, bias]: [*const ac_tensor; 3],
+    slope: Option<*const ac_tensor>,
+    out: *mut ac_tensor,
+    run: impl FnOnce(&mut Call, &Layer, &mut Output) -> Result,
+) -> ac_status {
+    // SAFETY: the caller vouches for the descriptors.
+    unsafe {
+        operation(function, out, |call, out| {
+            let (x, weight, bias) = (input(x, "input")?, input(weight, "weight")?, optional_input(bias, "bias")?);
+            let slope = slope.map(|slope| input(slope, "slope")).transpose()?;
+            run(call, &Layer { input: &x, weight: &weight, bias: bias.as_ref(), slope: slope.as_ref() }, out)
+        })
+    }
+}
+
+/// # Safety
+/// As for [`layer`].
+unsafe fn linear(
+    function: &str,
+    tensors: [*const ac_tensor; 3],
+    slope: Option<*const ac_tensor>,
+    out: *mut ac_tensor,
+) -> ac_status {
+    // SAFETY: the caller vouches for the descriptors.
+    unsafe { layer(function, tensors, slope, out, ops::linear) }
+}
+
+/// `input * transpose(weight) + bias`, for an input of `[..., in]` and a weight of `[out, in]`. `bias` may be NULL,
+/// and is added before the one rounding. Otherwise as `ac_matmul`, with `weight` for `b`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ac_linear(
+    input: *const ac_tensor,
+    weight: *const ac_tensor,
+    bias: *const ac_tensor,
+    out: *mut ac_tensor,
+) -> ac_status {
+    // SAFETY: the caller vouches for the descriptors.
+    unsafe { linear("ac_linear", [input, weight, bias], None, out) }
+}
+
+/// `ac_linear` and then `ac_prelu` with the weight `slope`, each under its own policy. It gives the bits of the two
+/// calls without storing what lies between them.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ac_linear_prelu(
+    input: *const ac_tensor,
+    weight: *const ac_tensor,
+    bias: *const ac_tensor,
+    slope: *const ac_tensor,
+    out: *mut ac_tensor,
+) -> ac_status {
+    // SAFETY: the caller vouches for the descriptors.
+    unsafe { linear("ac_linear_prelu", [input, weight, bias], Some(slope), out) }
+}
+
+/// The parameters of `ac_conv2d`. Each pair is {height, width}, and 0 asks for PyTorch's default.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct ac_conv2d_params {
+    /// By default 1.
+    pub stride: [i64; 2],
+    /// Zeros on both sides.
+    pub padding: [i64; 2],
+    /// Further zeros at the bottom and right, as "same" padding needs with an even filter.
+    pub extra_padding: [i64; 2],
+    /// By default 1.
+    pub dilation: [i64; 2],
+    /// By default 1.
+    pub groups: i64,
+    /// Must be 0.
+    pub reserved: [i64; 4],
+}
+
+impl ac_conv2d_params {
+    fn checked(&self) -> Result<ConvParams> {
+        ensure!(self.reserved == [0; 4], Argument, "params.reserved is {:?}; start params as {{0}}", self.reserved);
+        ensure!(self.groups >= 0, Argument, "params.groups is {}; it must not be negative", self.groups);
+        let pair = |name: &str, values: [i64; 2], least: usize| {
+            ensure!(
+                values.iter().all(|&value| value >= 0),
+                Argument,
+                "params.{name} is {values:?}; it must not be negative"
+            );
+            Ok(values.map(|value| least.max(value as usize)))
+        };
+        Ok(ConvParams {
+            stride: pair("stride", self.stride, 1)?,
+            padding: pair("padding", self.padding, 0)?,
+            extra_padding: pair("extra_padding", self.extra_padding, 0)?,
+            dilation: pair("dilation", self.dilation, 1)?,
+            groups: self.groups.max(1) as usize,
+        })
+    }
+}
+
+/// # Safety
+/// As for [`layer`], and `params` is null or readable.
+unsafe fn conv2d(
+    function: &str,
+    tensors: [*const ac_tensor; 3],
+    params: *const ac_conv2d_params,
+    slope: Option<*const ac_tensor>,
+    out: *mut ac_tensor,
+) -> ac_status {
+    // SAFETY: the caller vouches for the pointers.
+    unsafe {
+        layer(function, tensors, slope, out, |call, layer, out| {
+            let params = if params.is_null() { ac_conv2d_params::default() } else { read(params, "params")? };
+            ops::conv2d(call, layer, &params.checked()?, out)
+        })
+    }
+}
+
+/// Convolves an input of `[N, C, H, W]` or `[C, H, W]` with a weight of `[out, C / groups, height, width]`.
+/// `bias` and `params` may be NULL.
+///
+/// Channels-last is a matter of strides, not of shape, and is the faster order. The library's result is channels-last
+/// if the input or the weight is so and is not also row-major. Dtypes, the error bound and the effect of freezing
+/// `weight` are as for `ac_matmul`. A weight that is not frozen is packed anew in each call.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ac_conv2d(
+    input: *const ac_tensor,
+    weight: *const ac_tensor,
+    bias: *const ac_tensor,
+    params: *const ac_conv2d_params,
+    out: *mut ac_tensor,
+) -> ac_status {
+    // SAFETY: the caller vouches for the pointers.
+    unsafe { conv2d("ac_conv2d", [input, weight, bias], params, None, out) }
+}
+
+/// `ac_conv2d` and then `ac_prelu` with the weight `slope`, each under its own policy. It gives the bits of the two
+/// calls without storing what lies between them.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ac_conv2d_prelu(
+    input: *const ac_tensor,
+    weight: *const ac_tensor,
+    bias: *const ac_tensor,
+    params: *const ac_conv2d_params,
+    slope: *const ac_tensor,
+    out: *mut ac_tensor,
+) -> ac_status {
+    // SAFETY: the caller vouches for the pointers.
+    unsafe { conv2d("ac_conv2d_prelu", [input, weight, bias], params, Some(slope), out) }
+}

@@ -1,0 +1,107 @@
+//! The instruction that a product runs on, and the sizes that follow from it.
+#![forbid(unsafe_code)]
+
+use crate::dtype::DType;
+use crate::simd::{Isa, Native, Simd, with_token};
+
+/// Rows in a tile of vectors. With [`panel_vectors`], three quarters of the registers hold sums.
+pub const TILE_ROWS: usize = 6;
+/// Rows in a tile that is one vector wide, which needs more of them to hide the latency of a multiply-add.
+pub const NARROW_TILE_ROWS: usize = 8;
+
+/// Vectors across a tile.
+pub const fn panel_vectors<S: Simd>() -> usize {
+    S::REGISTERS / 8
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Engine {
+    pub isa: Isa,
+    /// Without it, operands are widened to f32 for fused multiply-adds.
+    pub native: Option<Native>,
+    /// Columns are padded with zeros to a multiple of this.
+    pub lanes: usize,
+    /// Columns in a tile, and in a panel of packed weights.
+    pub panel: usize,
+    pub tile_rows: usize,
+    /// How many adjacent elements along the depth one lane multiplies at once.
+    pub group: usize,
+    /// The depth is padded with zeros to a multiple of this.
+    pub depth_unit: usize,
+    /// If above 1, the left operand must be a plain matrix that can be read to a multiple of this many rows.
+    pub row_unit: usize,
+    /// About how many cycles the multiply-adds of `lanes` elements take.
+    pub cycles: f32,
+}
+
+impl Engine {
+    /// Fused multiply-adds in f32.
+    #[inline]
+    pub fn widening(isa: Isa) -> Self {
+        fn sizes<S: Simd>(_: S) -> (usize, usize) {
+            (S::LANES, S::LANES * panel_vectors::<S>())
+        }
+        let (lanes, panel) = with_token!(isa, |s| sizes(s));
+        let cycles = if lanes == 16 { 1.0 } else { 0.5 };
+        Self { isa, native: None, lanes, panel, tile_rows: TILE_ROWS, group: 1, depth_unit: 1, row_unit: 1, cycles }
+    }
+
+    /// The fastest engine for a large product in `dtype`.
+    #[inline]
+    pub fn new(isa: Isa, dtype: DType) -> Self {
+        let native = if dtype == DType::Bf16 { isa.native() } else { None };
+        let base = Self { native, ..Self::widening(isa) };
+        match native {
+            None => base,
+            #[cfg(target_arch = "x86_64")]
+            Some(Native::Pairs) => Self { group: 2, depth_unit: 2, cycles: 0.5, ..base },
+            #[cfg(target_arch = "x86_64")]
+            Some(Native::Tiles) => {
+                Self { panel: 32, tile_rows: 32, group: 2, depth_unit: 32, row_unit: 16, cycles: 0.08, ..base }
+            }
+            #[cfg(target_arch = "aarch64")]
+            Some(Native::Quads) => Self { panel: 12, tile_rows: 8, group: 4, depth_unit: 4, cycles: 0.2, ..base },
+        }
+    }
+
+    /// The dtype in which the micro kernels read the left operand, and in which a passing right one is packed.
+    #[inline(always)]
+    pub fn operand(&self) -> DType {
+        if self.native.is_some() { DType::Bf16 } else { DType::F32 }
+    }
+
+    /// The most rows in a tile of a product that is `cols` wide.
+    #[inline(always)]
+    pub fn tile_rows_for(&self, cols: usize) -> usize {
+        if cols <= self.lanes { self.tile_rows.max(NARROW_TILE_ROWS) } else { self.tile_rows }
+    }
+
+    #[inline(always)]
+    pub fn padded_depth(&self, depth: usize) -> usize {
+        round_up(depth, self.depth_unit)
+    }
+
+    #[inline(always)]
+    pub fn padded_cols(&self, cols: usize) -> usize {
+        round_up(cols, self.lanes)
+    }
+
+    #[inline(always)]
+    pub fn padded_rows(&self, rows: usize) -> usize {
+        round_up(rows, self.row_unit)
+    }
+
+    /// About how many nanoseconds a product of this size takes.
+    #[inline(always)]
+    pub fn nanoseconds(&self, [rows, cols, depth]: [usize; 3]) -> f32 {
+        const CYCLE: f32 = 0.3;
+        // Reading the right operand takes about as long as two more rows would.
+        (rows + 2) as f32 * self.padded_cols(cols) as f32 * (depth + 8) as f32 * self.cycles * CYCLE / self.lanes as f32
+    }
+}
+
+/// Spares small products a division: `unit` is a power of two.
+#[inline(always)]
+fn round_up(value: usize, unit: usize) -> usize {
+    (value + unit - 1) & !(unit - 1)
+}

@@ -1,0 +1,176 @@
+//! A batch of products: folds it where it can, packs a frozen weight once, and shares the tasks between threads.
+
+use super::block::{Right, Staged, Workspace};
+use super::dots;
+use super::engine::Engine;
+use super::finish::{Activation, Finish};
+use super::pack::Form;
+use super::plan::{Plan, Problem, Way};
+use crate::dtype::DType;
+use crate::error::Result;
+use crate::kernels::piece;
+use crate::parallel::{self, Disjoint, Tasks};
+use crate::process::block::{Block, carve, room_for};
+use crate::simd::Isa;
+use crate::tensor::{Axis, CopyKey, Loop, Matrix, Nest, View, ViewMut};
+
+/// `a * b + bias`, then an activation. All the views have the output's rank, which is at least 2, and are cast to
+/// `dtype`. A dimension of size 1 broadcasts, but for those that `a` and `b` multiply along.
+pub struct Product<'a> {
+    pub a: &'a View<'a>,
+    pub b: &'a View<'a>,
+    pub bias: Option<&'a View<'a>>,
+    /// Its slopes are the same for the whole batch.
+    pub activation: Option<Activation<&'a View<'a>>>,
+    pub dtype: DType,
+}
+
+/// The places of the operands among a batch loop's strides. The last counts the matrices of `b`.
+const A: usize = 0;
+const B: usize = 1;
+const BIAS: usize = 2;
+const PACKED: usize = 3;
+
+/// The loops over the batch, and over the rows of each product.
+struct Batch<'a> {
+    product: &'a Product<'a>,
+    out: &'a ViewMut<'a>,
+    outer: Nest<4>,
+    rows: Loop<4>,
+    /// Of the slopes.
+    slope_rows: isize,
+}
+
+impl<'a> Batch<'a> {
+    #[inline(always)]
+    fn new(product: &'a Product<'a>, out: &'a ViewMut<'a>) -> Self {
+        let Product { a, b, bias, activation, .. } = product;
+        let last = out.rank() - 2;
+        let stride = |view: &View, dim: usize| view.axis(dim).stride;
+        let along = |dim: usize, b: isize, packed: isize| Loop {
+            size: out.shape()[dim],
+            lead: out.axis(dim).stride,
+            others: [stride(a, dim), b, bias.map_or(0, |bias| stride(bias, dim)), packed],
+        };
+        let slope_rows = activation.as_ref().map_or(0, |activation| stride(activation.slope, last));
+        let mut batch = Self { product, out, outer: Nest::default(), rows: along(last, 0, 0), slope_rows };
+        if last == 0 {
+            return batch;
+        }
+        let mut matrices = 1;
+        batch.outer = Nest::of((0..last).rev().map(|dim| {
+            let packed = if stride(b, dim) == 0 { 0 } else { matrices };
+            matrices *= if packed == 0 { 1 } else { b.shape()[dim] as isize };
+            along(dim, stride(b, dim), packed)
+        }));
+        // Products with the same right operand are more rows of one product, if the strides agree.
+        while let Some(inner) = batch.outer.loops.last().filter(|inner| inner.others[B] == 0 && slope_rows == 0) {
+            let [rows] = *Nest::of([*inner, batch.rows].into_iter()).loops else { break };
+            batch.rows = rows;
+            batch.outer.pop();
+        }
+        batch
+    }
+
+    /// The operands of one product, and what becomes of it.
+    #[inline(always)]
+    fn at(&self, step: usize) -> ([Matrix<'a>; 2], Finish<'a>, usize) {
+        let (Product { a, b, bias, activation, .. }, rows) = (self.product, &self.rows);
+        let ((lead, offsets), last) = (self.outer.offsets(step), self.out.rank() - 1);
+        let cols = |view: &View| Axis::new(self.out.shape()[last], view.axis(last).stride);
+        let finish = Finish {
+            carry: None,
+            bias: bias.map(|bias| bias.matrix(offsets[BIAS], rows.axis(BIAS), cols(bias))),
+            activation: activation
+                .map(|it| it.map(|slope| slope.matrix(0, Axis::new(rows.size, self.slope_rows), cols(slope)))),
+            out: self.out.matrix(lead, rows.lead_axis(), self.out.axis(last)),
+        };
+        let operands =
+            [a.matrix(offsets[A], rows.axis(A), a.axis(last)), b.matrix(offsets[B], b.axis(last - 1), b.axis(last))];
+        (operands, finish, offsets[PACKED] as usize)
+    }
+}
+
+/// Every distinct matrix of a frozen `b`, packed, from the last dimension of the batch to the first.
+#[inline(always)]
+fn packed_copy(engine: &Engine, b: &View, form: &Form) -> Result<Block> {
+    let frozen = b.frozen().expect("only a frozen operand is packed ahead");
+    frozen.copy(&CopyKey::new(b, form.recipe(engine, 0)), || {
+        let last = b.rank() - 2;
+        let moving = (0..last).map(|dim| b.axis(dim)).filter(|axis| axis.stride != 0);
+        let batch =
+            Nest::<0> { loops: moving.map(|axis| Loop { size: axis.size, lead: axis.stride, others: [] }).collect() };
+        let mut block = form.allocate(engine, batch.steps())?;
+        for step in 0..batch.steps() {
+            let matrix = b.matrix(batch.offsets(step).0, b.axis(last), b.axis(last + 1));
+            form.pack(engine, &matrix, 0, &mut block.bytes_mut()[step * form.bytes(engine)..]);
+        }
+        Ok(block)
+    })
+}
+
+/// Writes `product` to `out`, which is not empty and overlaps no operand. Returns the name of the way that it took.
+pub fn multiply(isa: Isa, product: &Product, out: &ViewMut) -> Result<&'static str> {
+    let batch = Batch::new(product, out);
+    let ([a, b], finish, _) = batch.at(0);
+    let (dtype, frozen) = (product.dtype, product.b.frozen().is_some());
+    let problem = Problem { a, b, out: [finish.out.rows(), finish.out.cols()], dtype, frozen };
+    let plan = problem.plan(isa);
+    run(&plan, &if plan.swapped { problem.swapped() } else { problem }, &batch)?;
+    Ok(plan.name())
+}
+
+#[inline(always)]
+fn run(plan: &Plan, problem: &Problem, batch: &Batch) -> Result {
+    let (engine, [rows, cols, depth], steps) = (&plan.engine, problem.size(), batch.outer.steps());
+    let form = Form { dtype: problem.dtype, size: [depth, cols] };
+    let copy = if plan.way == Way::Frozen { Some(packed_copy(engine, batch.product.b, &form)?) } else { None };
+    let threads = parallel::threads_for(steps as f32 * engine.nanoseconds([rows, cols, depth]));
+    let (blocking, keeps) = plan.blocking(problem, steps, threads);
+    let count = |len: usize, step: usize| if len <= step { 1 } else { len.div_ceil(step) };
+    let (down, across) = (count(rows, blocking.rows), count(cols, blocking.cols));
+
+    let sizes = Workspace::sizes(engine, &blocking, depth, copy.is_none(), !problem.out[1].is_contiguous());
+    let staged_rows = if keeps { blocking.rows } else { blocking.strip };
+    let stage = Staged::bytes(engine, staged_rows, blocking.chunk.min(depth));
+    let bytes = match plan.way {
+        Way::Dots => dots::scratch_bytes([rows, blocking.cols, depth]),
+        _ => sizes[0] + sizes[1] + room_for(stage),
+    };
+    // SAFETY: each task writes its own rows and columns of one product, and the output overlaps no operand.
+    let batch = unsafe { Disjoint::new(batch) };
+    let operands = |task: usize| {
+        let (step, row, col) =
+            if task == 0 { (0, 0, 0) } else { (task / down / across, task % down, task / down % across) };
+        let ([mut a, mut b], mut finish, matrix) = batch.get().at(step);
+        if plan.swapped {
+            (a, b, finish) = (b.transposed(), a.transposed(), finish.transposed());
+        }
+        let (rows, cols) = (piece(rows, blocking.rows, row), piece(cols, blocking.cols, col));
+        (a.some_rows(rows.clone()), b, finish.part(rows, cols.clone()), cols, matrix)
+    };
+    parallel::run_with_scratch(threads, steps * down * across, bytes, &|tasks: &mut Tasks, mut scratch: &mut [u8]| {
+        if plan.way == Way::Dots {
+            for (a, b, finish, cols, _) in tasks.map(operands) {
+                dots::multiply(engine.isa, &a, &b.some_cols(cols), &finish, scratch);
+            }
+            return;
+        }
+        let mut workspace = Workspace::new(blocking, sizes, &mut scratch);
+        let stage = carve(&mut scratch, stage);
+        for task in tasks {
+            let (matrix, b, finish, cols, index) = operands(task);
+            let right = match &copy {
+                Some(copy) => Right::Packed(form, &copy.bytes()[index * form.bytes(engine)..]),
+                None => Right::Plain(b, plan.way == Way::InPlace),
+            };
+            workspace.multiply(
+                engine,
+                &mut Staged { engine, matrix, stage, keeps },
+                (&right, cols.start),
+                depth,
+                &finish,
+            );
+        }
+    })
+}

@@ -1,0 +1,30 @@
+//! Matrix products.
+//!
+//! One order of summation serves every path that a frozen weight can take: an output element is one chain of
+//! multiply-adds for each [`CHUNK`] of the depth, the chunks are added in order, and the bias comes last. Vectors run
+//! across outputs, so neither their width, nor the tiles, nor the threads have any bearing on the result.
+//!
+//! [`plan`] picks a way, [`matmul`] cuts the work into tasks, [`block`] feeds one task's operands to [`strip`], which
+//! runs a [`micro`] kernel on each tile and [`finish`]es it.
+
+pub mod block;
+mod dots;
+pub mod engine;
+pub mod finish;
+mod matmul;
+mod micro;
+#[cfg(target_arch = "aarch64")]
+mod micro_quads;
+#[cfg(target_arch = "x86_64")]
+mod micro_tiles;
+pub mod pack;
+mod plan;
+pub mod strip;
+#[cfg(test)]
+mod tests;
+
+pub use finish::Activation;
+pub use matmul::{Product, multiply};
+
+/// Terms in one chain. Changing it changes the low bits of results.
+pub const CHUNK: usize = 512;

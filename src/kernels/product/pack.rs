@@ -1,0 +1,166 @@
+//! Packs the right operand, casting it on the way.
+//!
+//! A packed block is a run of panels. A panel is [`Engine::panel`] columns wide, or less for the last, and lies group
+//! after group along the depth, each group as its columns side by side. Padding is zero.
+#![forbid(unsafe_code)]
+
+use super::CHUNK;
+use super::engine::Engine;
+use super::strip::Panels;
+use crate::dtype::DType;
+use crate::error::{Result, error};
+use crate::kernels::pieces;
+use crate::kernels::transfer::transfer;
+use crate::process::block::Block;
+use crate::simd::{Simd, dispatch, each};
+use crate::tensor::{Matrix, MatrixMut, for_spans};
+use std::ops::Range;
+
+/// Bytes in a packed block of this size.
+#[inline(always)]
+pub fn packed_bytes(engine: &Engine, dtype: DType, [depth, cols]: [usize; 2]) -> usize {
+    engine.padded_depth(depth) * engine.padded_cols(cols) * dtype.size()
+}
+
+/// Packs `b`, whose rows run along the depth, as `dtype` at the start of `to`.
+pub fn pack(engine: &Engine, b: &Matrix, dtype: DType, to: &mut [u8]) {
+    let [depth, cols] = b.size();
+    let to = &mut to[..packed_bytes(engine, dtype, [depth, cols])];
+    let column = engine.padded_depth(depth) * dtype.size();
+    for cols in pieces(cols, engine.panel) {
+        let width = engine.padded_cols(cols.len());
+        let padded = if width > cols.len() { 0 } else { (depth & !(engine.depth_unit - 1)) * dtype.size() };
+        if padded < column {
+            to[cols.start * column..][padded * width..column * width].fill(0);
+        }
+    }
+    // Along rows, a few at a time go to every panel, so that memory is read in order.
+    let band = if b.cols().stride == 1 && cols > engine.panel { 16 } else { depth };
+    for rows in pieces(depth, band) {
+        for cols in pieces(cols, engine.panel) {
+            let (from, width) = (b.part(rows.clone(), cols.clone()), engine.padded_cols(cols.len()));
+            let panel = &mut to[cols.start * column + rows.start * width * dtype.size()..];
+            if engine.group == 1 {
+                transfer(engine.isa, &from, &MatrixMut::over_mut(panel, dtype, from.size(), width));
+            } else {
+                let pairs = [rows.len().div_ceil(2), cols.len()];
+                pack_pairs(engine, &from, &MatrixMut::over_mut(panel, DType::F32, pairs, width));
+            }
+        }
+    }
+    if engine.group == 4 {
+        for cols in pieces(cols, engine.panel) {
+            let width = engine.padded_cols(cols.len());
+            zip_pairs(&mut to[cols.start * column..][..width * column], width);
+        }
+    }
+}
+
+/// Writes each two rows of `from` as one row of words, each of two bf16.
+fn pack_pairs(engine: &Engine, from: &Matrix, to: &MatrixMut) {
+    let (isa, [depth, cols]) = (engine.isa, from.size());
+    if from.cols().is_contiguous() {
+        return dispatch!(isa, |s| interleave(s, from, to));
+    }
+    let stored_as_bf16 = from.dtype() == DType::Bf16 && from.format().is_plain();
+    if let Some(words) = from.transposed().as_words().filter(|_| stored_as_bf16) {
+        return transfer(isa, &words.transposed(), to);
+    }
+    // Each column is first made a row of bf16, so that its pairs are words.
+    const DEPTH: usize = 256;
+    let mut buffer = [0; 16 * DEPTH * 2];
+    for cols in pieces(cols, 16) {
+        for rows in pieces(depth, DEPTH) {
+            let even = rows.len().next_multiple_of(2);
+            if even > rows.len() {
+                buffer.fill(0);
+            }
+            let staged = MatrixMut::over_mut(&mut buffer, DType::Bf16, [cols.len(), even], DEPTH);
+            transfer(isa, &from.part(rows.clone(), cols.clone()).transposed(), &staged.some_cols(0..rows.len()));
+            let words = staged.reading().as_words().expect("the staged rows are even");
+            transfer(isa, &words.transposed(), &to.part(rows.start / 2..(rows.start + even) / 2, cols.clone()));
+        }
+    }
+}
+
+#[inline(always)]
+fn interleave<S: Simd>(s: S, from: &Matrix, to: &MatrixMut) {
+    let (from, to) = (*from, *to);
+    for pair in 0..to.rows().size {
+        let (first, to) = (from.row(2 * pair), to.row(pair).known_f32());
+        let second = (2 * pair + 1 < from.rows().size).then(|| from.row(2 * pair + 1));
+        for_spans!(S, to.len(), |span| {
+            let first = first.load(s, span);
+            let second = if let Some(second) = second { second.load(s, span) } else { span.vectors([s.zero(); _]) };
+            to.store(s, span, each!(s, |i| s.pair_bf16(first[i], second[i])));
+        });
+    }
+}
+
+/// Turns each two rows of `width` pairs into one row of groups of four.
+fn zip_pairs(panel: &mut [u8], width: usize) {
+    let mut copy = [[0; 4]; 32];
+    for rows in panel.as_chunks_mut::<4>().0.chunks_exact_mut(2 * width) {
+        copy[..rows.len()].copy_from_slice(rows);
+        for (col, group) in rows.chunks_exact_mut(2).enumerate() {
+            group.copy_from_slice(&[copy[col], copy[width + col]]);
+        }
+    }
+}
+
+/// The form of a whole right operand that is packed ahead: a block of all its columns for each [`CHUNK`] of the depth,
+/// so that a product of few rows reads it straight through.
+#[derive(Clone, Copy)]
+pub struct Form {
+    pub dtype: DType,
+    /// The depth and the columns.
+    pub size: [usize; 2],
+}
+
+impl Form {
+    #[inline(always)]
+    pub fn bytes(&self, engine: &Engine) -> usize {
+        packed_bytes(engine, self.dtype, self.size)
+    }
+
+    /// Memory for `count` operands of this form.
+    pub fn allocate(&self, engine: &Engine, count: usize) -> Result<Block> {
+        let factors = [engine.padded_depth(self.size[0]), engine.padded_cols(self.size[1]), self.dtype.size()];
+        let bytes = factors.into_iter().try_fold(count, usize::checked_mul);
+        Block::new(
+            bytes.ok_or_else(|| error!(Memory, "a packed copy of the weight is too large"))?,
+            "a packed copy of the weight",
+        )
+    }
+
+    /// What tells a copy in this form from others of the same view.
+    pub fn recipe(&self, engine: &Engine, groups: usize) -> [usize; 4] {
+        [self.dtype as usize, engine.panel << 16 | engine.lanes << 8 | engine.depth_unit, self.size[0], groups]
+    }
+
+    /// The offset of the block with the chunk `depth`, from the panel that starts at column `col`.
+    #[inline(always)]
+    pub fn offset(&self, engine: &Engine, depth: &Range<usize>, col: usize) -> usize {
+        packed_bytes(engine, self.dtype, [depth.start, self.size[1]])
+            + packed_bytes(engine, self.dtype, [depth.len(), col])
+    }
+
+    /// Packs `b`, the columns of the operand from `col` on, into the whole operand's `bytes`.
+    pub fn pack(&self, engine: &Engine, b: &Matrix, col: usize, bytes: &mut [u8]) {
+        for depth in pieces(self.size[0], CHUNK) {
+            let offset = self.offset(engine, &depth, col);
+            pack(engine, &b.some_rows(depth), self.dtype, &mut bytes[offset..]);
+        }
+    }
+
+    #[inline(always)]
+    pub fn panels<'a>(
+        &self,
+        engine: &Engine,
+        bytes: &'a [u8],
+        depth: &Range<usize>,
+        cols: &Range<usize>,
+    ) -> Panels<'a> {
+        Panels::packed(engine, &bytes[self.offset(engine, depth, cols.start)..], self.dtype, [depth.len(), cols.len()])
+    }
+}

@@ -1,0 +1,122 @@
+use super::{Activation, CHUNK, Product, multiply};
+use crate::dtype::DType;
+use crate::kernels::testing::{FLOATS, Frozen, Sample, assert_rounded, at, for_cases, indices, isas, pick, size};
+use crate::simd::Isa;
+use crate::tensor::View;
+use fastrand::Rng;
+
+/// Rows, columns and depth, of which at most two are large.
+fn sizes(rng: &mut Rng) -> [usize; 3] {
+    pick(rng, &[[20, 130, 1100], [130, 20, 1100], [200, 200, 40], [70, 70, 600], [4, 600, 600], [600, 4, 600]])
+        .map(|limit| size(rng, limit))
+}
+
+fn product(isa: Isa, rng: &mut Rng, [a, b]: [&View; 2], bias: Option<&View>, dtype: DType, stored: DType) -> Vec<f64> {
+    let mut out = Sample::nans(rng, stored, &[a.shape()[0].max(b.shape()[0]), a.shape()[1], b.shape()[2]]);
+    multiply(isa, &Product { a, b, bias, activation: None, dtype }, &out.view_mut()).unwrap();
+    out.into_values()
+}
+
+#[test]
+fn products_of_any_layout_are_within_their_bound() {
+    for_cases(400, |isa, rng| {
+        let ([m, n, k], dtype, batch) = (sizes(rng), pick(rng, &FLOATS), pick(rng, &[1, 1, 1, 2]));
+        let (k, stored) = (if rng.u8(..50) == 0 { 0 } else { k }, pick(rng, &[dtype, DType::F32]));
+        let shapes = [[batch, m, k], [pick(rng, &[1, batch]), k, n], [1, pick(rng, &[1, 1, m]), pick(rng, &[1, n, n])]];
+        let samples = shapes.map(|shape| {
+            let stored = if rng.bool() { dtype } else { pick(rng, &FLOATS) };
+            Sample::random(rng, stored, &shape)
+        });
+        let [a, b, bias] = samples.each_ref().map(|sample| sample.view().cast(dtype));
+        let (frozen, bias) = (rng.bool().then(|| Frozen::new(b)), rng.bool().then_some(&bias));
+        let got = product(isa, rng, [&a, frozen.as_ref().map_or(&b, |frozen| &frozen.view)], bias, dtype, stored);
+        let [a, b, _] = samples.each_ref().map(|sample| sample.values_as(dtype));
+        for (index, got) in indices(&[batch, m, n]).zip(got) {
+            let (row, col) = ((index[0] * m + index[1]) * k, index[0] % shapes[1][0] * k * n + index[2]);
+            let bias = bias.map(|bias| f64::from(dtype.round(at(bias, &index) as f32)));
+            let terms = (0..k).map(|i| a[row + i] * b[col + i * n]).chain(bias);
+            let (exact, magnitude) =
+                terms.fold((0.0, 0.0), |(sum, magnitude), term| (sum + term, magnitude + term.abs()));
+            assert_rounded(got, exact, (k + 3) as f64 * 2f64.powi(-23) * magnitude, stored);
+        }
+    });
+}
+
+/// This is what makes `avx2`, `avx512` and `neon` agree.
+#[test]
+fn a_frozen_product_is_chains_of_fused_multiply_adds() {
+    for_cases(60, |isa, rng| {
+        let ([m, n, k], dtype) = (sizes(rng), pick(rng, &FLOATS));
+        let samples = [[1, m, k], [1, k, n]].map(|shape| Sample::random(rng, DType::F32, &shape));
+        let (a, b) = (samples[0].view().cast(dtype), Frozen::new(samples[1].view().cast(dtype)));
+        let got = product(isa.without_native(), rng, [&a, &b.view], None, dtype, DType::F32);
+        let [a, b] = samples.each_ref().map(|sample| sample.values_as(dtype));
+        for (index, got) in indices(&[m, n]).zip(got) {
+            let step = |sum: f32, i: usize| {
+                let (a, b) = (a[index[0] * k + i] as f32, b[i * n + index[1]] as f32);
+                if isa.name() == "portable" { a * b + sum } else { a.mul_add(b, sum) }
+            };
+            let chains = crate::kernels::pieces(k, CHUNK).map(|chunk| chunk.fold(0.0, step));
+            assert_eq!(got, f64::from(chains.sum::<f32>()));
+        }
+    });
+}
+
+#[test]
+fn with_a_frozen_weight_a_row_does_not_depend_on_the_others() {
+    for_cases(60, |isa, rng| {
+        let ([m, n, k], dtype) = (sizes(rng), pick(rng, &[DType::Bf16, DType::Bf16, DType::F16, DType::F32]));
+        let (mut values, row) = (rng.fork(), rng.usize(..m));
+        let value = |index: &[usize]| if index[1] == row { values.f64() - 0.5 } else { f64::NAN };
+        let (a, b) = (Sample::from_fn(rng, dtype, &[1, m, k], value), Sample::random(rng, dtype, &[1, k, n]));
+        let alone = Sample::from_fn(rng, dtype, &[1, 1, k], |index| at(&a.view(), &[0, row, index[2]]));
+        let other_b = Sample::from_fn(rng, DType::F32, &[1, k, n], |index| at(&b.view(), index));
+        let (b, other_b) = (Frozen::new(b.view()), Frozen::new(other_b.view().cast(dtype)));
+        let among = product(isa, rng, [&a.view(), &b.view], None, dtype, DType::F32);
+        assert_eq!(among[row * n..][..n], product(isa, rng, [&alone.view(), &other_b.view], None, dtype, DType::F32));
+    });
+}
+
+#[test]
+fn a_fused_activation_rounds_as_two_operations_do() {
+    for_cases(60, |isa, rng| {
+        let ([m, n, k], roundings) = (sizes(rng), [(); 2].map(|()| pick(rng, &FLOATS)));
+        let [dtype, activated] = roundings;
+        let samples =
+            [[1, m, k], [1, k, n], [1, 1, pick(rng, &[1, n])]].map(|shape| Sample::random(rng, DType::F32, &shape));
+        let (a, b, slope) =
+            (samples[0].view().cast(dtype), Frozen::new(samples[1].view().cast(dtype)), samples[2].view());
+        let plain = product(isa, rng, [&a, &b.view], None, dtype, dtype);
+        let (mut out, cast_slope) = (Sample::nans(rng, activated, &[1, m, n]), slope.cast(activated));
+        let activation = Some(Activation { slope: &cast_slope, roundings });
+        multiply(isa, &Product { a: &a, b: &b.view, bias: None, activation, dtype }, &out.view_mut()).unwrap();
+        for ((index, got), x) in indices(&[1, m, n]).zip(out.into_values()).zip(plain) {
+            let [x, slope] = [x, at(&slope, &index)].map(|value| activated.round(value as f32));
+            assert_eq!(got, f64::from(activated.round(if x > 0.0 { x } else { slope * x })));
+        }
+    });
+}
+
+/// Sizes beyond every block and task. Small whole numbers make the sums exact, and so cheap to check by their totals.
+#[test]
+fn large_products_cover_every_output() {
+    if crate::kernels::testing::is_emulated() {
+        return;
+    }
+    let rng = &mut Rng::with_seed(1);
+    for [m, n, k] in [[1100, 700, 530], [9, 5000, 600], [3000, 30, 4200], [2, 2100, 4200], [700, 2500, 20]] {
+        for dtype in [DType::Bf16, DType::F32] {
+            let mut values = rng.fork();
+            let [a, b] =
+                [[1, m, k], [1, k, n]].map(|shape| Sample::from_fn(rng, dtype, &shape, |_| values.i8(-3..=3).into()));
+            let (weights, right): (Vec<f64>, _) = ((0..n).map(|_| values.u8(1..).into()).collect(), b.values_as(dtype));
+            let dot = |a: &[f64], b: &[f64]| a.iter().zip(b).map(|(a, b)| a * b).sum::<f64>();
+            let folded: Vec<f64> = right.chunks(n).map(|row| dot(row, &weights)).collect();
+            let (left, frozen) = (a.values_as(dtype), Frozen::new(b.view()));
+            for (isa, b) in isas().into_iter().flat_map(|isa| [(isa, b.view()), (isa, frozen.view)]) {
+                let got = product(isa, rng, [&a.view(), &b], None, dtype, DType::F32);
+                assert!(got.chunks(n).zip(left.chunks(k)).all(|(got, row)| dot(got, &weights) == dot(row, &folded)));
+            }
+        }
+    }
+}

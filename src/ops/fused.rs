@@ -1,0 +1,78 @@
+//! What linear and conv2d share: their policy, and a PReLU on their result.
+
+use super::call::{Cast, same_dtype};
+use super::output::Reads;
+use super::prelu::{check_weight, spread};
+use super::{Call, Output};
+use crate::autocast::{Op, scope};
+use crate::dtype::DType;
+use crate::error::Result;
+use crate::kernels::elementwise::map;
+use crate::kernels::prelu::Prelu;
+use crate::kernels::product::Activation;
+use crate::simd::Isa;
+use crate::tensor::{Layout, Owned, View, ViewMut};
+
+/// The tensors of a layer with a weight.
+pub struct Layer<'a> {
+    pub input: &'a View<'a>,
+    pub weight: &'a View<'a>,
+    pub bias: Option<&'a View<'a>>,
+    /// Of a PReLU that follows.
+    pub slope: Option<&'a View<'a>>,
+}
+
+/// A kernel that takes the slopes as a view of at most one dimension, and returns the name of the way that it took.
+pub trait Kernel: Fn(Isa, Option<Activation<&View>>, &ViewMut) -> Result<&'static str> {}
+impl<F: Fn(Isa, Option<Activation<&View>>, &ViewMut) -> Result<&'static str>> Kernel for F {}
+
+impl Layer<'_> {
+    /// The dtype that the layer itself computes in, and the one that its result has after the PReLU.
+    #[inline(always)]
+    pub fn dtypes(&self, call: &mut Call, op: Op) -> Result<[DType; 2]> {
+        let bias = self.bias.map(|bias| ("bias", bias));
+        let dtype = call.one_dtype(op, [("input", self.input), ("weight", self.weight)].into_iter().chain(bias))?;
+        let Some(slope) = self.slope else { return Ok([dtype; 2]) };
+        // This refuses and logs the slope. Its verdict lacks the result that PReLU gets as its input.
+        call.autocast(Op::Prelu, [("slope", slope)].into_iter())?;
+        let cast = scope::current()
+            .policy(Op::Prelu)
+            .and_then(|(policy, scope)| policy.cast(scope, dtype, dtype.widest(slope.dtype())));
+        Ok([
+            dtype,
+            same_dtype(Op::Prelu, Cast(cast), [("the layer's result", dtype), ("slope", slope.dtype())].into_iter())?,
+        ])
+    }
+
+    /// Has `kernel` write the result. `features` is the dimension that the kernel runs the slopes along.
+    #[inline(always)]
+    pub fn write(
+        &self,
+        call: &mut Call,
+        roundings: [DType; 2],
+        (layout, features): (&Layout, Option<usize>),
+        out: &mut Output,
+        kernel: impl Kernel,
+    ) -> Result {
+        let [dtype, result] = roundings;
+        let inputs = [self.input, self.weight, self.bias.unwrap_or(self.input), self.slope.unwrap_or(self.input)];
+        if let Some(slope) = self.slope {
+            check_weight(&layout.shape, "slope", slope)?;
+        }
+        let mut way = "none";
+        out.write(call, result, layout, Reads::Anywhere(&inputs), |isa, out| {
+            let slope = self.slope.map(|slope| slope.cast(result));
+            // PReLU's channel is always dimension 1. Where the features are not there, it is a pass of its own.
+            let apart = slope.as_ref().filter(|slope| slope.shape().elements() > 1 && features != Some(1));
+            let plain = apart.map(|_| Owned::new(dtype, *layout)).transpose()?;
+            let activation = slope.as_ref().filter(|_| apart.is_none()).map(|slope| Activation { slope, roundings });
+            way = kernel(isa, activation, plain.as_ref().map_or(out, Owned::view))?;
+            if let (Some(slope), Some(plain)) = (apart, &plain) {
+                map(isa, &Prelu, [&plain.view().reading().cast(result), &spread(*slope, out.rank())], out);
+            }
+            Ok(())
+        })?;
+        call.note(format_args!("path={way}"));
+        Ok(())
+    }
+}
