@@ -13,12 +13,6 @@ BENCH_CXXFLAGS := -std=c++17 -O2 -Wall -Wextra -Wpedantic -Werror -MMD -MP
 # A RUNPATH, which LD_LIBRARY_PATH overrides. The peers need the newer C++ runtime that comes with them.
 BENCH_RUNPATH := -Wl,--enable-new-dtags,-rpath,$(abspath $(BENCH_PEERS))/lib
 
-# While the header has no network operations, their contestants are left out; their sections then skip themselves.
-ifeq ($(shell grep -sc ac_conv2d $(BENCH_HEADER_DIR)/autocast.h),0)
-BENCH_OBJECTS := $(filter-out %/library_layers.o,$(BENCH_OBJECTS))
-bench-program: BENCH_RUNPATH += -Wl,--unresolved-symbols=ignore-in-object-files,-z,lazy
-endif
-
 .PHONY: bench bench-chart bench-smoke bench-program bench-peers
 
 # OpenBLAS picks its best kernels only if nothing picks them for it.
