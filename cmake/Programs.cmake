@@ -1,5 +1,19 @@
 # How the project's own tests and examples are compiled.
 include_guard(GLOBAL)
+include(CheckLanguage)
+
+# Enables C++ if there is a compiler for it. The library needs none, so without one only the C++ tests are left out.
+macro(autocast_enable_cxx)
+    # Unless a cross build names one, the search would find the host's.
+    if(NOT CMAKE_CROSSCOMPILING)
+        check_language(CXX)
+    endif()
+    if(CMAKE_CXX_COMPILER)
+        enable_language(CXX)
+    else()
+        message(STATUS "autocast: no C++ compiler, so the C++ tests are left out")
+    endif()
+endmacro()
 
 # autocast_add_program(<target> SOURCES <file>... [STANDARD <C standard>] [LIBRARIES <library>...] [NO_LINK])
 #

@@ -1,0 +1,10 @@
+# Reads a string of Cargo.toml's [package] table, the one place where versions are written.
+function(autocast_read_manifest key result)
+    set(manifest "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/../Cargo.toml")
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${manifest}")
+    file(STRINGS "${manifest}" line REGEX "^${key} *=" LIMIT_COUNT 1)
+    if(NOT line MATCHES "\"([0-9.]+)")
+        message(FATAL_ERROR "${manifest} gives no ${key}.")
+    endif()
+    set(${result} "${CMAKE_MATCH_1}" PARENT_SCOPE)
+endfunction()
