@@ -1,0 +1,15 @@
+# The headers compile cleanly, and the library exports what they declare.
+autocast_add_test(header_c99 SOURCES header.c LABELS interface)
+
+if(CMAKE_CXX_COMPILER)
+    configure_file(header.c header.cpp COPYONLY)
+    autocast_add_test(header_cxx11 SOURCES "${CMAKE_CURRENT_BINARY_DIR}/header.cpp" LABELS interface)
+    set_target_properties(test_header_cxx11 PROPERTIES CXX_STANDARD 11)
+endif()
+
+if(CMAKE_EXECUTABLE_FORMAT STREQUAL "ELF")
+    add_test(NAME exports COMMAND "${CMAKE_COMMAND}" "-DNM=${CMAKE_NM}" "-DLIBRARY=$<TARGET_FILE:autocast::autocast>"
+                                  "-DHEADER=${CMAKE_CURRENT_SOURCE_DIR}/../../include/autocast.h"
+                                  -P "${CMAKE_CURRENT_SOURCE_DIR}/CheckExports.cmake")
+    set_tests_properties(exports PROPERTIES LABELS interface)
+endif()

@@ -1,0 +1,29 @@
+# Fails unless the ELF file LIBRARY exports the functions that HEADER declares, and nothing else. NM lists the symbols.
+cmake_minimum_required(VERSION 3.22)
+
+# Fails, naming them, if some of the list `names` are not in the list `allowed`.
+function(check_subset names allowed complaint)
+    list(REMOVE_ITEM names ${allowed})
+    if(names)
+        message(SEND_ERROR "${complaint}: ${names}")
+    endif()
+endfunction()
+
+# Sets `result` to the dynamic symbols that nm finds, given the further arguments.
+function(list_symbols result)
+    execute_process(COMMAND "${NM}" --dynamic --portability ${ARGN} OUTPUT_VARIABLE table COMMAND_ERROR_IS_FATAL ANY)
+    string(REGEX REPLACE " [^\n]*\n" ";" symbols "${table}")
+    string(REGEX MATCHALL "[^;\n]+" symbols "${symbols}")
+    set(${result} "${symbols}" PARENT_SCOPE)
+endfunction()
+
+file(STRINGS "${HEADER}" declared REGEX "^[a-z].*[ *]ac_[a-z0-9_]+\\(")
+string(REGEX MATCHALL "ac_[a-z0-9_]+\\(" declared "${declared}")
+string(REPLACE "(" "" declared "${declared}")
+if(NOT declared)
+    message(FATAL_ERROR "Found no declaration in ${HEADER}.")
+endif()
+
+list_symbols(exported --defined-only "${LIBRARY}")
+check_subset("${exported}" "${declared}" "Exported, but not in the header")
+check_subset("${declared}" "${exported}" "In the header, but not exported")
