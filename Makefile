@@ -14,7 +14,7 @@ CMAKE := $(shell cmake -P cmake/NewEnough.cmake >/dev/null 2>&1 && echo cmake ||
 endif
 CTEST ?= $(CMAKE:cmake=ctest)
 
-.PHONY: all tools configure stage test header clean
+.PHONY: all tools configure stage test header lint clean
 
 all: stage
 
@@ -45,6 +45,9 @@ test: configure
 # Rewrites include/autocast.h from the Rust source.
 header:
 	UPDATE_HEADER=1 $(CARGO) test --release --test header
+
+lint:
+	BUILD=$(BUILD) PYTHON=$(PYTHON) scripts/lint.sh
 
 clean:
 	rm -rf $(BUILD) target
