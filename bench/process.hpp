@@ -8,6 +8,7 @@
 namespace bench {
 
 double now();
+double thread_cpu_seconds();
 std::string cpu_name();
 /// A running total of the CPU seconds that other processes have used, or the hypervisor has taken away.
 double others_cpu_seconds();

@@ -9,7 +9,7 @@ namespace bench {
 namespace {
 
 /// Long enough to hide the clock's cost, short enough to fit between interruptions.
-constexpr double sample_seconds = 100e-6;
+constexpr double sample_seconds = 200e-6;
 /// A call shorter than this gains from what the one before left in the caches, so a turn has at least two.
 constexpr double cached_seconds = 10e-3;
 /// A peer this many times slower than the fastest peer gets no more time than any other.
@@ -62,7 +62,7 @@ class Lane {
         if (timing_ == Timing::contended)
             return total_seconds_ / total_calls_;
         std::sort(samples_.begin(), samples_.end());
-        return samples_[samples_.size() / (timing_ == Timing::steady ? 10 : 2)];
+        return samples_[samples_.size() / (timing_ == Timing::after_idle ? 2 : 10)];
     }
 
   private:
@@ -72,9 +72,10 @@ class Lane {
             calls = 1;
             wait_until_other_threads_rest();
         }
-        const double start = now();
+        const auto clock = timing_ == Timing::steady_alone ? thread_cpu_seconds : now;
+        const double start = clock();
         contestant.run(calls);
-        const double elapsed = std::max(now() - start, 1e-9);
+        const double elapsed = std::max(clock() - start, 1e-9);
         samples_.push_back(elapsed / calls);
         best = std::min(best, samples_.back());
         total_seconds_ += elapsed;
@@ -102,7 +103,8 @@ void race(const std::string &label, Contestants &field, const Options &options, 
         lanes.emplace_back(c, timing);
 
     double leader = HUGE_VAL;
-    const double earliest_end = now() + (timing == Timing::steady ? smallest_field * options.rounds * turn : 0);
+    const bool steady = timing == Timing::steady || timing == Timing::steady_alone;
+    const double earliest_end = now() + (steady ? smallest_field * options.rounds * turn : 0);
     for (int round = 0; round < options.rounds || now() < earliest_end; round++) {
         for (Lane &lane : lanes) {
             const Contestant &c = lane.contestant;

@@ -19,7 +19,7 @@ class Session {
     void load_peers();
     /// Gathers the peers' contestants with `add`, and has them all checked by `check`.
     void add_peers(Contestants &field, int threads, Check check, const std::function<void(Peer &, Contestants &)> &add);
-    void race(const std::string &label, Contestants &field, Timing timing = Timing::steady) {
+    void race(const std::string &label, Contestants &field, Timing timing) {
         bench::race(label, field, options, report, timing);
     }
 

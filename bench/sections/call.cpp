@@ -70,7 +70,7 @@ void measure_call(Session &session) {
                               all_at_once(activations, dtype, out)};
             session.add_peers(field, session.all_threads, activation.check_prelu(dtype, dtype),
                               [&](Peer &peer, Contestants &list) { peer.add_prelu(list, activation, dtype, dtype); });
-            session.race(label, field);
+            session.race(label, field, Timing::steady);
             const double ours = field[0].seconds, pytorch = seconds_of(field, "PyTorch prelu");
             report.row(
                 {label, duration(ours), duration(pytorch), fixed(pytorch / ours, 1), duration(field[1].seconds)});

@@ -95,7 +95,7 @@ class Elementwise {
             session_.add_peers(
                 field, threads_, activation.check_prelu(narrow.from, narrow.to),
                 [&](Peer &peer, Contestants &list) { peer.add_prelu(list, activation, narrow.from, narrow.to); });
-        session_.race(label + ", " + on_threads_text(threads_), field);
+        session_.race(label + ", " + on_threads_text(threads_), field, steady_on(threads_));
 
         if (prelu_.chosen) {
             prelu_.record(label, field, 0, count);

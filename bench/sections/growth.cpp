@@ -37,7 +37,7 @@ void measure_growth(Session &session) {
         if (!small.chosen(session.options))
             continue;
         Contestants field{small.contestant(threads, Out::callers), large.contestant(threads, Out::callers)};
-        session.race(large.label, field);
+        session.race(large.label, field, steady_on(threads));
         const double factor = field[1].seconds / field[0].seconds;
         factors.add(factor, large.label);
         session.report.row(

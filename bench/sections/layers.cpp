@@ -110,7 +110,7 @@ void measure_convolutions_on(Session &session, int threads) {
                 field.push_back(library_convolution(convolution, dtype, order, threads));
         session.add_peers(field, threads, convolution.check(),
                           [&](Peer &peer, Contestants &list) { peer.add_convolution(list, convolution); });
-        session.race(c.label + suffix, field);
+        session.race(c.label + suffix, field, steady_on(threads));
         for (Order order : chosen_orders(options)) {
             const std::string label = c.label + (" " + channels_place(order));
             ratios[c.headline].add(compare(session, label, field, order), label);
@@ -140,7 +140,7 @@ void measure_layers_on(Session &session, int threads) {
                 field.push_back(library_layer(layer, dtype, threads));
             session.add_peers(field, threads, layer.check(),
                               [&](Peer &peer, Contestants &list) { peer.add_layer(list, layer); });
-            session.race(label + suffix, field);
+            session.race(label + suffix, field, steady_on(threads));
             ratios.add(compare(session, label, field, order), label);
         }
     const std::string what = "bf16 norms, softmax, gelu, add and pooling beside PyTorch" + suffix;

@@ -16,7 +16,7 @@ void measure_machine(Session &session) {
         };
         Contestants peaks;
         add_peak_probes(peaks, threads);
-        session.race("peak", peaks);
+        session.race("peak", peaks, steady_on(threads));
         for (const Contestant &peak : peaks)
             row(peak.name, peak_probe_flops * threads / peak.seconds);
 
@@ -25,7 +25,7 @@ void measure_machine(Session &session) {
             const auto half = [&] { return View::dense(allocate(bytes / 2), Dtype::f32, {bytes / 8}); };
             Contestants field{copy_probe("memcpy", half(), half(), bytes / 2, threads)};
             add_read_probes(field, bytes, threads);
-            session.race("bandwidth" + size, field);
+            session.race("bandwidth" + size, field, steady_on(threads));
             for (const char *name : {"read", "memcpy"})
                 row(name + size, bytes / seconds_of(field, name));
         }

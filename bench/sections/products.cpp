@@ -134,7 +134,7 @@ class Products {
         Contestants field = enter(product);
         if (field.empty())
             return;
-        session_.race(c.label() + suffix_, field);
+        session_.race(c.label() + suffix_, field, steady_on(threads_));
         for (const Mode &mode : modes)
             compare(c, product, mode, field);
         if (is_large(product))
