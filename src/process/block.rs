@@ -20,6 +20,8 @@ struct Header {
     layout: Layout,
     data: *mut u8,
     capacity: usize,
+    /// What the last owner does to the data first.
+    finish: Option<unsafe fn(*mut u8)>,
 }
 
 /// Initialised bytes with shared ownership. Unlike an `Arc`, making one never aborts.
@@ -75,7 +77,7 @@ impl Block {
         let header = NonNull::new(unsafe { alloc::alloc_zeroed(layout) })?.cast::<Header>();
         let data = header.as_ptr().wrapping_add(1).cast::<u8>().map_addr(|address| address.next_multiple_of(align));
         // SAFETY: the allocation starts with room for a header, suitably aligned.
-        unsafe { header.write(Header { owners: AtomicUsize::new(1), layout, data, capacity }) };
+        unsafe { header.write(Header { owners: AtomicUsize::new(1), layout, data, capacity, finish: None }) };
         #[cfg(target_os = "linux")]
         if align == HUGE_PAGE {
             // SAFETY: advice about whole pages inside the allocation. It changes no contents, and may be refused.
@@ -100,6 +102,13 @@ impl Block {
                 *entry = None;
             }
         }
+    }
+
+    /// # Safety
+    /// This is the sole owner, the block is never recycled, and any thread may call `finish` on its data.
+    pub(super) unsafe fn finish_with(&mut self, finish: unsafe fn(*mut u8)) {
+        // SAFETY: nobody else can reach the header.
+        unsafe { self.0.as_mut().finish = Some(finish) };
     }
 
     fn header(&self) -> &Header {
@@ -142,8 +151,12 @@ impl Clone for Block {
 impl Drop for Block {
     fn drop(&mut self) {
         if self.header().owners.fetch_sub(1, Ordering::AcqRel) == 1 {
-            // SAFETY: this was the last owner of an allocation with that layout.
-            unsafe { alloc::dealloc(self.0.as_ptr().cast(), self.header().layout) };
+            let Header { layout, data, finish, .. } = *self.header();
+            // SAFETY: this was the last owner of an allocation with that layout, and `finish` was vouched for.
+            unsafe {
+                finish.inspect(|finish| finish(data));
+                alloc::dealloc(self.0.as_ptr().cast(), layout);
+            }
         }
     }
 }

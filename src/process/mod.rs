@@ -5,6 +5,7 @@ pub mod env;
 pub mod float_env;
 pub mod lock;
 pub mod panics;
+pub mod shared;
 pub mod threads;
 
 use std::sync::Once;

@@ -9,10 +9,10 @@ use super::{Frozen, View};
 use crate::error::{Error, Result, error};
 use crate::process::block::Block;
 use crate::process::lock::{Guard, Lock};
-use std::any::Any;
+use crate::process::shared::Keeper;
 use std::ops::Range;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize, Ordering};
-use std::sync::{Arc, OnceLock};
 
 /// Zero is no handle.
 pub type Handle = u64;
@@ -37,13 +37,11 @@ pub enum Role {
     ReadOnly,
 }
 
-/// Something other than a [`Block`] that keeps a tensor's memory valid, such as a mapped file.
-pub type Keeper = Arc<dyn Any + Send + Sync>;
-
 /// What the library holds for a tensor.
 #[derive(Default)]
 pub struct Holdings {
     pub block: Option<Block>,
+    /// Something else that keeps the memory valid, such as a mapped file.
     pub keeper: Option<Keeper>,
     /// The memory of the result before this one, for the result after it.
     pub(super) spare: Option<Block>,
