@@ -194,6 +194,11 @@ typedef struct ac_scope {
 } ac_scope;
 
 /**
+ * An open weights file: a number that is never used twice. 0 is none. Any number of threads may use it at once.
+ */
+typedef uint64_t ac_weights;
+
+/**
  * The call succeeded.
  */
 #define AC_OK 0
@@ -709,6 +714,40 @@ ac_status ac_tensor_slice(struct ac_tensor *tensor, int32_t dim, int64_t start, 
  * range gives `AC_ERR_SHAPE`.
  */
 ac_status ac_tensor_select(struct ac_tensor *tensor, int32_t dim, int64_t index);
+
+/**
+ * Maps a `.safetensors` file into memory, for `ac_weights_close` to release. Only its header is read at once.
+ *
+ * `path` is any bytes on Unix, and UTF-8 on Windows. A file that cannot be read, is truncated or is something else,
+ * such as a pickle checkpoint or a Git LFS pointer, gives `AC_ERR_IO` and a message that says which. The file must not
+ * be written or shortened until it is closed and its tensors are freed; on Unix it may be deleted or renamed over.
+ */
+ac_status ac_weights_open(const char *path, ac_weights *out);
+
+/**
+ * The number of tensors in the file, whatever their dtypes.
+ */
+ac_status ac_weights_count(ac_weights weights, size_t *out);
+
+/**
+ * The name of tensor number `index`, in `strcmp`'s order. It is valid until `ac_weights_close`.
+ */
+ac_status ac_weights_name(ac_weights weights, size_t index, const char **out);
+
+/**
+ * Describes the tensor `name` where it lies in the file, without a copy. It is frozen, must not be written, and may be
+ * unaligned. It has a handle of its own, and keeps the file mapped until `ac_tensor_free`, even after
+ * `ac_weights_close`. `out` is overwritten, so free a tensor that it held first.
+ *
+ * A missing name gives `AC_ERR_ARGUMENT`, a dtype other than F32, BF16, F16 and F64 gives `AC_ERR_DTYPE`, and more than
+ * `AC_MAX_DIMS` dimensions give `AC_ERR_SHAPE`.
+ */
+ac_status ac_weights_get(ac_weights weights, const char *name, struct ac_tensor *out);
+
+/**
+ * Closes the file. Tensors that came from it stay valid. Closing again, or closing 0, is harmless.
+ */
+void ac_weights_close(ac_weights weights);
 
 #ifdef __cplusplus
 }  // extern "C"

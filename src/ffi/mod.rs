@@ -15,6 +15,7 @@ mod scopes;
 mod statistics;
 mod tensors;
 mod views;
+mod weights;
 
 pub use constants::*;
 pub use gathering::*;
@@ -27,3 +28,4 @@ pub use scopes::*;
 pub use statistics::*;
 pub use tensors::*;
 pub use views::*;
+pub use weights::*;

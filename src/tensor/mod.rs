@@ -12,6 +12,7 @@ pub mod registry;
 mod result;
 mod row;
 mod view;
+pub mod weights;
 
 pub use edits::{dim_index, distinct_dims};
 pub use frozen::{CopyKey, Frozen};

@@ -1,0 +1,53 @@
+//! Says what a file is, when it is not a sound safetensors file.
+#![forbid(unsafe_code)]
+
+use super::{PREFIX, header};
+use crate::error::{Error, error};
+use safetensors::SafeTensorError;
+use safetensors::tensor::Metadata;
+use std::path::Path;
+
+const CONVERT: &str = "load it in Python and save it with safetensors.torch.save_file";
+
+/// What the first bytes give a file away as, and the mend.
+fn recognise(file: &[u8]) -> Option<(&'static str, &'static str)> {
+    Some(match file {
+        [b'P', b'K', 3, 4, ..] => ("a zip archive, such as the pickle checkpoint that torch.save writes", CONVERT),
+        [0x80, 2..=5, ..] => ("a pickle checkpoint", CONVERT),
+        _ if file.starts_with(b"version https://git-lfs") => {
+            ("a Git LFS pointer", "fetch the weights with `git lfs pull`")
+        }
+        _ if file.starts_with(b"GGUF") => ("a GGUF file", "look for the model's .safetensors file"),
+        _ if file.starts_with(b"\x89HDF") => ("an HDF5 file", "look for the model's .safetensors file"),
+        _ => match file.trim_ascii_start() {
+            [b'<', ..] => ("an HTML or XML page", "a download may have saved an error page in place of the weights"),
+            [b'{', ..] => ("JSON text", "if it is the index of a sharded model, open each file that it names"),
+            _ => return None,
+        },
+    })
+}
+
+/// The error for `file`, which the parser refused with `cause`.
+pub fn explain(path: &Path, file: &[u8], cause: &SafeTensorError) -> Error {
+    let (name, len) = (path.display(), file.len());
+    // A header's length may look like anything, but its upper bytes are zero, and JSON follows.
+    let starts_well = matches!(file.get(4..), Some([0, 0, 0, 0] | [0, 0, 0, 0, b'{', ..]));
+    if !starts_well && let Some((kind, mend)) = recognise(file) {
+        return error!(Io, "{name} is {kind}, not a safetensors file; {mend}");
+    }
+    let header = header(file);
+    if len < PREFIX || (starts_well && header.is_none()) {
+        return error!(Io, "{name} is truncated: its {len} bytes end inside the header; download it again");
+    }
+    if let (SafeTensorError::MetadataIncompleteBuffer, Some(header)) = (cause, header)
+        && let Ok(metadata) = serde_json::from_slice::<Metadata>(header)
+    {
+        let whole = metadata.data_len().saturating_add(PREFIX + header.len());
+        return if len < whole {
+            error!(Io, "{name} is truncated: it has {len} of its {whole} bytes; download it again")
+        } else {
+            error!(Io, "{name} is malformed: {} bytes follow its last tensor", len - whole)
+        };
+    }
+    error!(Io, "{name} is {}: {cause}", if starts_well { "malformed" } else { "not a safetensors file" })
+}
