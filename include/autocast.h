@@ -40,6 +40,9 @@
 #include <stddef.h>
 #include <stdint.h>
 
+/* Defined in dlpack.h, which may be included before or after this header, or not at all. */
+struct DLManagedTensorVersioned;
+
 /**
  * GELU as defined, with the error function: PyTorch's default.
  */
@@ -377,6 +380,29 @@ typedef uint64_t ac_weights;
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
+
+/**
+ * Describes a DLPack 1.x tensor, without a copy. It must be on the CPU (else `AC_ERR_ARGUMENT`) and be f32, bf16, f16
+ * or f64 (else `AC_ERR_DTYPE`). NULL strides mean row-major. `out` is overwritten, so free a tensor that it held first.
+ *
+ * On success the library owns `source`, and calls its deleter once `ac_tensor_free` and every export of the tensor
+ * have let go of it, on the thread of the last. On any failure, another major version included, the caller still owns
+ * it and must call the deleter.
+ *
+ * As an output the tensor is written in place, as the caller's memory is, or refused if it has the read-only flag.
+ * It is not frozen until `ac_tensor_freeze`.
+ */
+ac_status ac_tensor_from_dlpack(struct DLManagedTensorVersioned *source, struct ac_tensor *out);
+
+/**
+ * Shares a tensor or a view as a DLPack 1.x tensor, without a copy. The consumer calls its deleter once, on any thread.
+ *
+ * Memory that the library holds (a result, or a tensor from `ac_tensor_alloc`, a weights file or DLPack) lives until
+ * both that call and `ac_tensor_free`. A result that is replaced meanwhile keeps its values for the consumer. The
+ * caller's own memory, whether it has no handle or was frozen, is only lent: keep it valid until the deleter runs.
+ * A frozen or read-only tensor has the read-only flag.
+ */
+ac_status ac_tensor_to_dlpack(const struct ac_tensor *tensor, struct DLManagedTensorVersioned **out);
 
 /**
  * Joins an array of `count` descriptors, at least one, along dimension `dim`.

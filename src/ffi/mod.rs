@@ -5,6 +5,7 @@ mod boundary;
 mod descriptor;
 
 mod constants;
+mod dlpack;
 mod gathering;
 mod operations;
 mod pointwise;
@@ -18,6 +19,7 @@ mod views;
 mod weights;
 
 pub use constants::*;
+pub use dlpack::*;
 pub use gathering::*;
 pub use operations::*;
 pub use pointwise::*;

@@ -4,10 +4,12 @@ use super::boundary::{array, give, guarded, read};
 use super::constants::dtype_from;
 use super::descriptor::rank_from;
 use super::{ac_dtype, ac_status};
+use crate::dtype::DType;
 use crate::error::{Result, ensure};
 use crate::tensor::registry::{self, Role};
 use crate::tensor::{Layout, Read, Stored};
 use std::ffi::c_void;
+use std::ops::Range;
 
 /// The most dimensions that a tensor can have.
 pub const AC_MAX_DIMS: usize = 8;
@@ -50,6 +52,28 @@ unsafe fn row_major(ndim: i32, shape: *const i64) -> Result<Layout> {
     Ok(Layout::row_major(&shape))
 }
 
+/// The checked descriptor that `ac_tensor_wrap` makes of these, and its range of bytes.
+///
+/// # Safety
+/// Each of `shape` and `strides` is null or has `ndim` elements.
+pub(super) unsafe fn wrapped(
+    data: *mut c_void,
+    dtype: DType,
+    ndim: i32,
+    shape: *const i64,
+    strides: *const i64,
+) -> Result<(ac_tensor, Range<usize>)> {
+    // SAFETY: the caller vouches for the arrays. The view is made only for its checks.
+    unsafe {
+        let mut layout = row_major(ndim, shape)?;
+        if !strides.is_null() {
+            layout.strides = array(strides, layout.rank(), "strides")?.iter().map(|&stride| stride as isize).collect();
+        }
+        let tensor = ac_tensor::describing(data.cast(), dtype, &layout, 0);
+        Ok((tensor, tensor.checked::<Read>("the tensor")?.0.bytes()))
+    }
+}
+
 /// Describes the caller's memory, which is neither copied nor ever freed. `shape` and `strides` have `ndim` values;
 /// NULL strides mean row-major. `out` is overwritten, so free a tensor that it held first.
 #[unsafe(no_mangle)]
@@ -61,17 +85,9 @@ pub unsafe extern "C" fn ac_tensor_wrap(
     strides: *const i64,
     out: *mut ac_tensor,
 ) -> ac_status {
-    // SAFETY: the caller vouches for the pointers. The view is made only for its checks.
+    // SAFETY: the caller vouches for the pointers.
     guarded("ac_tensor_wrap", || unsafe {
-        give(out, "out", || {
-            let (dtype, mut layout) = (dtype_from(dtype)?, row_major(ndim, shape)?);
-            if !strides.is_null() {
-                layout.strides =
-                    array(strides, layout.rank(), "strides")?.iter().map(|&stride| stride as isize).collect();
-            }
-            let tensor = ac_tensor::describing(data.cast(), dtype, &layout, 0);
-            tensor.checked::<Read>("the tensor").map(|_| tensor)
-        })
+        give(out, "out", || Ok(wrapped(data, dtype_from(dtype)?, ndim, shape, strides)?.0))
     })
 }
 
