@@ -4,6 +4,10 @@ use std::env;
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
+    // For the tests that compile C.
+    for name in ["HOST", "TARGET"] {
+        println!("cargo::rustc-env=AUTOCAST_{name}={}", env::var(name).unwrap_or_default());
+    }
     let target = |key: &str| env::var(format!("CARGO_CFG_TARGET_{key}")).unwrap_or_default();
     if target("VENDOR") == "apple" {
         println!("cargo::rustc-link-arg-cdylib=-Wl,-install_name,@rpath/libautocast.0.dylib");
