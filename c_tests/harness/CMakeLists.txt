@@ -4,10 +4,13 @@ autocast_compile_strictly(harness_support)
 set_target_properties(harness_support PROPERTIES C_STANDARD 99)
 target_include_directories(harness_support PRIVATE ..)
 
-set(programs casts descriptors ownership prelu products runtime scopes)
+set(programs casts convolution descriptors dlpack elementwise ownership prelu products reductions runtime saved_scopes
+             scopes views weights)
 foreach(name ${programs})
     autocast_add_test(${name} SOURCES ${name}.c LIBRARIES harness_support LABELS harness)
+    list(APPEND harness_files $<TARGET_FILE:test_${name}>)
 endforeach()
+set(harness_files "${harness_files}" PARENT_SCOPE)
 
 include(../../cmake/Manifest.cmake)
 autocast_read_manifest(version version)
