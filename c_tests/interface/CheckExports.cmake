@@ -1,4 +1,5 @@
-# Fails unless the ELF file LIBRARY exports the functions that HEADER declares, and nothing else. NM lists the symbols.
+# Fails unless the ELF file LIBRARY exports the functions that HEADER declares, and nothing else, and each of them is
+# called by one of the PROGRAMS, and by the C++ header beside HEADER. NM lists the symbols.
 cmake_minimum_required(VERSION 3.22)
 
 # Fails, naming them, if some of the list `names` are not in the list `allowed`.
@@ -27,3 +28,11 @@ endif()
 list_symbols(exported --defined-only "${LIBRARY}")
 check_subset("${exported}" "${declared}" "Exported, but not in the header")
 check_subset("${declared}" "${exported}" "In the header, but not exported")
+
+list_symbols(called --undefined-only ${PROGRAMS})
+check_subset("${declared}" "${called}" "Exported, but not tested in c_tests/harness")
+
+file(READ "${HEADER}pp" wrapper)
+string(REGEX REPLACE "//[^\n]*" "" wrapper "${wrapper}")
+string(REGEX MATCHALL "ac_[a-z0-9_]+" wrapped "${wrapper}")
+check_subset("${declared}" "${wrapped}" "Exported, but not offered by autocast.hpp")
