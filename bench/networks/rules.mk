@@ -1,0 +1,32 @@
+# make bench-networks   times the examples' networks beside their peers; BENCH_NETWORKS_ARGS=--help lists the filters
+
+BENCH_NETWORKS_ARGS ?=
+
+NETWORKS_BUILD := $(BENCH_BUILD)/networks
+NETWORKS_PROGRAM := $(NETWORKS_BUILD)/autocast-bench-networks
+
+.PHONY: bench-networks bench-networks-plugins
+
+bench-networks: $(NETWORKS_PROGRAM) $(MTCNN_WEIGHTS) $(MINILM)/model.safetensors
+	-bench/install-peers "$(BENCH_PEERS)"
+	-$(MAKE) --keep-going bench-networks-plugins
+	$(NETWORKS_PROGRAM) $(MODELS) --markdown $(BENCH_BUILD)/networks.md $(BENCH_NETWORKS_ARGS)
+
+$(NETWORKS_PROGRAM): $(NETWORKS_BUILD)/main.o $(MTCNN_OBJECT) $(MINILM_OBJECT) \
+	$(patsubst %,$(BENCH_BUILD)/%.o,check data options process race report) | stage
+	$(CXX) $^ -o $@ -pthread -rdynamic -ldl $(EXAMPLES_LIBS) $(BENCH_RUNPATH)
+
+$(NETWORKS_BUILD)/main.o: BENCH_CXXFLAGS += -Iexamples
+
+bench-networks-plugins: $(if $(wildcard $(BENCH_PEERS)/include/ATen),$(NETWORKS_BUILD)/pytorch.so) \
+	$(if $(wildcard $(BENCH_PEERS)/include/onnxruntime),$(NETWORKS_BUILD)/onnxruntime.so $(MINILM)/onnx/model.onnx)
+	@:
+
+$(NETWORKS_BUILD)/pytorch.so: NETWORKS_PLUGIN_FLAGS = -std=c++20 -ltorch_cpu -lc10 \
+	-isystem $(BENCH_PEERS)/include/torch/csrc/api/include
+$(NETWORKS_BUILD)/onnxruntime.so: NETWORKS_PLUGIN_FLAGS = -lonnxruntime \
+	$(addprefix -isystem $(BENCH_PEERS)/include/,onnxruntime onnxruntime/core/session)
+$(NETWORKS_BUILD)/%.so: bench/networks/%.cpp $(wildcard $(BENCH_PEERS)/conda-meta/history)
+	@mkdir -p $(@D)
+	$(CXX) $(BENCH_CXXFLAGS) -shared -fPIC -fvisibility=hidden -Ibench -isystem $(BENCH_PEERS)/include $< -o $@ \
+		-L$(BENCH_PEERS)/lib $(BENCH_RUNPATH) $(NETWORKS_PLUGIN_FLAGS)
