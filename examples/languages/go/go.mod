@@ -1,0 +1,3 @@
+module example.com/autocast-example
+
+go 1.19
