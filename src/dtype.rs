@@ -1,7 +1,6 @@
 //! Element types, and rounding one value at a time.
 #![forbid(unsafe_code)]
 
-use half::{bf16, f16};
 use std::fmt;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,11 +32,11 @@ impl DType {
     }
 
     /// The nearest value of this type, ties to even.
-    #[inline]
+    #[cfg(test)]
     pub fn round(self, value: f32) -> f32 {
         match self {
-            Self::Bf16 => bf16::from_f32(value).to_f32(),
-            Self::F16 => f16::from_f32(value).to_f32(),
+            Self::Bf16 => half::bf16::from_f32(value).to_f32(),
+            Self::F16 => half::f16::from_f32(value).to_f32(),
             Self::F32 | Self::F64 => value,
         }
     }

@@ -110,15 +110,6 @@ pub trait Simd: Copy + Send + Sync + 'static {
             DType::F32 | DType::F64 => a,
         }
     }
-
-    /// The lanes, followed by zeros.
-    #[inline(always)]
-    fn lanes(self, a: Self::F) -> [f32; MAX_LANES] {
-        let mut lanes = [0.0; MAX_LANES];
-        // SAFETY: the array has room for any vector.
-        unsafe { self.store(lanes.as_mut_ptr().cast(), a) };
-        lanes
-    }
 }
 
 /// Asks for the cache line at `address`, which need not be mapped, to be brought to the second-level cache.

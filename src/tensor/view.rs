@@ -186,6 +186,7 @@ impl<'a> View<'a> {
     }
 }
 
+#[cfg(test)]
 impl<'a> ViewMut<'a> {
     /// A view of `bytes`, whose first element is at their start.
     pub fn over_mut(bytes: &'a mut [u8], dtype: DType, layout: Layout) -> Self {
