@@ -89,7 +89,7 @@ fn a_tensor_that_cannot_be_had_says_why() {
 fn a_file_that_is_something_else_is_named_for_what_it_is() {
     let one =
         |name: &str, end: u32| format!(r#"{{"{name}": {{"dtype": "U8", "shape": [1], "data_offsets": [0, {end}]}}}}"#);
-    let cases: [(&[u8], &str); 12] = [
+    let cases: [(&[u8], &str); 17] = [
         (b"", "is empty"),
         (b"PK\x03\x04\x00\x00\x08\x08\x00\x00archive/data.pkl", "pickle checkpoint"),
         (b"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19", "pickle checkpoint"),
@@ -97,7 +97,12 @@ fn a_file_that_is_something_else_is_named_for_what_it_is() {
         (b"\n<!DOCTYPE html><title>404</title>", "HTML"),
         (b"GGUF\x03\x00\x00\x00\x01\x00\x00\x00", "GGUF"),
         (br#"{"weight_map": {}}"#, "JSON text"),
-        (b"some other file", "not a safetensors file"),
+        (b"\xef\xbb\xbfversion https://git-lfs.github.com/spec/v1\r\n", "Git LFS pointer"),
+        (b"\x1f\x8b\x08\x00\x00\x00\x00\x00\x00\x03", "gzip"),
+        (b"\x93NUMPY\x01\x00v\x00", "NumPy"),
+        (&[0; 4096], "starts with zeros"),
+        (b"Entry not found", "not a safetensors file: it starts with \"Entry not found\""),
+        (&framed(" {broken", &[]), "malformed"),
         (&[&model()[..], &[0; 3]].concat(), "3 bytes follow"),
         (&framed("{broken", &[]), "malformed"),
         (&framed(&one("a", 2), &[0; 2]), "malformed"),
@@ -117,6 +122,17 @@ fn a_file_cut_anywhere_is_called_truncated() {
     for len in 1..whole.len() {
         assert_refused(open(&saved("cut.safetensors", &whole[..len])).0, AC_ERR_IO, "truncated");
     }
+}
+
+#[cfg(unix)]
+#[test]
+fn a_link_to_nothing_is_called_that() {
+    let link = saved("link.safetensors", b"");
+    fs::remove_file(&link).unwrap();
+    std::os::unix::fs::symlink("absent/blob", &link).unwrap();
+    let status = open(&link).0;
+    fs::remove_file(&link).unwrap();
+    assert_refused(status, AC_ERR_IO, "symbolic link");
 }
 
 #[cfg(target_os = "linux")]

@@ -8,18 +8,23 @@ use safetensors::tensor::Metadata;
 use std::path::Path;
 
 const CONVERT: &str = "load it in Python and save it with safetensors.torch.save_file";
+const LOOK: &str = "look for the model's .safetensors file";
+/// How much of an unknown file a message quotes.
+const QUOTED: usize = 40;
 
 /// What the first bytes give a file away as, and the mend.
 fn recognise(file: &[u8]) -> Option<(&'static str, &'static str)> {
     Some(match file {
         [b'P', b'K', 3, 4, ..] => ("a zip archive, such as the pickle checkpoint that torch.save writes", CONVERT),
         [0x80, 2..=5, ..] => ("a pickle checkpoint", CONVERT),
-        _ if file.starts_with(b"version https://git-lfs") => {
-            ("a Git LFS pointer", "fetch the weights with `git lfs pull`")
-        }
-        _ if file.starts_with(b"GGUF") => ("a GGUF file", "look for the model's .safetensors file"),
-        _ if file.starts_with(b"\x89HDF") => ("an HDF5 file", "look for the model's .safetensors file"),
-        _ => match file.trim_ascii_start() {
+        [0x1f, 0x8b, 8, ..] => ("a gzip archive", "unpack it first"),
+        _ if file.starts_with(b"GGUF") => ("a GGUF file", LOOK),
+        _ if file.starts_with(b"\x89HDF") => ("an HDF5 file", LOOK),
+        _ if file.starts_with(b"\x93NUMPY") => ("a NumPy array", "save it with safetensors.numpy.save_file"),
+        _ => match file.strip_prefix("\u{feff}".as_bytes()).unwrap_or(file).trim_ascii_start() {
+            text if text.starts_with(b"version https://git-lfs") => {
+                ("a Git LFS pointer", "fetch the weights with `git lfs pull`")
+            }
             [b'<', ..] => ("an HTML or XML page", "a download may have saved an error page in place of the weights"),
             [b'{', ..] => ("JSON text", "if it is the index of a sharded model, open each file that it names"),
             _ => return None,
@@ -31,13 +36,24 @@ fn recognise(file: &[u8]) -> Option<(&'static str, &'static str)> {
 pub fn explain(path: &Path, file: &[u8], cause: &SafeTensorError) -> Error {
     let (name, len) = (path.display(), file.len());
     // A header's length may look like anything, but its upper bytes are zero, and JSON follows.
-    let starts_well = matches!(file.get(4..), Some([0, 0, 0, 0] | [0, 0, 0, 0, b'{', ..]));
+    let starts_well =
+        matches!(file.get(4..), Some([0, 0, 0, 0, json @ ..]) if matches!(json.trim_ascii_start(), [] | [b'{', ..]));
     if !starts_well && let Some((kind, mend)) = recognise(file) {
         return error!(Io, "{name} is {kind}, not a safetensors file; {mend}");
     }
     let header = header(file);
     if len < PREFIX || (starts_well && header.is_none()) {
         return error!(Io, "{name} is truncated: its {len} bytes end inside the header; download it again");
+    }
+    if header.is_some_and(<[u8]>::is_empty) {
+        return error!(Io, "{name} starts with zeros in place of a header; its download may not have finished");
+    }
+    if !starts_well {
+        return error!(
+            Io,
+            "{name} is not a safetensors file: it starts with \"{}\"",
+            file[..len.min(QUOTED)].escape_ascii()
+        );
     }
     if let (SafeTensorError::MetadataIncompleteBuffer, Some(header)) = (cause, header)
         && let Ok(metadata) = serde_json::from_slice::<Metadata>(header)
@@ -49,5 +65,5 @@ pub fn explain(path: &Path, file: &[u8], cause: &SafeTensorError) -> Error {
             error!(Io, "{name} is malformed: {} bytes follow its last tensor", len - whole)
         };
     }
-    error!(Io, "{name} is {}: {cause}", if starts_well { "malformed" } else { "not a safetensors file" })
+    error!(Io, "{name} is malformed: {cause}")
 }

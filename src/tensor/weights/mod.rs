@@ -45,6 +45,9 @@ fn map(path: &Path) -> Result<Mmap> {
     let name = path.display();
     let unreadable = |cause: std::io::Error| match cause.kind() {
         std::io::ErrorKind::OutOfMemory => error!(Memory, "there is no memory to map {name}"),
+        std::io::ErrorKind::NotFound if path.is_symlink() => {
+            error!(Io, "{name} is a symbolic link to a file that is missing; was it copied out of a download cache?")
+        }
         _ => error!(Io, "cannot read {name}: {cause}"),
     };
     // Opening a pipe could wait for ever, so this comes first.
