@@ -83,8 +83,8 @@ static void refusals(void) {
     on_a_gpu.device_type = DEVICE_CUDA;
     integers.code = CODE_INT;
     from_the_future.major = 2;
-    refuses_source(on_a_gpu, AC_ERR_ARGUMENT, "device");
-    refuses_source(integers, AC_ERR_DTYPE, "dtype");
+    refuses_source(on_a_gpu, AC_ERR_ARGUMENT, "CUDA device");
+    refuses_source(integers, AC_ERR_DTYPE, "dtype int32");
     refuses_source(from_the_future, AC_ERR_ARGUMENT, "version");
     CHECK_REFUSED(ac_tensor_from_dlpack(NULL, &t), AC_ERR_ARGUMENT, "source");
     CHECK_REFUSED(ac_tensor_to_dlpack(NULL, &exported), AC_ERR_ARGUMENT, "tensor");

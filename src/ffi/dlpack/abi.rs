@@ -29,8 +29,28 @@ impl DLDataType {
     }
 
     pub fn family(self) -> &'static str {
-        let names = ["int", "uint", "float", "handle", "bfloat", "complex", "bool"];
-        names.get(usize::from(self.code)).unwrap_or(&"other")
+        match self.code {
+            0 => "int",
+            1 => "uint",
+            FLOAT | 7..=17 => "float",
+            3 => "handle",
+            BFLOAT => "bfloat",
+            5 => "complex",
+            6 => "bool",
+            _ => "other",
+        }
+    }
+}
+
+pub fn device_name(device_type: i32) -> &'static str {
+    match device_type {
+        2 | 3 | 13 => "a CUDA device",
+        4 => "an OpenCL device",
+        7 => "a Vulkan device",
+        8 => "a Metal device",
+        10 | 11 => "a ROCm device",
+        14 => "a oneAPI device",
+        _ => "another device",
     }
 }
 

@@ -52,7 +52,12 @@ unsafe fn import(source: *mut DLManagedTensorVersioned) -> Result<ac_tensor> {
     // SAFETY: this version has that layout.
     let DLManagedTensorVersioned { flags, dl_tensor, .. } = unsafe { source.read_unaligned() };
     let DLTensor { data, device_type, ndim, dtype, shape, strides, byte_offset, .. } = dl_tensor;
-    ensure!(device_type == CPU, Argument, "source is on DLPack device type {device_type}, not the CPU; copy it there");
+    ensure!(
+        device_type == CPU,
+        Argument,
+        "source belongs to {} (DLPack device type {device_type}), not the CPU; copy it there",
+        abi::device_name(device_type)
+    );
     let dtype = dtype.known().ok_or_else(|| {
         let (family, DLDataType { code, bits, lanes }) = (dtype.family(), dtype);
         error!(DType, "source has dtype {family}{bits} (code {code}, {lanes} lane(s)), not f32, bf16, f16 or f64")
