@@ -22,8 +22,8 @@ tools: $(filter $(FETCHED_CMAKE),$(CMAKE))
 
 $(FETCHED_CMAKE):
 	@$(PYTHON) -m pip --version >/dev/null || { echo "Install CMake 3.22 or later, or pip to fetch it with." >&2; exit 1; }
-	$(PYTHON) -m pip install --quiet --disable-pip-version-check --only-binary :all: --upgrade \
-	    --target $(BUILD)/tools 'cmake>=3.22,<5'
+	PIP_ROOT_USER_ACTION=ignore $(PYTHON) -m pip install --quiet --disable-pip-version-check --only-binary :all: \
+	    --upgrade --target $(BUILD)/tools 'cmake>=3.22,<5'
 
 configure: $(CMAKE_TREE)/Makefile
 
