@@ -13,6 +13,8 @@ CMAKE = Path(shutil.which(os.environ["CMAKE"]))
 TREE = Path(os.environ["CMAKE_TREE"])
 GENERATORS = ["Unix Makefiles", "Ninja", "Ninja Multi-Config"]
 QUICKSTART_OUTPUT = "bf16: 3 4 -1.75 -4\n"
+# The consumer's programs.
+LINKS_SHARED = {"with_shared": True, "with_static": False} | ({"with_cxx": True} if shutil.which("c++") else {})
 
 
 def manifest(key):
@@ -62,7 +64,7 @@ class ConsumerTest(unittest.TestCase):
         run(CMAKE, "-S", self.project, "-B", build, "-G", generator, *options, **variables)
         for config in ["Debug", "Release"] if "Multi-Config" in generator else [""]:
             run(CMAKE, "--build", build, *(["--config", config] if config else []), **variables)
-            for program, links_shared in ("with_shared", True), ("with_static", False):
+            for program, links_shared in LINKS_SHARED.items():
                 self.assertEqual(run(build / config / program, **variables), QUICKSTART_OUTPUT)
                 self.assertEqual(
                     "libautocast.so.0" in dynamic_entries(build / config / program, "NEEDED"), links_shared
