@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <fstream>
 #include <iterator>
+#include <numeric>
 #include <sstream>
 
 namespace {
@@ -39,12 +40,23 @@ Sentences read(const std::string &path) {
     return sentences;
 }
 
+/// Sentences of like length share a batch, since each is padded to the longest.
 Tensor encode(const minilm::Model &model, const std::vector<minilm::TokenIds> &ids, ac_dtype precision) {
+    std::vector<size_t> order(ids.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::stable_sort(order.begin(), order.end(), [&](size_t a, size_t b) { return ids[a].size() < ids[b].size(); });
+
     const autocast::Scope scope(precision);
-    std::vector<Tensor> batches;
-    for (size_t first = 0; first < ids.size(); first += batch_size)
-        batches.push_back(model.encode({ids.begin() + first, ids.begin() + std::min(ids.size(), first + batch_size)}));
-    return cat(batches);
+    std::vector<Tensor> rows(ids.size());
+    for (size_t first = 0; first < ids.size(); first += batch_size) {
+        std::vector<minilm::TokenIds> batch;
+        for (size_t i = first; i < std::min(ids.size(), first + batch_size); i++)
+            batch.push_back(ids[order[i]]);
+        const Tensor embeddings = model.encode(batch);
+        for (size_t i = 0; i < batch.size(); i++)
+            rows[order[first + i]] = embeddings.slice(0, i, i + 1);
+    }
+    return cat(rows);
 }
 
 /// With every sentence. No scope is open here, so this product is f32.

@@ -12,6 +12,7 @@ from tokenizers import Tokenizer
 
 # Where sentence-transformers cuts this model's input.
 MOST_TOKENS = 256
+UNKNOWN = "[UNK]"
 
 
 def read_sentences(path: str) -> list[str]:
@@ -39,6 +40,8 @@ def main(tokenizer_path: str, path: str) -> None:
         encoding = tokenizer.encode(sentence)
         if encoding.overflowing:
             print(f"Sentence {number} is cut to its first {MOST_TOKENS} tokens.", file=sys.stderr)
+        if UNKNOWN in encoding.tokens:
+            print(f"Sentence {number} has words that the model cannot read; all such look alike.", file=sys.stderr)
         sys.stdout.buffer.write(f"{' '.join(map(str, encoding.ids))}\t{sentence}\n".encode())
 
 

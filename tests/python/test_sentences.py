@@ -62,7 +62,7 @@ def test_the_samples_pair_up():
 
 
 def test_several_batches_keep_their_order():
-    sentences = [f"{animal} {place}" for animal in ["cats", "ships", "taxes", "pianos"] for place in "abcde"]
+    sentences = [f"{topic} " * count for topic in ["cats", "ships", "taxes", "pianos"] for count in (9, 1, 5, 3, 7)]
     (nearest,) = printed_tables(sentences + sentences, "f32")
     assert [int(row[1]) - 1 for row in nearest] == [(i + 20) % 40 for i in range(40)]
 
@@ -87,6 +87,11 @@ def test_a_long_sentence_is_cut_with_a_warning():
     assert b"Sentence 2 is cut" in result.stderr
     ids = [int(word) for word in result.stdout.splitlines()[1].split(b"\t")[0].split()]
     assert ids == tokenize(["word " * 1000])[0].tolist() and len(ids) == 256
+
+
+def test_unknown_words_get_a_warning():
+    (warning,) = run(*TOKEN_IDS, "-", input="Crème brûlée\nI 🙂 it\n".encode()).stderr.splitlines()
+    assert b"Sentence 2 has words that the model cannot read" in warning
 
 
 def test_bad_input_is_explained(tmp_path):
