@@ -16,7 +16,7 @@ thread_local!(static MESSAGE: RefCell<CString> = RefCell::default());
 /// Null for success, or a message that lasts until this thread's next failure.
 fn outcome(result: Result<(), Box<dyn Error>>) -> *const c_char {
     let Err(error) = result else { return ptr::null() };
-    MESSAGE.set(CString::new(error.to_string().replace('\0', " ")).unwrap_or_default());
+    MESSAGE.set(CString::new(error.to_string().trim_end().replace('\0', " ")).unwrap_or_default());
     MESSAGE.with_borrow(|message| message.as_ptr())
 }
 
