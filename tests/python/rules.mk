@@ -1,5 +1,6 @@
 # make test-examples   compares both networks with PyTorch on their real weights, and tries the programs on users' files
 
+# A Python environment with PyTorch. It is created if the folder is missing.
 PEERS ?= $(HOME)/.cache/autocast-peers
 PYTEST_ARGS ?=
 
