@@ -1,16 +1,22 @@
-# make bench-networks   times the examples' networks beside their peers; BENCH_NETWORKS_ARGS=--help lists the filters
+# make bench-networks         times the examples' networks beside their peers; BENCH_NETWORKS_ARGS=--help lists filters
+# make bench-networks-smoke   builds without peers, and checks the results of one short round
 
 BENCH_NETWORKS_ARGS ?=
 
 NETWORKS_BUILD := $(BENCH_BUILD)/networks
 NETWORKS_PROGRAM := $(NETWORKS_BUILD)/autocast-bench-networks
 
-.PHONY: bench-networks bench-networks-plugins
+.PHONY: bench-networks bench-networks-smoke bench-networks-plugins
 
-bench-networks: $(NETWORKS_PROGRAM) $(MTCNN_WEIGHTS) $(MINILM)/model.safetensors
+bench-networks bench-networks-smoke: $(NETWORKS_PROGRAM) $(MTCNN_WEIGHTS) $(MINILM)/model.safetensors
+
+bench-networks:
 	-bench/install-peers "$(BENCH_PEERS)"
 	-$(MAKE) --keep-going bench-networks-plugins
 	$(NETWORKS_PROGRAM) $(MODELS) --markdown $(BENCH_BUILD)/networks.md $(BENCH_NETWORKS_ARGS)
+
+bench-networks-smoke:
+	$(NETWORKS_PROGRAM) $(MODELS) --peers none --rounds 1 --turn-ms 1
 
 $(NETWORKS_PROGRAM): $(NETWORKS_BUILD)/main.o $(MTCNN_OBJECT) $(MINILM_OBJECT) \
 	$(patsubst %,$(BENCH_BUILD)/%.o,check data options process race report) | stage
