@@ -56,7 +56,9 @@ def compare_with_pytorch(network, weights, original, x, precision):
         limits = [1e-5] * len(errors)
     else:
         with torch.autocast("cpu", LOW_PRECISIONS[precision]):
-            limits = [2 * distance(*pair) for pair in zip(original(x), expected, strict=True)]
+            theirs = [distance(*pair) for pair in zip(original(x), expected, strict=True)]
+        print(f"{network} under PyTorch's {precision} autocast: {', '.join(f'{error:.1e}' for error in theirs)}")
+        limits = [2 * error for error in theirs]
         assert min(errors) > 1e-5, "this is as close as f32, so autocast was not on"
     figures = ", ".join(f"{error:.1e} (limit {limit:.1e})" for error, limit in zip(errors, limits, strict=True))
     print(f"{network} in {precision}, each output's distance from PyTorch's f32: {figures}")
