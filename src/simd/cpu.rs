@@ -31,12 +31,38 @@ pub fn bf16_vectors_are_faster() -> bool {
     std::arch::x86_64::__cpuid(0).ebx == u32::from_le_bytes(*b"Auth")
 }
 
-/// Whether BFMMLA beats f32 FMAs: it does on Arm's own large cores, is level on its small ones, and is not known
-/// to on others.
+/// Whether BFMMLA beats f32 FMAs on some core. It loses on none of those that are built beside such a core.
 #[cfg(target_arch = "aarch64")]
 pub fn bf16_vectors_are_faster() -> bool {
+    let id = |core: std::fs::DirEntry| std::fs::read_to_string(core.path().join("regs/identification/midr_el1")).ok();
+    std::fs::read_dir("/sys/devices/system/cpu")
+        .is_ok_and(|cores| cores.flatten().filter_map(id).any(|id| gains_from_bfmmla(&id)))
+}
+
+/// BFMMLA gains on Arm's own large cores, is level on its small ones, and is not known to gain on others. `id` is the
+/// core's main ID register, as Linux prints it.
+#[cfg(any(target_arch = "aarch64", test))]
+fn gains_from_bfmmla(id: &str) -> bool {
     const ARM: u64 = 0x41;
-    let id = std::fs::read_to_string("/sys/devices/system/cpu/cpu0/regs/identification/midr_el1").ok();
-    id.and_then(|id| u64::from_str_radix(id.trim().strip_prefix("0x")?, 16).ok())
-        .is_some_and(|id| id >> 24 & 0xff == ARM)
+    /// Microsoft's Cobalt 100 is a Neoverse N2 under another maker's number.
+    const COBALT: (u64, u64) = (0x6d, 0xd49);
+    /// Cortex-A510, A520 and A520AE, C1-Nano, and Cortex-A320.
+    const SMALL: [u64; 5] = [0xd46, 0xd80, 0xd88, 0xd8a, 0xd8f];
+    u64::from_str_radix(id.trim().trim_start_matches("0x"), 16).is_ok_and(|id| {
+        let (maker, part) = (id >> 24 & 0xff, id >> 4 & 0xfff);
+        (maker == ARM && !SMALL.contains(&part)) || (maker, part) == COBALT
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::gains_from_bfmmla;
+
+    #[test]
+    fn bfmmla_is_for_large_cores_of_arms_design() {
+        let [neoverse_v1, cortex_x2, cobalt] = ["0x00000000411fd401\n", "0x00000000412fd480\n", "0x000000006d0fd490\n"];
+        let [cortex_a510, cortex_a520, apple_m2] = ["0x00000000411fd461\n", "0x00000000410fd801\n", "0x611f0330\n"];
+        assert_eq!([neoverse_v1, cortex_x2, cobalt].map(gains_from_bfmmla), [true; 3]);
+        assert_eq!([cortex_a510, cortex_a520, apple_m2, ""].map(gains_from_bfmmla), [false; 4]);
+    }
 }
