@@ -1,6 +1,6 @@
 //! AVX2 with FMA and F16C.
 
-use super::{MAX_LANES, Simd, intrinsics, partial};
+use super::{MAX_LANES, Simd, intrinsics, partial, settle_in};
 use bytemuck::cast;
 use std::arch::x86_64::*;
 
@@ -58,6 +58,8 @@ impl Simd for Avx2 {
         // SAFETY: `self` proves that the CPU has these features.
         unsafe { avx2(kernel) }
     }
+
+    settle_in!(ymm_reg, "avx");
 
     intrinsics! {
         fn splat(self, value: f32) -> F { _mm256_set1_ps(value) }

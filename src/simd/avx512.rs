@@ -1,6 +1,6 @@
 //! AVX-512 (F, BW, DQ and VL), and its bf16 extension.
 
-use super::{MAX_LANES, Simd, intrinsics};
+use super::{MAX_LANES, Simd, intrinsics, settle_in};
 use std::arch::asm;
 use std::arch::x86_64::*;
 
@@ -91,6 +91,8 @@ impl Simd for Avx512 {
         // SAFETY: `self` proves that the CPU has these features.
         unsafe { avx512(kernel) }
     }
+
+    settle_in!(zmm_reg, "avx512f");
 
     intrinsics! {
         fn splat(self, value: f32) -> F { _mm512_set1_ps(value) }

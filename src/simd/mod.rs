@@ -86,6 +86,13 @@ pub trait Simd: Copy + Send + Sync + 'static {
     unsafe fn load_some_half(self, from: *const u8, count: usize) -> Self::Half;
     unsafe fn store_some_half(self, to: *mut u8, count: usize, a: Self::Half);
 
+    /// One f32 in every lane, for several multiply-adds.
+    #[inline(always)]
+    unsafe fn load_splat(self, from: *const u8) -> Self::F {
+        // SAFETY: the caller vouches for the element.
+        self.splat(unsafe { from.cast::<f32>().read_unaligned() })
+    }
+
     /// Stores `2 * LANES` values as bf16, which some sets do for little more than the price of `LANES`.
     #[inline(always)]
     unsafe fn store_two_bf16(self, to: *mut u8, a: Self::F, b: Self::F) {
@@ -99,6 +106,13 @@ pub trait Simd: Copy + Send + Sync + 'static {
     #[inline(always)]
     fn zero(self) -> Self::F {
         self.splat(0.0)
+    }
+
+    /// Returns `a`, but keeps the compiler from moving its computation down, or later loads up, past this point. In an
+    /// unrolled tile it would do both, and run out of registers.
+    #[inline(always)]
+    fn settle(self, a: Self::F) -> Self::F {
+        a
     }
 
     /// The nearest values of `dtype`, as f32.
@@ -200,4 +214,23 @@ macro_rules! intrinsics {
     )*};
 }
 
-pub(crate) use {dispatch, each, enter, intrinsics, unrolled, with_token};
+/// Defines [`Simd::settle`] for vectors in this class of registers, which needs this feature.
+macro_rules! settle_in {
+    ($class:ident, $feature:literal) => {
+        #[inline(always)]
+        fn settle(self, a: Self::F) -> Self::F {
+            #[inline]
+            #[target_feature(enable = $feature)]
+            #[allow(asm_sub_register)]
+            fn empty(mut a: F) -> F {
+                // SAFETY: there is no instruction.
+                unsafe { std::arch::asm!("/* {} */", inout($class) a, options(nomem, nostack, preserves_flags)) };
+                a
+            }
+            // SAFETY: `self` proves that the CPU has the feature.
+            unsafe { empty(a) }
+        }
+    };
+}
+
+pub(crate) use {dispatch, each, enter, intrinsics, settle_in, unrolled, with_token};

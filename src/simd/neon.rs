@@ -1,6 +1,6 @@
 //! Arm's NEON, and its bf16 extension.
 
-use super::{MAX_LANES, Simd, intrinsics, partial};
+use super::{MAX_LANES, Simd, intrinsics, partial, settle_in};
 use bytemuck::cast;
 use std::arch::aarch64::*;
 use std::arch::asm;
@@ -66,6 +66,8 @@ impl Simd for Neon {
         self.select(self.greater(b, a), a, b)
     }
 
+    settle_in!(vreg, "neon");
+
     intrinsics! {
         fn splat(self, value: f32) -> F { vdupq_n_f32(value) }
         fn add(self, a: F, b: F) -> F { vaddq_f32(a, b) }
@@ -89,14 +91,21 @@ impl Simd for Neon {
         }
 
         fn widen_bf16(self, a: Half) -> F { cast(vshll_n_u16::<16>(a)) }
-        fn widen_f16(self, a: Half) -> F { vcvt_f32_f16(vreinterpret_f16_u16(a)) }
+        // The `vreinterpret` intrinsics for f16 ask for the fp16 extension, and so would stay calls.
+        fn widen_f16(self, a: Half) -> F { vcvt_f32_f16(std::mem::transmute::<Half, float16x4_t>(a)) }
         fn narrow_bf16(self, a: F) -> Half { vshrn_n_u32::<16>(self.round_upper_half(a)) }
-        fn narrow_f16(self, a: F) -> Half { vreinterpret_u16_f16(vcvt_f16_f32(a)) }
+        fn narrow_f16(self, a: F) -> Half { std::mem::transmute::<float16x4_t, Half>(vcvt_f16_f32(a)) }
         fn round_bf16(self, a: F) -> F { cast(vandq_u32(self.round_upper_half(a), vdupq_n_u32(!0xffff))) }
         fn pair_bf16(self, first: F, second: F) -> F { cast(vsriq_n_u32::<16>(cast(second), cast(first))) }
 
         unsafe fn load(self, from: *const u8) -> F { from.cast::<F>().read_unaligned() }
         unsafe fn store(self, to: *mut u8, a: F) { to.cast::<F>().write_unaligned(a) }
+        unsafe fn load_splat(self, from: *const u8) -> F {
+            // Hiding the load rules out `ld1r`, which takes a vector pipe. A multiply-add can read one lane for free.
+            let mut value = from.cast::<f32>().read_unaligned();
+            asm!("/* {:s} */", inout(vreg) value, options(pure, nomem, nostack, preserves_flags));
+            self.splat(value)
+        }
         unsafe fn load_half(self, from: *const u8) -> Half { from.cast::<Half>().read_unaligned() }
         unsafe fn store_half(self, to: *mut u8, a: Half) { to.cast::<Half>().write_unaligned(a) }
         unsafe fn load_some(self, from: *const u8, count: usize) -> F {

@@ -147,7 +147,7 @@ fn step<S: Simd, const ROWS: usize, const COLS: usize>(
     unrolled!(COLS, |col| {
         let [b] = right[col].load(s, span);
         for row in 0..ROWS {
-            sums[row][col] = s.mul_add(a[row], b, sums[row][col]);
+            sums[row][col] = s.settle(s.mul_add(a[row], b, sums[row][col]));
         }
     });
 }

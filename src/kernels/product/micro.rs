@@ -50,7 +50,7 @@ pub trait Method {
     /// The CPU has this method's instruction.
     #[inline(always)]
     unsafe fn multiply(s: Self::Simd, a: Vector<Self>, b: Vector<Self>, sum: Vector<Self>) -> Vector<Self> {
-        s.mul_add(a, b, sum)
+        s.settle(s.mul_add(a, b, sum))
     }
 }
 
@@ -174,6 +174,7 @@ unsafe fn kernel<M: Method, const ROWS: usize, const VECTORS: usize>(
 #[inline(always)]
 unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize>(s: M::Simd, operands: &mut Operands, out: *mut f32) {
     let (lanes, panel) = (M::Simd::LANES, panel_vectors::<M::Simd>());
+    let starts = operands.a;
     // Steps in a turn of the loop, so that its own instructions are few beside the multiply-adds.
     let unroll = 64 / M::Simd::REGISTERS;
     // One pass over a block needs no help: it reads memory in order.
@@ -186,12 +187,12 @@ unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize>(s: M::Simd, o
             let column = |v: usize| {
                 b.wrapping_offset((v / panel) as isize * b_next_panel).wrapping_add(v % panel * lanes * M::BYTES)
             };
-            let word = |row: usize| operands.a[row].wrapping_offset(at).cast::<f32>();
+            let word = |row: usize| starts[row].wrapping_offset(at);
             // SAFETY: this step is inside a segment, for which the caller vouches, as for the instruction.
             unsafe {
                 // The shorter side stays in registers while the longer passes through one.
                 if ROWS < VECTORS {
-                    let a: [_; ROWS] = each!(s, |row| s.splat(word(row).read_unaligned()));
+                    let a: [_; ROWS] = each!(s, |row| s.load_splat(word(row)));
                     for v in 0..VECTORS {
                         let b = M::load(s, column(v));
                         for row in 0..ROWS {
@@ -201,7 +202,7 @@ unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize>(s: M::Simd, o
                 } else {
                     let b: [_; VECTORS] = each!(s, |v| M::load(s, column(v)));
                     for row in 0..ROWS {
-                        let a = s.splat(word(row).read_unaligned());
+                        let a = s.load_splat(word(row));
                         for v in 0..VECTORS {
                             sums[row][v] = M::multiply(s, a, b[v], sums[row][v]);
                         }
