@@ -1,5 +1,6 @@
 # Fails unless the ELF file LIBRARY exports the functions that HEADER declares, and nothing else, and each of them is
-# called by one of the PROGRAMS, and by the C++ header beside HEADER. NM lists the symbols.
+# called by one of the PROGRAMS, and by the C++ header beside HEADER. NM lists the symbols. It also
+# fails if the harness never expects one of the statuses.
 cmake_minimum_required(VERSION 3.22)
 
 # Fails, naming them, if some of the list `names` are not in the list `allowed`.
@@ -36,3 +37,14 @@ file(READ "${HEADER}pp" wrapper)
 string(REGEX REPLACE "//[^\n]*" "" wrapper "${wrapper}")
 string(REGEX MATCHALL "ac_[a-z0-9_]+" wrapped "${wrapper}")
 check_subset("${declared}" "${wrapped}" "Exported, but not offered by autocast.hpp")
+
+file(STRINGS "${HEADER}" statuses REGEX "^#define AC_ERR_")
+string(REGEX MATCHALL "AC_ERR_[A-Z_]+" statuses "${statuses}")
+set(expected AC_ERR_INTERNAL) # no input causes it, so ../guest needs a library that is built to fail
+file(GLOB sources "${CMAKE_CURRENT_LIST_DIR}/../harness/*.c")
+foreach(source ${sources})
+    file(STRINGS "${source}" checks REGEX "CHECK_(REFUSED|STATUS)")
+    string(REGEX MATCHALL "AC_ERR_[A-Z_]+" found "${checks}")
+    list(APPEND expected ${found})
+endforeach()
+check_subset("${statuses}" "${expected}" "Declared, but never expected in c_tests/harness")
