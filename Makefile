@@ -4,6 +4,10 @@ BUILD ?= build
 PYTHON ?= python3
 CARGO ?= cargo
 
+ifneq ($(words $(abspath $(BUILD))),1)
+$(error Make cannot work in a folder with a space in its path. Move the checkout, or run CMake as in docs/integration.md)
+endif
+
 STAGE := $(abspath $(BUILD))/stage
 CMAKE_TREE := $(abspath $(BUILD))/cmake
 
@@ -30,7 +34,7 @@ configure: $(CMAKE_TREE)/Makefile
 # Once this has run, CMake notices changes to its own files.
 $(CMAKE_TREE)/Makefile: | tools
 	$(CMAKE) -S . -B $(CMAKE_TREE) -G "Unix Makefiles" -DCMAKE_BUILD_TYPE=Release -DCMAKE_INSTALL_LIBDIR=lib \
-	    -DCMAKE_INSTALL_MESSAGE=LAZY -DCMAKE_TARGET_MESSAGES=OFF -DAUTOCAST_CARGO_TARGET_DIR=$(CURDIR)/target
+	    -DCMAKE_INSTALL_MESSAGE=LAZY -DCMAKE_TARGET_MESSAGES=OFF -DAUTOCAST_CARGO_TARGET_DIR="$(CURDIR)/target"
 
 # Builds the library and installs the package to $(STAGE).
 stage: configure

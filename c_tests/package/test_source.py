@@ -11,7 +11,7 @@ class FromSource(ConsumerTest):
     def setUpClass(cls):
         super().setUpClass()
         cls.fetch = [f"-DREPOSITORY={ROOT.as_uri()}", f"-DCOMMIT={run('git', 'rev-parse', 'HEAD', cwd=ROOT).strip()}"]
-        cls.first_build = cls.folder / "fetched"
+        cls.first_build = cls.folder / "with a space"
         run(CMAKE, "-S", cls.project, "-B", cls.first_build, "-G", GENERATORS[0], SHARED_CARGO_FOLDER, *cls.fetch)
         cls.clone = cls.first_build / "_deps/autocast-src"
 
