@@ -13,6 +13,7 @@ endif()
 
 add_subdirectory(harness)
 add_subdirectory(interface)
+add_subdirectory(platforms EXCLUDE_FROM_ALL)
 if(EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/guest/CMakeLists.txt")
     add_subdirectory(guest)
 endif()
