@@ -12,6 +12,12 @@ pub enum DType {
 }
 
 impl DType {
+    /// The inverse of `as u8`, by which a dtype can be a constant parameter.
+    #[inline(always)]
+    pub const fn numbered(number: u8) -> Self {
+        [Self::F32, Self::Bf16, Self::F16, Self::F64][number as usize]
+    }
+
     /// Bytes in an element.
     #[inline(always)]
     pub const fn size(self) -> usize {
@@ -41,6 +47,27 @@ impl DType {
         }
     }
 }
+
+/// Evaluates an expression with a dtype other than f64 as a constant, so that it is compiled for each.
+macro_rules! with_dtype {
+    ($dtype:expr, |$name:ident| $value:expr) => {
+        match $dtype {
+            DType::Bf16 => {
+                const $name: DType = DType::Bf16;
+                $value
+            }
+            DType::F16 => {
+                const $name: DType = DType::F16;
+                $value
+            }
+            DType::F32 | DType::F64 => {
+                const $name: DType = DType::F32;
+                $value
+            }
+        }
+    };
+}
+pub(crate) use with_dtype;
 
 impl fmt::Display for DType {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {

@@ -35,9 +35,14 @@ thread_local! {
     static STACK: Stack = const { Stack { depth: Cell::new(0), scopes: [const { Cell::new(Scope::OUTSIDE) }; _] } };
 }
 
-#[inline(always)]
 pub fn current() -> Scope {
     STACK.with(|stack| stack.scopes[stack.depth.get()].get())
+}
+
+/// As [`Scope::policy`], of the current scope.
+#[inline(always)]
+pub fn policy(op: Op) -> Option<(Policy, DType)> {
+    STACK.with(|stack| stack.scopes[stack.depth.get()].get().policy(op))
 }
 
 pub fn depth() -> usize {

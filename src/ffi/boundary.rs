@@ -24,10 +24,13 @@ pub fn last_error() -> *const c_char {
 #[inline(always)]
 pub fn guarded(function: &str, body: impl FnOnce() -> Result) -> ac_status {
     let _environment = DefaultFloatEnv::enter();
-    let outcome = panics::catch(|| {
-        process::start();
-        body()
-    });
+    let outcome = panics::catch(
+        #[inline(always)]
+        || {
+            process::start();
+            body()
+        },
+    );
     outcome.map_or_else(|error| report(function, error), |()| AC_OK)
 }
 
@@ -50,14 +53,39 @@ pub unsafe fn operation(
     out: *mut ac_tensor,
     body: impl FnOnce(&mut Call, &mut Output) -> Result,
 ) -> ac_status {
-    guarded(function, || {
+    // SAFETY: the caller's promise.
+    unsafe { operation_or_shortcut(function, out, || None, body) }
+}
+
+/// As [`operation`], but first tries `shortcut`, which does the same if it does anything.
+///
+/// # Safety
+/// As for [`operation`].
+#[inline(always)]
+pub unsafe fn operation_or_shortcut(
+    function: &str,
+    out: *mut ac_tensor,
+    shortcut: impl FnOnce() -> Option<()>,
+    body: impl FnOnce(&mut Call, &mut Output) -> Result,
+) -> ac_status {
+    /// Apart, so that a shortcut does not pay for its stack frame.
+    #[inline(never)]
+    unsafe fn run(function: &str, out: *mut ac_tensor, body: impl FnOnce(&mut Call, &mut Output) -> Result) -> Result {
         // SAFETY: the caller vouches for `out`.
         let mut target = unsafe { output(out, "out") }?;
         Call::run(function, |call| body(call, &mut target))?;
         // SAFETY: as above.
         unsafe { write_back(&target, out) };
         Ok(())
-    })
+    }
+    guarded(
+        function,
+        #[inline(always)]
+        || {
+            // SAFETY: the caller's promise.
+            if shortcut().is_some() { Ok(()) } else { unsafe { run(function, out, body) } }
+        },
+    )
 }
 
 #[inline(always)]

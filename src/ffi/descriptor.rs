@@ -10,7 +10,6 @@ use crate::tensor::registry::{Entry, Handle, Role};
 use crate::tensor::{Dims, Layout, MAX_DIMS, Shape, View};
 
 impl ac_tensor {
-    #[inline(always)]
     pub(super) fn describing(data: *mut u8, dtype: DType, layout: &Layout, handle: Handle) -> Self {
         let rank = layout.rank();
         let shape = std::array::from_fn(|dim| if dim < rank { layout.shape.array()[dim] as i64 } else { 0 });
@@ -95,7 +94,6 @@ fn lacks_strides(layout: &Layout) -> bool {
 
 /// # Safety
 /// `tensor` is as the header's preamble says of an input.
-#[inline(always)]
 pub unsafe fn input<'a>(tensor: *const ac_tensor, name: &str) -> Result<View<'a>> {
     // SAFETY: the caller vouches for the descriptor and its elements.
     unsafe { Ok(read(tensor, name)?.checked(name)?.0) }
@@ -103,7 +101,6 @@ pub unsafe fn input<'a>(tensor: *const ac_tensor, name: &str) -> Result<View<'a>
 
 /// # Safety
 /// As for [`input`].
-#[inline(always)]
 pub unsafe fn optional_input<'a>(tensor: *const ac_tensor, name: &str) -> Result<Option<View<'a>>> {
     // SAFETY: the caller vouches for the descriptor and its elements.
     if tensor.is_null() { Ok(None) } else { unsafe { input(tensor, name) }.map(Some) }
@@ -111,7 +108,6 @@ pub unsafe fn optional_input<'a>(tensor: *const ac_tensor, name: &str) -> Result
 
 /// # Safety
 /// `tensor` is as the header's preamble says of an output.
-#[inline(always)]
 pub unsafe fn output<'a>(tensor: *const ac_tensor, name: &'static str) -> Result<Output<'a>> {
     // SAFETY: the caller vouches for the descriptor.
     let tensor = unsafe { read(tensor, name) }?;
@@ -147,7 +143,6 @@ pub unsafe fn output<'a>(tensor: *const ac_tensor, name: &'static str) -> Result
 ///
 /// # Safety
 /// `tensor` is writable.
-#[inline(always)]
 pub unsafe fn write_back(output: &Output, tensor: *mut ac_tensor) {
     if let Some(stored) = &output.stored {
         // SAFETY: the caller vouches for the descriptor.

@@ -1,9 +1,9 @@
 //! Casts and PReLU.
 
-use super::boundary::{guarded, operation};
+use super::boundary::{guarded, operation, operation_or_shortcut};
 use super::constants::dtype_from;
 use super::descriptor::{self, output, write_back};
-use super::{ac_dtype, ac_status, ac_tensor};
+use super::{ac_dtype, ac_status, ac_tensor, dense};
 use crate::error::ensure;
 use crate::ops::{self, Call};
 
@@ -36,7 +36,14 @@ pub unsafe extern "C" fn ac_contiguous(input: *const ac_tensor, out: *mut ac_ten
 pub unsafe extern "C" fn ac_prelu(input: *const ac_tensor, weight: *const ac_tensor, out: *mut ac_tensor) -> ac_status {
     // SAFETY: the caller vouches for the descriptors.
     unsafe {
-        operation("ac_prelu", out, |call, out| {
+        let shortcut = || {
+            dense::attempt(
+                out,
+                #[inline(always)]
+                |isa, out| ops::dense::prelu(isa, &dense::input(input)?, &dense::input(weight)?, out),
+            )
+        };
+        operation_or_shortcut("ac_prelu", out, shortcut, |call, out| {
             ops::prelu(call, &descriptor::input(input, "input")?, &descriptor::input(weight, "weight")?, out)
         })
     }

@@ -1,8 +1,8 @@
 //! Matmul and the layers with weights.
 
-use super::boundary::{operation, read};
+use super::boundary::{operation_or_shortcut, read};
 use super::descriptor::{input, optional_input};
-use super::{ac_status, ac_tensor};
+use super::{ac_status, ac_tensor, dense};
 use crate::error::{Result, ensure};
 use crate::ops::{self, Call, ConvParams, Layer, Output};
 
@@ -14,7 +14,18 @@ use crate::ops::{self, Call, ConvParams, Layer, Output};
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ac_matmul(a: *const ac_tensor, b: *const ac_tensor, out: *mut ac_tensor) -> ac_status {
     // SAFETY: the caller vouches for the descriptors.
-    unsafe { operation("ac_matmul", out, |call, out| ops::matmul(call, &input(a, "a")?, &input(b, "b")?, out)) }
+    unsafe {
+        let shortcut = || {
+            dense::attempt(
+                out,
+                #[inline(always)]
+                |isa, out| ops::dense::matmul(isa, &dense::input(a)?, &dense::input(b)?, out),
+            )
+        };
+        operation_or_shortcut("ac_matmul", out, shortcut, |call, out| {
+            ops::matmul(call, &input(a, "a")?, &input(b, "b")?, out)
+        })
+    }
 }
 
 /// Runs the export `function` of a layer with an input, a weight, an optional bias and perhaps a slope.
@@ -27,11 +38,12 @@ unsafe fn layer(
     [x, weight, bias]: [*const ac_tensor; 3],
     slope: Option<*const ac_tensor>,
     out: *mut ac_tensor,
+    shortcut: impl FnOnce() -> Option<()>,
     run: impl FnOnce(&mut Call, &Layer, &mut Output) -> Result,
 ) -> ac_status {
     // SAFETY: the caller vouches for the descriptors.
     unsafe {
-        operation(function, out, |call, out| {
+        operation_or_shortcut(function, out, shortcut, |call, out| {
             let (x, weight, bias) = (input(x, "input")?, input(weight, "weight")?, optional_input(bias, "bias")?);
             let slope = slope.map(|slope| input(slope, "slope")).transpose()?;
             run(call, &Layer { input: &x, weight: &weight, bias: bias.as_ref(), slope: slope.as_ref() }, out)
@@ -48,7 +60,18 @@ unsafe fn linear(
     out: *mut ac_tensor,
 ) -> ac_status {
     // SAFETY: the caller vouches for the descriptors.
-    unsafe { layer(function, tensors, slope, out, ops::linear) }
+    unsafe {
+        let shortcut = || {
+            let [x, weight, bias] = if slope.is_none() { tensors } else { return None };
+            let bias = if bias.is_null() { None } else { Some(dense::input(bias)?) };
+            dense::attempt(
+                out,
+                #[inline(always)]
+                |isa, out| ops::dense::linear(isa, &dense::input(x)?, &dense::input(weight)?, bias.as_ref(), out),
+            )
+        };
+        layer(function, tensors, slope, out, shortcut, ops::linear)
+    }
 }
 
 /// `input * transpose(weight) + bias`, for an input of `[..., in]` and a weight of `[out, in]`. `bias` may be NULL,
@@ -129,10 +152,17 @@ unsafe fn conv2d(
 ) -> ac_status {
     // SAFETY: the caller vouches for the pointers.
     unsafe {
-        layer(function, tensors, slope, out, |call, layer, out| {
-            let params = if params.is_null() { ac_conv2d_params::default() } else { read(params, "params")? };
-            ops::conv2d(call, layer, &params.checked()?, out)
-        })
+        layer(
+            function,
+            tensors,
+            slope,
+            out,
+            || None,
+            |call, layer, out| {
+                let params = if params.is_null() { ac_conv2d_params::default() } else { read(params, "params")? };
+                ops::conv2d(call, layer, &params.checked()?, out)
+            },
+        )
     }
 }
 

@@ -1,7 +1,7 @@
 //! Batch norm for inference: a scale and a shift for each channel, and then one multiply-add an element.
 #![forbid(unsafe_code)]
 
-use super::elementwise::{Lanewise, map};
+use super::elementwise::{Lanewise, Loops, map};
 use super::pointwise::functions;
 use crate::dtype::DType;
 use crate::error::Result;
@@ -18,6 +18,7 @@ struct Scale {
 
 impl Lanewise<2> for Scale {
     const COST: f32 = 0.4;
+    const LOOPS: Loops = Loops::NONE;
 
     #[inline(always)]
     fn apply<S: Simd>(&self, s: S, [variance, weight]: [S::F; 2]) -> S::F {
@@ -26,7 +27,7 @@ impl Lanewise<2> for Scale {
 }
 
 functions! {
-    Shift<3> = |s, [mean, scale, bias]| s.mul_add(s.sub(s.splat(-0.0), mean), scale, bias);
+    Shift<3> in NONE = |s, [mean, scale, bias]| s.mul_add(s.sub(s.splat(-0.0), mean), scale, bias);
     MulAdd<3> = |s, [x, scale, shift]| s.mul_add(x, scale, shift);
 }
 

@@ -1,18 +1,19 @@
 //! Arithmetic and activations, a lane at a time.
 #![forbid(unsafe_code)]
 
-use super::elementwise::Lanewise;
+use super::elementwise::{Lanewise, Loops};
 use super::exp::{exp2, polynomial};
 use crate::simd::Simd;
 
-/// Defines functions that have no parameters, each with its cost if that is not the usual one.
+/// Defines functions that have no parameters, each with its cost and its loops if those are not the usual ones.
 macro_rules! functions {
-    ($($(#[$doc:meta])* $name:ident<$count:literal> $(costs $cost:literal)? = |$s:pat_param, $inputs:pat_param| $value:expr;)*) => {$(
+    ($($(#[$doc:meta])* $name:ident<$count:literal> $(costs $cost:literal)? $(in $loops:ident)? = |$s:pat_param, $inputs:pat_param| $value:expr;)*) => {$(
         $(#[$doc])*
         pub struct $name;
 
         impl Lanewise<$count> for $name {
             $(const COST: f32 = $cost;)?
+            $(const LOOPS: Loops = Loops::$loops;)?
 
             #[inline(always)]
             fn apply<S: Simd>(&self, $s: S, $inputs: [S::F; $count]) -> S::F {
@@ -24,10 +25,10 @@ macro_rules! functions {
 pub(super) use functions;
 
 functions! {
-    Identity<1> = |_, [x]| x;
-    Add<2> = |s, [a, b]| s.add(a, b);
-    Mul<2> = |s, [a, b]| s.mul(a, b);
-    SquaredDifference<2> = |s, [a, b]| s.mul(s.sub(a, b), s.sub(a, b));
+    Identity<1> in WIDENING = |_, [x]| x;
+    Add<2> in PROMOTING = |s, [a, b]| s.add(a, b);
+    Mul<2> in PROMOTING = |s, [a, b]| s.mul(a, b);
+    SquaredDifference<2> in WIDENING = |s, [a, b]| s.mul(s.sub(a, b), s.sub(a, b));
     /// Keeps NaN and -0.
     Relu<1> = |s, [x]| s.max(s.zero(), x);
     /// Within `6 * 2^-24 * |x|` of exact.
@@ -73,7 +74,7 @@ mod tests {
     const ULP: f64 = 1.0 / (1 << 24) as f64;
 
     functions! {
-        Exp<1> = |s, [x]| exp(s, x);
+        Exp<1> in NONE = |s, [x]| exp(s, x);
     }
 
     /// Shows `check` each of `inputs` and its result, on each set of kernels.

@@ -1,13 +1,36 @@
 //! PReLU and its gradients, a lane at a time.
 #![forbid(unsafe_code)]
 
-use super::elementwise::Lanewise;
-use crate::simd::Simd;
+use super::elementwise::{self, Lanewise, Loops};
+use crate::simd::{Isa, MAX_LANES, Simd, dispatch};
+use crate::tensor::{Matrix, MatrixMut};
+
+/// Whether [`few`] takes less time for a matrix of this size than the engine takes to start.
+#[inline(always)]
+pub fn is_few([rows, cols]: [usize; 2]) -> bool {
+    rows * cols.div_ceil(MAX_LANES) <= 128
+}
+
+/// PReLU of a matrix with adjacent columns. `slopes` is a row with one value or one for each column, or else a
+/// column that repeats down the rows.
+#[inline(always)]
+pub fn few(isa: Isa, input: Matrix, slopes: Matrix, out: MatrixMut) {
+    let ([rows, cols], count) = (out.size(), slopes.rows().size);
+    let (height, mut top) = (if count == 1 { rows } else { count }, 0);
+    while top < rows {
+        let inputs = [input.some_rows(top..top + height), slopes.broadcast([height, cols])];
+        let out = out.some_rows(top..top + height);
+        top += height;
+        dispatch!(isa, |s| elementwise::few(s, &Prelu, &inputs, &out));
+    }
+}
 
 /// Of the input and the weight.
 pub struct Prelu;
 
 impl Lanewise<2> for Prelu {
+    const LOOPS: Loops = Loops::ALL;
+
     #[inline(always)]
     fn apply<S: Simd>(&self, s: S, [x, weight]: [S::F; 2]) -> S::F {
         InputGradient.apply(s, [x, x, weight])
@@ -20,7 +43,7 @@ pub struct InputGradient;
 impl Lanewise<3> for InputGradient {
     #[inline(always)]
     fn apply<S: Simd>(&self, s: S, [gradient, x, weight]: [S::F; 3]) -> S::F {
-        s.select(s.greater(x, s.zero()), gradient, s.mul(weight, gradient))
+        s.mul_unless_positive(x, gradient, weight)
     }
 }
 
@@ -28,6 +51,8 @@ impl Lanewise<3> for InputGradient {
 pub struct WeightGradient;
 
 impl Lanewise<2> for WeightGradient {
+    const LOOPS: Loops = Loops::WIDENING;
+
     #[inline(always)]
     fn apply<S: Simd>(&self, s: S, [x, gradient]: [S::F; 2]) -> S::F {
         s.select(s.greater(x, s.zero()), s.zero(), s.mul(x, gradient))

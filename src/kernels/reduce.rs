@@ -4,7 +4,7 @@
 //! at most 64 terms in a chain, which bounds the error by `70 * 2^-24` of the sum of magnitudes at any length. How the
 //! work is cut depends on the shapes and strides alone, never on the number of threads.
 
-use super::elementwise::{Lanewise, Mapper, STAGE, for_each_tile};
+use super::elementwise::{Lanewise, Mapper, for_each_tile};
 use super::transfer::fill;
 use super::{piece, pieces};
 use crate::dtype::DType;
@@ -15,6 +15,8 @@ use crate::simd::{Isa, Simd, dispatch, each};
 use crate::tensor::{Axis, Layout, Loop, Matrix, MatrixMut, Nest, Row, RowMut, View, ViewMut, for_spans};
 use std::ops::Range;
 
+/// The most elements in a tile.
+const TILE: usize = 4096;
 /// The most outputs in a tile, and the most terms in one f32 chain.
 const MAX_OUTPUTS: usize = 256;
 const MAX_CHAIN: usize = 64;
@@ -45,14 +47,13 @@ impl<'a, const N: usize> Plan<'a, N> {
         let (inner_kept, inner_summed) =
             (nearest.map(|index| kept.loops.remove(index)).unwrap_or_default(), summed.pop());
         let along_rows = distance(&inner_summed) <= distance(&inner_kept);
-        // Every input may need staging. A row is summed in at least sixteen chains.
-        let room = STAGE / N.next_power_of_two();
+        // A row is summed in at least sixteen chains.
         let (outputs, terms) = if along_rows {
-            let terms = inner_summed.size.min(16 * MAX_CHAIN).min(room);
-            (inner_kept.size.min(room / terms).min(MAX_OUTPUTS), terms)
+            let terms = inner_summed.size.min(16 * MAX_CHAIN);
+            (inner_kept.size.min(TILE / terms).min(MAX_OUTPUTS), terms)
         } else {
             let outputs = inner_kept.size.min(MAX_OUTPUTS);
-            (outputs, inner_summed.size.min(room / outputs).min(MAX_CHAIN))
+            (outputs, inner_summed.size.min(TILE / outputs).min(MAX_CHAIN))
         };
         Self { inputs, kept: (kept, inner_kept), summed: (summed, inner_summed), along_rows, outputs, terms }
     }
@@ -102,8 +103,8 @@ pub fn reduce<const N: usize, Op: Lanewise<N>>(
     out: &ViewMut,
 ) -> Result {
     if inputs[0].is_empty() {
-        for_each_tile([], out, 0.1, false, &|tiles| {
-            tiles.for_each(|[], out| fill(isa, (0.0 / divisor) as f32, out));
+        for_each_tile([], out, 0.1, &|tiles| {
+            tiles.for_each(&mut |[], out| fill(isa, (0.0 / divisor) as f32, out));
         });
         return Ok(());
     }
@@ -121,7 +122,7 @@ pub fn reduce<const N: usize, Op: Lanewise<N>>(
     parallel::run_with_scratch(
         threads,
         blocks * parts,
-        STAGE * size_of::<f32>(),
+        TILE * size_of::<f32>(),
         &|tasks: &mut Tasks, scratch: &mut [u8]| {
             let (mut mapper, values, (partial, out)) =
                 (Mapper::new(isa), bytemuck::cast_slice_mut(scratch), shared.get());

@@ -2,14 +2,15 @@
 #![forbid(unsafe_code)]
 
 use super::pieces;
-use crate::dtype::DType;
-use crate::simd::{Isa, MAX_LANES, Simd, dispatch};
+use crate::dtype::{DType, with_dtype};
+use crate::simd::{Isa, MAX_LANES, Simd, dispatch, unrolled};
 use crate::tensor::{Format, Matrix, MatrixMut, Span, for_spans};
 
 /// Rows of at least this many bytes are left to `memcpy` when nothing is converted.
 const LONG_ROW: usize = 2048;
 
-/// Writes the values of `from`, after its cast, to `to`. They have the same size, and are not f64.
+/// Writes the values of `from`, after its cast, to `to`. They have the same size and are not f64, and if
+/// they overlap, each element is its own source.
 pub fn transfer(isa: Isa, from: &Matrix, to: &MatrixMut) {
     assert!(from.size() == to.size());
     let (mut from, mut to) = (*from, *to);
@@ -53,11 +54,24 @@ pub fn fill(isa: Isa, value: f32, to: &MatrixMut) {
 
 #[inline(always)]
 fn by_rows<S: Simd>(s: S, from: &Matrix, to: &MatrixMut) {
-    let (from, to) = (*from, *to);
-    for row in 0..to.rows().size {
-        let (from, to) = (from.row(row), to.row(row));
-        for_spans!(S, to.len(), |span| to.store(s, span, from.load(s, span)));
+    #[inline(always)]
+    fn rows<S: Simd>(s: S, from: Matrix, to: MatrixMut) {
+        assert!(from.size() == to.size());
+        for row in 0..to.rows().size {
+            let (from, to) = (from.row(row), to.row(row));
+            for_spans!(S, to.len(), |span| to.store(s, span, from.load(s, span)));
+        }
     }
+    let (from, to) = (from.adjacent(), to.adjacent());
+    if const { !S::SPECIALISES } {
+        return rows(s, from, to);
+    }
+    if !from.format().is_plain() {
+        return rows(s, from, to);
+    }
+    with_dtype!(from.dtype(), |FROM| with_dtype!(to.dtype(), |TO| {
+        rows(s, from.known_as(Format::plain(FROM)), to.known_as(Format::plain(TO)))
+    }));
 }
 
 #[inline(always)]
@@ -72,52 +86,56 @@ fn repeated<S: Simd>(s: S, from: &Matrix, to: &MatrixMut) {
 /// Writes the rows of `from` to the columns of `to`.
 #[inline(always)]
 fn transposing<S: Simd>(s: S, from: &Matrix, to: &MatrixMut) {
-    let (from, to) = (*from, *to);
-    for across in pieces(from.rows().size, S::LANES) {
-        for down in pieces(from.cols().size, S::LANES) {
-            let (from, to) = (from.part(across.clone(), down.clone()), to.part(down.clone(), across.clone()));
-            if from.size() == [S::LANES; 2] {
-                whole_square(s, &from, &to);
-                continue;
+    let (from, to) = (from.adjacent(), to.adjacent());
+    let [rows, cols] = from.size();
+    if rows < S::LANES || cols < S::LANES || const { !S::SPECIALISES } {
+        for across in pieces(rows, S::LANES) {
+            for down in pieces(cols, S::LANES) {
+                partial_square(s, &from.part(across.clone(), down.clone()), &to.part(down, across.clone()));
             }
-            let mut square = [s.zero(); MAX_LANES];
-            for row in 0..across.len() {
-                [square[row]] = from.row(row).load(s, Span::up_to(0, down.len()));
-            }
-            s.transpose(&mut square);
-            for row in 0..down.len() {
-                to.row(row).store(s, Span::up_to(0, across.len()), [square[row]]);
-            }
+        }
+        return;
+    }
+    // A side ends with a whole square, which may overlap the one before.
+    let sides = |len: usize| pieces(len, S::LANES).map(|side| side.end - S::LANES..side.end);
+    for across in sides(rows) {
+        for down in sides(cols) {
+            square(s, &from.part(across.clone(), down.clone()), &to.part(down, across.clone()));
         }
     }
 }
 
 /// Transposes one square in registers, which takes a branch on each format for the square and not for each row.
 #[inline(always)]
-fn whole_square<S: Simd>(s: S, from: &Matrix, to: &MatrixMut) {
-    let mut square = [s.zero(); MAX_LANES];
-    macro_rules! each_row {
-        ($matrix:ident, |$index:ident, $row:ident| $body:expr) => {
-            match $matrix.dtype() {
-                DType::Bf16 => each_row!($matrix as Bf16, |$index, $row| $body),
-                DType::F16 => each_row!($matrix as F16, |$index, $row| $body),
-                _ => each_row!($matrix as F32, |$index, $row| $body),
-            }
-        };
-        ($matrix:ident as $dtype:ident, |$index:ident, $row:ident| $body:expr) => {
-            for $index in 0..S::LANES {
-                let $row = $matrix.row($index).known_as(Format::plain(DType::$dtype));
-                $body;
-            }
-        };
-    }
-    let stored = from.cast(DType::F32);
-    each_row!(stored, |index, row| [square[index]] = row.load(s, Span::full(0)));
+fn square<S: Simd>(s: S, from: &Matrix, to: &MatrixMut) {
+    let (mut square, span) = ([s.zero(); MAX_LANES], Span::<1>::full(0));
+    with_dtype!(from.dtype(), |DTYPE| {
+        let from = from.cast(DType::F32).known_as(Format::plain(DTYPE));
+        unrolled!(S::LANES, at most 16, |row| [square[row]] = from.row(row).load(s, span));
+    });
     if !from.format().is_plain() {
         square = s.round(from.format().rounding, square);
     }
     s.transpose(&mut square);
-    each_row!(to, |index, row| row.store(s, Span::full(0), [square[index]]));
+    with_dtype!(to.dtype(), |DTYPE| {
+        let to = to.known_as(Format::plain(DTYPE));
+        unrolled!(S::LANES, at most 16, |row| to.row(row).store(s, span, [square[row]]));
+    });
+}
+
+#[inline(always)]
+fn partial_square<S: Simd>(s: S, from: &Matrix, to: &MatrixMut) {
+    let (mut square, [rows, cols]) = ([s.zero(); MAX_LANES], from.size());
+    for row in 0..rows {
+        [square[row]] = from.row(row).load(s, Span::up_to(0, cols));
+    }
+    s.transpose(&mut square);
+    with_dtype!(to.dtype(), |DTYPE| {
+        let to = to.known_as(Format::plain(DTYPE));
+        for row in 0..cols {
+            to.row(row).store(s, Span::up_to(0, rows), [square[row]]);
+        }
+    });
 }
 
 /// Moves the bits one element at a time, and converts in between, where they are adjacent.

@@ -90,7 +90,7 @@ impl Call<'_> {
             ensure!(dtype != DType::F64, DType, "{name} is f64, which autocast never casts; convert it with ac_cast");
             dtypes = Some(dtypes.map_or((dtype, dtype), |(first, widest)| (first, dtype.widest(widest))));
         }
-        let policy = scope::current().policy(op);
+        let policy = scope::policy(op);
         self.note_inputs(inputs, policy.map_or("off", |(policy, _)| policy.name()));
         Ok(Cast(policy.zip(dtypes).and_then(|((policy, scope), (first, widest))| policy.cast(scope, first, widest))))
     }
@@ -111,7 +111,7 @@ pub fn same_dtype(op: Op, cast: Cast, mut inputs: impl Iterator<Item = (&'static
     }
     let (first_name, first) = inputs.next().expect("an operation has an input");
     let Some((name, dtype)) = inputs.find(|&(_, dtype)| dtype != first) else { return Ok(first) };
-    let mend = match scope::current().policy(op) {
+    let mend = match scope::policy(op) {
         Some((Policy::Fallthrough, _)) => {
             "this operation's autocast policy is fallthrough; change it with ac_autocast_set_policy"
         }

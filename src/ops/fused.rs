@@ -28,16 +28,14 @@ impl<F: Fn(Isa, Option<Activation<&View>>, &ViewMut) -> Result<&'static str>> Ke
 
 impl Layer<'_> {
     /// The dtype that the layer itself computes in, and the one that its result has after the PReLU.
-    #[inline(always)]
     pub fn dtypes(&self, call: &mut Call, op: Op) -> Result<[DType; 2]> {
         let bias = self.bias.map(|bias| ("bias", bias));
         let dtype = call.one_dtype(op, [("input", self.input), ("weight", self.weight)].into_iter().chain(bias))?;
         let Some(slope) = self.slope else { return Ok([dtype; 2]) };
         // This refuses and logs the slope. Its verdict lacks the result that PReLU gets as its input.
         call.autocast(Op::Prelu, [("slope", slope)].into_iter())?;
-        let cast = scope::current()
-            .policy(Op::Prelu)
-            .and_then(|(policy, scope)| policy.cast(scope, dtype, dtype.widest(slope.dtype())));
+        let cast =
+            scope::policy(Op::Prelu).and_then(|(policy, scope)| policy.cast(scope, dtype, dtype.widest(slope.dtype())));
         Ok([
             dtype,
             same_dtype(Op::Prelu, Cast(cast), [("the layer's result", dtype), ("slope", slope.dtype())].into_iter())?,

@@ -6,7 +6,6 @@ use crate::error::{Result, ensure};
 use crate::kernels::product::{Activation, Product, multiply};
 use crate::tensor::{Layout, Shape, View, ViewMut};
 
-#[inline(always)]
 pub fn linear(call: &mut Call, layer: &Layer, out: &mut Output) -> Result {
     let Layer { input, weight, bias, .. } = *layer;
     let dtypes @ [dtype, _] = layer.dtypes(call, Op::Linear)?;

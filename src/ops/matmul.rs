@@ -7,7 +7,6 @@ use crate::error::{Result, ensure, error};
 use crate::kernels::product::{Product, multiply};
 use crate::tensor::{Layout, Shape, View};
 
-#[inline(always)]
 pub fn matmul(call: &mut Call, a: &View, b: &View, out: &mut Output) -> Result {
     let dtype = call.one_dtype(Op::Matmul, [("a", a), ("b", b)].into_iter())?;
     let shapes = (a.shape(), b.shape());

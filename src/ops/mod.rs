@@ -7,6 +7,7 @@ mod call;
 mod cast;
 mod cat;
 mod conv2d;
+pub mod dense;
 mod embedding;
 mod fused;
 mod linear;

@@ -6,7 +6,7 @@ use crate::error::{Result, ensure};
 use crate::kernels::copy::copy;
 use crate::simd::Isa;
 use crate::tensor::registry::Entry;
-use crate::tensor::{Layout, Owned, PendingResult, Stored, View, ViewMut, overlaps};
+use crate::tensor::{Layout, Owned, PendingResult, Stored, View, ViewMut, dense_bytes, overlaps};
 
 /// Where a result goes.
 pub struct Output<'a> {
@@ -98,7 +98,6 @@ impl<'b> Output<'b> {
     }
 
     /// The first step of [`Output::write`], for an operation with several outputs.
-    #[inline(always)]
     pub fn prepare<'a>(
         &'a mut self,
         call: &mut Call,
@@ -127,7 +126,7 @@ impl<'b> Output<'b> {
             }
         } else {
             let may_overwrite = |start, len| !reads.clash(start, len, start, dtype, layout);
-            pending = Some(PendingResult::new(self.earlier, dtype, layout, may_overwrite)?);
+            pending = Some(PendingResult::new(self.earlier, dense_bytes(dtype, layout)?, may_overwrite)?);
         }
         Ok(Target { output: self, dtype, layout, pending, detour })
     }
@@ -149,7 +148,6 @@ impl Target<'_, '_> {
         if view.is_empty() { Ok(()) } else { kernel(view) }
     }
 
-    #[inline(always)]
     pub fn commit(self, call: &Call) {
         if let Some(pending) = self.pending {
             let (data, handle) = pending.commit();

@@ -13,7 +13,6 @@ use crate::tensor::{Layout, Shape, View};
 const CHANNEL: usize = 1;
 
 /// Checks that `weight`, the argument `name`, has one value, or one for each channel of an input of `shape`.
-#[inline(always)]
 pub fn check_weight(shape: &Shape, name: &str, weight: &View) -> Result {
     let (channels, found) = (shape.get(CHANNEL).copied().unwrap_or(1), weight.shape());
     ensure!(weight.rank() <= 1, Shape, "{name} has shape {found:?}; it must be a scalar or a vector");
@@ -33,7 +32,6 @@ pub fn spread<A: Copy>(weight: View<'_, A>, rank: usize) -> View<'_, A> {
     weight.along(CHANNEL, rank)
 }
 
-#[inline(always)]
 pub fn prelu(call: &mut Call, input: &View, weight: &View, out: &mut Output) -> Result {
     let dtype = call.one_dtype(Op::Prelu, [("input", input), ("weight", weight)].into_iter())?;
     check_weight(input.shape(), "weight", weight)?;

@@ -52,6 +52,15 @@ pub fn run_with_scratch(
     Ok(())
 }
 
+/// Gives `work` so many bytes of aligned scratch space, on this thread.
+#[inline(always)]
+pub fn with_scratch(bytes: usize, work: impl FnOnce(&mut [u8])) -> Result {
+    let scratch = Scratch::new(1, bytes)?;
+    // SAFETY: nothing else has this scratch space.
+    work(unsafe { &mut *scratch.share(0) });
+    Ok(())
+}
+
 /// Lets threads share something through which each can write, such as the view of an output.
 pub struct Disjoint<T>(T);
 

@@ -25,13 +25,11 @@ pub(super) fn install_hook() {
 /// Runs `work`, and returns what it panicked with, if it did.
 #[inline(always)]
 pub fn contain<R>(work: impl FnOnce() -> R) -> std::thread::Result<R> {
-    CATCHING.with(|catching| {
-        let outer = catching.replace(true);
-        // What a panic may leave half done is an output, whose values are then unspecified.
-        let outcome = panic::catch_unwind(AssertUnwindSafe(work));
-        catching.set(outer);
-        outcome
-    })
+    let outer = CATCHING.replace(true);
+    // What a panic may leave half done is an output, whose values are then unspecified.
+    let outcome = panic::catch_unwind(AssertUnwindSafe(work));
+    CATCHING.set(outer);
+    outcome
 }
 
 /// Runs `work`, and makes a panic an internal error.

@@ -77,6 +77,7 @@ impl Simd for Avx2 {
         fn select(self, mask: F, yes: F, no: F) -> F { _mm256_blendv_ps(no, yes, mask) }
         fn shift_into_exponent(self, a: F) -> F { cast(_mm256_slli_epi32::<23>(cast(a))) }
         fn largest(self, a: F) -> f32 { largest_of_eight(a) }
+        fn lookup(self, table: F, indices: F) -> F { _mm256_permutevar8x32_ps(table, cast(indices)) }
 
         fn sum(self, a: F) -> f32 {
             let four = _mm_add_ps(_mm256_castps256_ps128(a), _mm256_extractf128_ps::<1>(a));

@@ -20,7 +20,7 @@ const SUBNORMAL: i32 = 0x20;
 /// The CPU has the bf16 extension, which is in assembly here so that plain AVX-512 code can inline it.
 #[inline]
 #[target_feature(enable = "avx512f")]
-unsafe fn convert_two(a: F, b: F) -> __m512i {
+pub unsafe fn convert_two(a: F, b: F) -> __m512i {
     let both;
     // SAFETY: the caller vouches for the instruction, which touches registers only.
     unsafe {
@@ -45,6 +45,30 @@ pub unsafe fn dot_pairs(a: F, b: F, mut sum: F) -> F {
     sum
 }
 
+/// As [`dot_pairs`], with the pair at `base + offset` in every lane of `a`.
+///
+/// # Safety
+/// The CPU has the bf16 extension, and the pair is readable.
+#[inline]
+#[target_feature(enable = "avx512f")]
+pub unsafe fn dot_pair_at(base: *const u8, offset: isize, b: F, mut sum: F) -> F {
+    // SAFETY: the caller vouches for the instruction and for the four bytes that it reads.
+    unsafe {
+        asm!("vdpbf16ps {}, {}, dword ptr [{} + {}]{{1to16}}", inout(zmm_reg) sum, in(zmm_reg) b, in(reg) base,
+            in(reg) offset, options(readonly, nostack, preserves_flags));
+    }
+    sum
+}
+
+/// Keeps a conversion apart from its store. On AMD's CPUs the instruction that does both takes longer than the two.
+#[inline]
+#[target_feature(enable = "avx512f")]
+fn in_register(mut a: Half) -> Half {
+    // SAFETY: there is no instruction.
+    unsafe { asm!("/* {} */", inout(ymm_reg) a, options(pure, nomem, nostack, preserves_flags)) };
+    a
+}
+
 #[inline(always)]
 fn first_lanes(count: usize) -> u16 {
     ((1u32 << count) - 1) as u16
@@ -64,6 +88,26 @@ impl Avx512 {
     }
 
     intrinsics! {
+        /// Widens sixteen of the bf16 in `a`, from the one at `first`.
+        fn widen_some(self, a: __m512i, first: i32) -> F {
+            let lanes = _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
+            let order = _mm512_slli_epi32::<16>(_mm512_add_epi32(lanes, _mm512_set1_epi32(first)));
+            _mm512_castsi512_ps(_mm512_maskz_permutexvar_epi16(0xaaaa_aaaa, order, a))
+        }
+
+        /// The nearest bf16 of both, side by side.
+        fn narrow_two(self, a: F, b: F) -> __m512i {
+            const UPPER_HALVES: [u16; 32] = [
+                1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31,
+                33, 35, 37, 39, 41, 43, 45, 47, 49, 51, 53, 55, 57, 59, 61, 63,
+            ];
+            if self.bf16 && _mm512_fpclass_ps_mask::<SUBNORMAL>(a) | _mm512_fpclass_ps_mask::<SUBNORMAL>(b) == 0 {
+                return convert_two(a, b);
+            }
+            let order = _mm512_loadu_si512(UPPER_HALVES.as_ptr().cast());
+            _mm512_permutex2var_epi16(self.round_upper_half(a), order, self.round_upper_half(b))
+        }
+
         /// Leaves the nearest bf16 in the upper half of each lane, and anything in the lower.
         fn round_upper_half(self, a: F) -> __m512i {
             let bits = _mm512_castps_si512(a);
@@ -81,6 +125,7 @@ impl Simd for Avx512 {
 
     const LANES: usize = 16;
     const REGISTERS: usize = 32;
+    const MASKS: bool = true;
 
     #[inline(always)]
     fn enter<R>(self, kernel: impl FnOnce() -> R) -> R {
@@ -108,8 +153,12 @@ impl Simd for Avx512 {
         fn greater(self, a: F, b: F) -> u16 { _mm512_cmp_ps_mask::<_CMP_GT_OQ>(a, b) }
         fn is_nan(self, a: F) -> u16 { _mm512_cmp_ps_mask::<_CMP_UNORD_Q>(a, a) }
         fn select(self, mask: u16, yes: F, no: F) -> F { _mm512_mask_blend_ps(mask, no, yes) }
+        fn mul_unless_positive(self, test: F, a: F, b: F) -> F {
+            _mm512_mask_mul_ps(a, _mm512_cmp_ps_mask::<_CMP_NGT_UQ>(test, self.zero()), a, b)
+        }
         fn shift_into_exponent(self, a: F) -> F { _mm512_castsi512_ps(_mm512_slli_epi32::<23>(_mm512_castps_si512(a))) }
         fn sum(self, a: F) -> f32 { _mm512_reduce_add_ps(a) }
+        fn lookup(self, table: F, indices: F) -> F { _mm512_permutexvar_ps(_mm512_castps_si512(indices), table) }
 
         fn largest(self, a: F) -> f32 {
             super::avx2::largest_of_eight(_mm256_max_ps(_mm512_castps512_ps256(a), _mm512_extractf32x8_ps::<1>(a)))
@@ -137,9 +186,9 @@ impl Simd for Avx512 {
             }
         }
 
-        fn widen_bf16(self, a: Half) -> F { _mm512_castsi512_ps(_mm512_slli_epi32::<16>(_mm512_cvtepu16_epi32(a))) }
+        fn widen_bf16(self, a: Half) -> F { self.widen_some(_mm512_castsi256_si512(a), 0) }
         fn widen_f16(self, a: Half) -> F { _mm512_cvtph_ps(a) }
-        fn narrow_f16(self, a: F) -> Half { _mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(a) }
+        fn narrow_f16(self, a: F) -> Half { in_register(_mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(a)) }
         fn narrow_bf16(self, a: F) -> Half {
             if self.bf16 && _mm512_fpclass_ps_mask::<SUBNORMAL>(a) == 0 {
                 return _mm512_castsi512_si256(convert_two(a, a));
@@ -148,6 +197,10 @@ impl Simd for Avx512 {
         }
         fn round_bf16(self, a: F) -> F {
             _mm512_castsi512_ps(_mm512_and_si512(self.round_upper_half(a), _mm512_set1_epi32(!0xffff)))
+        }
+        fn round_two_bf16(self, a: F, b: F) -> [F; 2] {
+            let both = self.narrow_two(a, b);
+            [self.widen_some(both, 0), self.widen_some(both, 16)]
         }
         fn pair_bf16(self, first: F, second: F) -> F {
             _mm512_or_ps(_mm512_castsi512_ps(_mm512_srli_epi32::<16>(_mm512_castps_si512(first))), second)
@@ -170,19 +223,6 @@ impl Simd for Avx512 {
             _mm256_mask_storeu_epi16(to.cast(), first_lanes(count), a)
         }
 
-        unsafe fn store_two_bf16(self, to: *mut u8, a: F, b: F) {
-            const UPPER_HALVES: [u16; 32] = [
-                1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31,
-                33, 35, 37, 39, 41, 43, 45, 47, 49, 51, 53, 55, 57, 59, 61, 63,
-            ];
-            let native = self.bf16 && _mm512_fpclass_ps_mask::<SUBNORMAL>(a) | _mm512_fpclass_ps_mask::<SUBNORMAL>(b) == 0;
-            let both = if native {
-                convert_two(a, b)
-            } else {
-                let order = _mm512_loadu_si512(UPPER_HALVES.as_ptr().cast());
-                _mm512_permutex2var_epi16(self.round_upper_half(a), order, self.round_upper_half(b))
-            };
-            _mm512_storeu_si512(to.cast(), both)
-        }
+        unsafe fn store_two_bf16(self, to: *mut u8, a: F, b: F) { _mm512_storeu_si512(to.cast(), self.narrow_two(a, b)) }
     }
 }

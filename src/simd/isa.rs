@@ -122,6 +122,15 @@ impl Isa {
         Self { native: None, ..self }
     }
 
+    /// See [`Simd::SPECIALISES`].
+    #[inline(always)]
+    pub fn specialises(self) -> bool {
+        fn of<S: Simd>(_: S) -> bool {
+            S::SPECIALISES
+        }
+        with_token!(self, |s| of(s))
+    }
+
     fn is_portable(self) -> bool {
         matches!(self.vectors, Vectors::Portable(_))
     }

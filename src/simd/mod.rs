@@ -38,6 +38,10 @@ pub trait Simd: Copy + Send + Sync + 'static {
     const LANES: usize;
     /// How many vector registers there are.
     const REGISTERS: usize;
+    /// Whether a load or store of some lanes is as cheap as one of all.
+    const MASKS: bool = false;
+    /// Whether it pays to compile a loop once for each dtype.
+    const SPECIALISES: bool = true;
 
     /// Runs `kernel`, which must be inlined, with this set's instructions enabled.
     fn enter<R>(self, kernel: impl FnOnce() -> R) -> R;
@@ -66,6 +70,8 @@ pub trait Simd: Copy + Send + Sync + 'static {
     fn largest(self, a: Self::F) -> f32;
     /// Transposes the square in the first `LANES` vectors, keeping every bit.
     fn transpose(self, square: &mut [Self::F; MAX_LANES]);
+    /// The lanes of `table` that are named by the bits of `indices`, each of which is below `LANES`.
+    fn lookup(self, table: Self::F, indices: Self::F) -> Self::F;
 
     fn widen_bf16(self, a: Self::Half) -> Self::F;
     fn widen_f16(self, a: Self::Half) -> Self::F;
@@ -93,6 +99,19 @@ pub trait Simd: Copy + Send + Sync + 'static {
         self.splat(unsafe { from.cast::<f32>().read_unaligned() })
     }
 
+    /// `LANES` values of `dtype`, which is not f64.
+    #[inline(always)]
+    unsafe fn load_as(self, dtype: DType, from: *const u8) -> Self::F {
+        // SAFETY: the caller vouches for a vector of this dtype.
+        unsafe {
+            match dtype {
+                DType::Bf16 => self.widen_bf16(self.load_half(from)),
+                DType::F16 => self.widen_f16(self.load_half(from)),
+                DType::F32 | DType::F64 => self.load(from),
+            }
+        }
+    }
+
     /// Stores `2 * LANES` values as bf16, which some sets do for little more than the price of `LANES`.
     #[inline(always)]
     unsafe fn store_two_bf16(self, to: *mut u8, a: Self::F, b: Self::F) {
@@ -101,6 +120,18 @@ pub trait Simd: Copy + Send + Sync + 'static {
             self.store_half(to, self.narrow_bf16(a));
             self.store_half(to.add(2 * Self::LANES), self.narrow_bf16(b));
         }
+    }
+
+    /// `test > 0 ? a : a * b`.
+    #[inline(always)]
+    fn mul_unless_positive(self, test: Self::F, a: Self::F, b: Self::F) -> Self::F {
+        self.select(self.greater(test, self.zero()), a, self.mul(a, b))
+    }
+
+    /// As [`Simd::round_bf16`], which some sets do for two vectors at little more than the price of one.
+    #[inline(always)]
+    fn round_two_bf16(self, a: Self::F, b: Self::F) -> [Self::F; 2] {
+        [self.round_bf16(a), self.round_bf16(b)]
     }
 
     #[inline(always)]
@@ -119,7 +150,16 @@ pub trait Simd: Copy + Send + Sync + 'static {
     #[inline(always)]
     fn round<const N: usize>(self, dtype: DType, a: [Self::F; N]) -> [Self::F; N] {
         match dtype {
-            DType::Bf16 => each!(self, |i| self.round_bf16(a[i])),
+            DType::Bf16 => {
+                let mut rounded = a;
+                for i in 0..N / 2 {
+                    [rounded[2 * i], rounded[2 * i + 1]] = self.round_two_bf16(a[2 * i], a[2 * i + 1]);
+                }
+                if N % 2 == 1 {
+                    rounded[N - 1] = self.round_bf16(a[N - 1]);
+                }
+                rounded
+            }
             DType::F16 => each!(self, |i| self.widen_f16(self.narrow_f16(a[i]))),
             DType::F32 | DType::F64 => a,
         }
@@ -153,19 +193,26 @@ macro_rules! each {
     }};
 }
 
-/// Repeats a statement for each index below a constant of at most 6. The compiler would not unroll a long body, and
-/// would then keep the arrays that it indexes in memory.
+/// Repeats a statement for each index below a constant. The compiler would not unroll a long body, and would then keep
+/// the arrays that it indexes in memory. The statement is compiled as often as the bound says: 3, 4, 6, 8, 12 or 16.
 macro_rules! unrolled {
-    ($count:expr, |$index:ident| $body:expr) => {
-        const { assert!($count <= 6) };
-        $crate::simd::unrolled!($count, |$index| $body, 0 1 2 3 4 5)
-    };
-    ($count:expr, |$index:ident| $body:expr, $($each:literal)+) => {{$(
-        if $each < $count {
+    ([$($each:literal)+] $count:expr, |$index:ident| $body:expr) => {{
+        const { assert!($count <= [$($each),+].len()) };
+        $(if const { $each < $count } {
             let $index = std::convert::identity::<usize>($each);
             $body;
-        }
-    )+}};
+        })+
+    }};
+    ($count:expr, at most 3, $($rest:tt)+) => { $crate::simd::unrolled!([0 1 2] $count, $($rest)+) };
+    ($count:expr, at most 4, $($rest:tt)+) => { $crate::simd::unrolled!([0 1 2 3] $count, $($rest)+) };
+    ($count:expr, at most 6, $($rest:tt)+) => { $crate::simd::unrolled!([0 1 2 3 4 5] $count, $($rest)+) };
+    ($count:expr, at most 8, $($rest:tt)+) => { $crate::simd::unrolled!([0 1 2 3 4 5 6 7] $count, $($rest)+) };
+    ($count:expr, at most 12, $($rest:tt)+) => {
+        $crate::simd::unrolled!([0 1 2 3 4 5 6 7 8 9 10 11] $count, $($rest)+)
+    };
+    ($count:expr, at most 16, $($rest:tt)+) => {
+        $crate::simd::unrolled!([0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15] $count, $($rest)+)
+    };
 }
 
 /// Evaluates an expression with the token of an [`Isa`].
@@ -209,6 +256,7 @@ macro_rules! intrinsics {
         $($word)+ ($($parameter)*) $(-> $result)? {
             // SAFETY: `self` proves that the CPU has the instructions. Memory is touched only by `unsafe` methods,
             // whose callers vouch for it.
+            #[allow(unused_unsafe)]
             unsafe { $body }
         }
     )*};

@@ -90,6 +90,10 @@ impl Simd for Neon {
             [square[1], square[3]] = self.zip_halves(vtrn2q_f32(a, b), vtrn2q_f32(c, d));
         }
 
+        fn lookup(self, table: F, indices: F) -> F {
+            cast(vqtbl1q_u8(cast(table), cast(vmlaq_n_u32(vdupq_n_u32(0x0302_0100), cast(indices), 0x0404_0404))))
+        }
+
         fn widen_bf16(self, a: Half) -> F { cast(vshll_n_u16::<16>(a)) }
         // The `vreinterpret` intrinsics for f16 ask for the fp16 extension, and so would stay calls.
         fn widen_f16(self, a: Half) -> F { vcvt_f32_f16(std::mem::transmute::<Half, float16x4_t>(a)) }

@@ -61,6 +61,7 @@ impl Simd for Portable {
 
     const LANES: usize = LANES;
     const REGISTERS: usize = 16;
+    const SPECIALISES: bool = false;
 
     #[inline(never)]
     fn enter<R>(self, kernel: impl FnOnce() -> R) -> R {
@@ -83,6 +84,7 @@ impl Simd for Portable {
         fn select(mask: Self::Mask, yes: F, no: F) -> F =
             |i| f32::from_bits(yes[i].to_bits() & mask[i] | no[i].to_bits() & !mask[i]);
         fn shift_into_exponent(a: F) -> F = |i| f32::from_bits(a[i].to_bits() << 23);
+        fn lookup(table: F, indices: F) -> F = |i| table[indices[i].to_bits() as usize % LANES];
         fn widen_bf16(a: Half) -> F = |i| f32::from_bits(u32::from(a[i]) << 16);
         fn widen_f16(a: Half) -> F = |i| widen_f16(a[i]);
         fn narrow_bf16(a: F) -> Half = |i| (round_bf16(a[i]) >> 16) as u16;

@@ -2,7 +2,7 @@
 #![forbid(unsafe_code)]
 
 use super::registry::Slot;
-use super::{Format, Layout, View};
+use super::{Axis, Format, Layout, Matrix, View};
 use crate::error::{Result, error};
 use crate::process::block::Block;
 use std::fmt;
@@ -18,15 +18,28 @@ const SLACK: usize = 1 << 20;
 pub struct CopyKey {
     address: usize,
     format: Format,
-    layout: Layout,
+    axes: Axes,
     recipe: [usize; 4],
+}
+
+/// A matrix has a form of its own, which is quicker to make and to compare.
+#[derive(Clone, Copy, PartialEq)]
+enum Axes {
+    Two([Axis; 2]),
+    Any(Layout),
 }
 
 impl CopyKey {
     /// `recipe` tells apart the ways of packing one view.
     #[inline(always)]
     pub fn new(view: &View, recipe: [usize; 4]) -> Self {
-        Self { address: view.data().addr(), format: view.format(), layout: *view.layout(), recipe }
+        Self { address: view.data().addr(), format: view.format(), axes: Axes::Any(*view.layout()), recipe }
+    }
+
+    #[inline(always)]
+    pub fn of_matrix(matrix: &Matrix, recipe: [usize; 4]) -> Self {
+        let axes = Axes::Two([matrix.rows(), matrix.cols()]);
+        Self { address: matrix.data().addr(), format: matrix.format(), axes, recipe }
     }
 }
 

@@ -195,7 +195,6 @@ impl Layout {
 
     /// A layout without gaps, whose dimensions lie in `order` from the outermost to the innermost. Its strides mean
     /// nothing unless [`Shape::fits`] holds.
-    #[inline(always)]
     pub fn dense(shape: &Shape, order: impl DoubleEndedIterator<Item = usize>) -> Self {
         let mut layout = Self { shape: *shape, strides: Dims::filled(0, shape.len()) };
         let mut stride = 1isize;
@@ -207,13 +206,11 @@ impl Layout {
     }
 
     /// The dense layout of `shape` that follows the first of `inputs` that is not broadcast, or else row-major.
-    #[inline(always)]
     pub fn following(shape: &Shape, inputs: &[&Self]) -> Self {
         Self::ordered_like(shape, inputs.iter().copied().filter(|input| input.shape == *shape))
     }
 
     /// As [`Layout::following`], for inputs that need only have the rank of `shape`.
-    #[inline(always)]
     pub fn ordered_like<'a>(shape: &Shape, inputs: impl IntoIterator<Item = &'a Self>) -> Self {
         let whole =
             |input: &&Self| input.rank() == shape.len() && input.axes().all(|axis| axis.size <= 1 || axis.stride != 0);

@@ -20,8 +20,9 @@ impl<'a, A: Copy> Matrix<'a, A> {
         Self { start, rows, cols }
     }
 
+    /// The caller has checked the same of the `len` bytes at `data`.
     #[inline(always)]
-    fn in_bytes(data: *mut u8, len: usize, dtype: DType, [rows, cols]: [usize; 2], stride: usize) -> Self {
+    pub(super) fn in_bytes(data: *mut u8, len: usize, dtype: DType, [rows, cols]: [usize; 2], stride: usize) -> Self {
         let end = rows.saturating_sub(1).saturating_mul(stride).saturating_add(cols).saturating_mul(dtype.size());
         assert!(rows == 0 || end <= len);
         Self::within(Start::new(data, Format::plain(dtype)), Axis::new(rows, stride as isize), Axis::new(cols, 1))
@@ -91,6 +92,20 @@ impl<'a, A: Copy> Matrix<'a, A> {
     #[inline(always)]
     pub fn flattened(&self) -> Option<Self> {
         Some(Self::within(self.start, Axis::UNIT, self.rows.merge(self.cols)?))
+    }
+
+    /// The same matrix, whose columns must be adjacent. Loops over its rows then need not check that.
+    #[inline(always)]
+    pub fn adjacent(&self) -> Self {
+        assert!(self.cols.is_contiguous());
+        Self::within(self.start, self.rows, Axis::new(self.cols.size, 1))
+    }
+
+    /// The same matrix. With a constant `format`, which must be its own, loops over it compile without branches.
+    #[inline(always)]
+    pub fn known_as(&self, format: Format) -> Self {
+        assert!(format == self.start.format);
+        Self::within(Start::new(self.start.address, format), self.rows, self.cols)
     }
 
     /// A row of a matrix whose columns are adjacent.

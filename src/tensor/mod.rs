@@ -3,6 +3,7 @@
 //! A [`View`] is checked once, when it is made. A [`Matrix`] cut from it and a [`Row`] cut from that are checked
 //! against their parent, so kernels load and store through them without `unsafe`.
 
+mod dense;
 mod edits;
 mod frozen;
 mod layout;
@@ -14,12 +15,13 @@ mod row;
 mod view;
 pub mod weights;
 
+pub use dense::Dense;
 pub use edits::{dim_index, distinct_dims};
 pub use frozen::{CopyKey, Frozen};
 pub use layout::{Axis, Dims, Layout, MAX_DIMS, Shape};
 pub use matrix::{Matrix, MatrixMut};
 pub use nest::{Loop, Nest};
-pub use result::{Owned, PendingResult, Stored, overlaps};
+pub use result::{Owned, PendingResult, Stored, dense_bytes, overlaps};
 pub(crate) use row::for_spans;
 pub use row::{Row, RowMut, Span};
 pub use view::{View, ViewMut};
@@ -55,8 +57,14 @@ impl Format {
     }
 
     #[inline(always)]
-    pub fn is_plain(self) -> bool {
-        self.rounding == DType::F32
+    pub const fn is_plain(self) -> bool {
+        matches!(self.rounding, DType::F32)
+    }
+
+    /// The dtype that the values have once they are cast.
+    #[inline(always)]
+    pub const fn precision(self) -> DType {
+        if self.is_plain() { self.dtype } else { self.rounding }
     }
 }
 

@@ -55,7 +55,6 @@ impl<const N: usize> Nest<N> {
         }))
     }
 
-    #[inline(always)]
     pub fn of(loops: impl Iterator<Item = Loop<N>>) -> Self {
         // A loop along which the lead stands still goes outside.
         let key = |each: &Loop<N>| each.lead.unsigned_abs().wrapping_sub(1);

@@ -5,14 +5,14 @@
 #![forbid(unsafe_code)]
 
 use super::frozen::Copies;
-use super::{Frozen, View};
+use super::{Dense, Frozen, View};
 use crate::error::{Error, Result, error};
 use crate::process::block::Block;
 use crate::process::lock::{Guard, Lock};
 use crate::process::shared::Keeper;
 use std::ops::Range;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize, Ordering};
 
 /// Zero is no handle.
 pub type Handle = u64;
@@ -55,6 +55,8 @@ pub(super) struct Slot {
     /// The handle for this slot's next turn.
     next: AtomicU64,
     role: AtomicU8,
+    /// Whether the memory is a result's that nothing else can have a share in.
+    pub unshared: AtomicBool,
     start: AtomicUsize,
     end: AtomicUsize,
     /// One more than the index of the next vacant slot, or 0.
@@ -149,8 +151,7 @@ impl Entry {
     #[inline(always)]
     pub fn vouch_for<A: Copy>(handle: Handle, name: &str, view: &mut View<A>) -> Result<Self> {
         let entry = Self::find(handle).ok_or_else(|| stale(handle, name))?;
-        let (bytes, slot) = (view.bytes(), entry.slot);
-        let own = slot.start.load(Ordering::Relaxed)..slot.end.load(Ordering::Relaxed);
+        let (bytes, own) = (view.bytes(), entry.bytes());
         if !view.is_empty() && (bytes.start < own.start || bytes.end > own.end) {
             let from_start = |address: usize| address.wrapping_sub(own.start) as isize;
             return Err(error!(
@@ -161,8 +162,27 @@ impl Entry {
                 own.len()
             ));
         }
-        view.set_frozen((entry.role() == Role::Frozen).then(|| Frozen::new(slot, own.len())));
+        view.set_frozen(entry.frozen());
         Ok(entry)
+    }
+
+    /// As [`Entry::vouch_for`], but without saying what is wrong.
+    #[inline(always)]
+    pub fn vouch_for_dense<A: Copy>(handle: Handle, dense: &mut Dense<A>) -> Option<Self> {
+        let entry = Self::find(handle)?;
+        let (bytes, own) = (dense.bytes(), entry.bytes());
+        dense.frozen = entry.frozen();
+        (own.start <= bytes.start && bytes.end <= own.end).then_some(entry)
+    }
+
+    #[inline(always)]
+    fn bytes(&self) -> Range<usize> {
+        self.slot.start.load(Ordering::Relaxed)..self.slot.end.load(Ordering::Relaxed)
+    }
+
+    #[inline(always)]
+    fn frozen(&self) -> Option<Frozen> {
+        (self.role() == Role::Frozen).then(|| Frozen::new(self.slot, self.bytes().len()))
     }
 
     #[inline(always)]
@@ -180,7 +200,20 @@ impl Entry {
         self.holdings().spare.take().into_iter().for_each(Block::recycle);
     }
 
+    /// Whether `dense` is the whole of a result that the next can be written over as it is, with no lock taken.
+    #[inline(always)]
+    pub fn can_renew<A: Copy>(&self, dense: &Dense<A>) -> bool {
+        self.slot.unshared.load(Ordering::Relaxed) && self.slot.has_another_turn() && dense.bytes() == self.bytes()
+    }
+
+    /// Ends the life of such a result, and returns the handle of the one that was written over it.
+    #[inline(always)]
+    pub fn renew(&self) -> Handle {
+        self.slot.publish(Role::Result, self.bytes())
+    }
+
     pub fn holdings(&self) -> Guard<'static, Holdings> {
+        self.slot.unshared.store(false, Ordering::Relaxed);
         self.slot.holdings.lock()
     }
 }

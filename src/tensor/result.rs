@@ -2,11 +2,12 @@
 
 use super::registry::{self, Entry, Handle, Holdings, Role, Slot};
 use super::view::inside;
-use super::{Layout, View, ViewMut};
+use super::{Layout, Matrix, MatrixMut, View, ViewMut};
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
 use crate::process::block::Block;
 use crate::process::lock::Guard;
+use std::sync::atomic::Ordering;
 
 /// A dense tensor that the library holds, as a descriptor needs it.
 pub struct Stored {
@@ -17,7 +18,7 @@ pub struct Stored {
 }
 
 #[inline(always)]
-fn dense_bytes(dtype: DType, layout: &Layout) -> Result<usize> {
+pub fn dense_bytes(dtype: DType, layout: &Layout) -> Result<usize> {
     let shape = &layout.shape;
     ensure!(shape.fits(dtype.size()), Memory, "there is no memory for a {dtype} tensor of shape {shape:?}");
     Ok(shape.elements() * dtype.size())
@@ -78,16 +79,10 @@ pub struct PendingResult {
 }
 
 impl PendingResult {
-    /// Finds memory for a dense result that replaces `earlier`. `may_overwrite` says whether the earlier one's
+    /// Finds `bytes` bytes for a result that replaces `earlier`. `may_overwrite` says whether the earlier one's
     /// memory, which starts at the given address and has the given length, can take it.
     #[inline(always)]
-    pub fn new(
-        earlier: Option<Entry>,
-        dtype: DType,
-        layout: &Layout,
-        may_overwrite: impl FnOnce(usize, usize) -> bool,
-    ) -> Result<Self> {
-        let bytes = dense_bytes(dtype, layout)?;
+    pub fn new(earlier: Option<Entry>, bytes: usize, may_overwrite: impl FnOnce(usize, usize) -> bool) -> Result<Self> {
         let reused = earlier.map(|entry| entry.slot).filter(|slot| slot.has_another_turn());
         let slot = reused.map_or_else(Slot::take_vacant, Ok)?;
         let retiring = earlier.filter(|_| reused.is_none()).map_or(0, |entry| entry.handle());
@@ -95,18 +90,17 @@ impl PendingResult {
         let holdings = slot.holdings.lock();
         let data = std::ptr::null_mut();
         let mut pending = Self { slot, holdings, vacant: reused.is_none(), retiring, swaps: false, data, bytes };
-        let fits = |block: &&Block| block.capacity() >= bytes && block.is_sole_owner();
         let Holdings { block, spare, .. } = &mut *pending.holdings;
-        if let Some(block) = block.as_ref().filter(fits).filter(|b| may_overwrite(b.as_ptr().addr(), b.capacity())) {
+        if let Some(block) = block
+            && can_take(block, bytes)
+            && may_overwrite(block.as_ptr().addr(), block.capacity())
+        {
             pending.data = block.as_ptr();
             return Ok(pending);
         }
-        pending.data = match spare.as_ref().filter(fits) {
-            Some(spare) => spare.as_ptr(),
-            None => {
-                spare.take().into_iter().for_each(Block::recycle);
-                spare.insert(Block::new(bytes, "the result")?).as_ptr()
-            }
+        pending.data = match spare {
+            Some(spare) if can_take(spare, bytes) => spare.as_ptr(),
+            _ => renew(spare, bytes)?,
         };
         pending.swaps = true;
         Ok(pending)
@@ -119,6 +113,12 @@ impl PendingResult {
         unsafe { inside(self.data, self.bytes, dtype, *layout) }
     }
 
+    /// The result's memory, as a row-major matrix.
+    #[inline(always)]
+    pub fn matrix(&self, dtype: DType, size: [usize; 2]) -> MatrixMut<'_> {
+        Matrix::in_bytes(self.data, self.bytes, dtype, size, size[1])
+    }
+
     /// Ends the earlier result's life, and returns the address and the handle of the new one.
     #[inline(always)]
     pub fn commit(mut self) -> (*mut u8, Handle) {
@@ -129,11 +129,23 @@ impl PendingResult {
             spare.take_if(|block| !block.is_sole_owner());
         }
         self.vacant = false;
+        self.slot.unshared.store(true, Ordering::Relaxed);
         if self.retiring != 0 {
             registry::free(self.retiring);
         }
         (self.data, self.slot.publish(Role::Result, self.data.addr()..self.data.addr() + self.bytes))
     }
+}
+
+#[inline(always)]
+fn can_take(block: &Block, bytes: usize) -> bool {
+    block.capacity() >= bytes && block.is_sole_owner()
+}
+
+#[cold]
+fn renew(spare: &mut Option<Block>, bytes: usize) -> Result<*mut u8> {
+    spare.take().into_iter().for_each(Block::recycle);
+    Ok(spare.insert(Block::new(bytes, "the result")?).as_ptr())
 }
 
 impl Drop for PendingResult {

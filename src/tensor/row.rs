@@ -1,7 +1,7 @@
 //! Adjacent elements, loaded to f32 vectors and stored from them.
 //!
-//! The dtype is a value, not a type. A branch on it for each few vectors is predicted and runs beside the arithmetic,
-//! so one compiled loop serves every combination of dtypes at the speed of a special one.
+//! The dtype is a value, not a type, so one compiled loop serves all. The hottest loops make it a constant with
+//! [`Row::known_as`], and are compiled for each.
 
 use super::{Format, Read, Start, Write};
 use crate::dtype::{DType, round_to_odd};
@@ -28,6 +28,13 @@ impl<const N: usize> Span<N> {
     #[inline(always)]
     pub fn full(at: usize) -> Self {
         Self { at, partial: None }
+    }
+
+    /// The first `count` lanes of one vector, so `N` is 1.
+    #[inline(always)]
+    pub fn first(at: usize, count: usize) -> Self {
+        assert!(N == 1);
+        Self { at, partial: Some(count) }
     }
 
     /// The index of the first element.
@@ -58,7 +65,7 @@ impl Span<1> {
     /// One vector's worth from `at`, or as much as there is before `end`.
     #[inline(always)]
     pub fn up_to(at: usize, end: usize) -> Self {
-        Self { at, partial: Some(end - at) }
+        Self::first(at, end - at)
     }
 }
 
@@ -169,6 +176,13 @@ impl<'a, A: Copy> Row<'a, A> {
 }
 
 impl<'a> Row<'a> {
+    /// # Safety
+    /// `len` elements from `address` are readable for `'a`.
+    #[inline(always)]
+    pub unsafe fn at(address: *const u8, format: Format, len: usize) -> Self {
+        Self::within(Start::new(address.cast_mut(), format), len)
+    }
+
     #[inline(always)]
     pub fn over(values: &'a [f32]) -> Self {
         Self::within(Start::new(values.as_ptr().cast_mut().cast(), Format::plain(DType::F32)), values.len())

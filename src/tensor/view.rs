@@ -121,7 +121,6 @@ impl<'a, A: Copy> View<'a, A> {
     }
 
     /// The same elements with leading dimensions of size 1 up to `rank`.
-    #[inline(always)]
     pub fn with_rank(mut self, rank: usize) -> Self {
         while self.rank() < rank {
             self = self.unsqueezed(0);
@@ -130,7 +129,6 @@ impl<'a, A: Copy> View<'a, A> {
     }
 
     /// The elements of a view of at most one dimension, along dimension `dim` of `rank`. The others have size 1.
-    #[inline(always)]
     pub fn along(mut self, dim: usize, rank: usize) -> Self {
         assert!(self.rank() <= 1);
         let axis = self.layout.axes().next().unwrap_or(Axis::UNIT);
@@ -197,7 +195,6 @@ impl<'a> ViewMut<'a> {
 
 /// # Safety
 /// The `len` bytes at `data` are as [`View::new`] needs them.
-#[inline(always)]
 pub(super) unsafe fn inside<'a, A: Copy>(data: *mut u8, len: usize, dtype: DType, layout: Layout) -> View<'a, A> {
     // SAFETY: the view is returned only if it lies within those bytes.
     let view = unsafe { View::new(data, dtype, layout) };

@@ -108,7 +108,7 @@ pub fn convolve(isa: Isa, conv: &Convolution, out: &ViewMut) -> Result {
     let strip = if engine.row_unit == 1 { TALL_STRIP } else { engine.tile_rows };
     let blocking = Blocking { rows: tiles.pixels(), cols, chunk: CHUNK, block, strip };
 
-    let sizes = Workspace::sizes(engine, &blocking, depth, false, true);
+    let sizes = Workspace::sizes(engine, &blocking, depth, false);
     let stage = if engine.row_unit == 1 { 0 } else { Staged::bytes(engine, strip, CHUNK) };
     let own = [tiles.window_bytes(pixel), (CHUNK + 1) * size_of::<Segment>(), stage];
     let (across, bytes) = (count.div_ceil(cols), sizes.into_iter().chain(own).map(room_for).sum());

@@ -1,12 +1,13 @@
 //! Convolution.
 //!
-//! A pointwise one is a matrix product. Any other casts a window of the input to channels-last order, with its
-//! padding, for each tile of output pixels. The product kernels then read each pixel's patch where it lies in that
-//! window, or for a depthwise filter, vectors run across the channels. The path follows from the weight's shape and
-//! the parameters, and the terms of a sum are always in the order row, column, channel, whatever the strides.
+//! A pointwise one is a matrix product, and in a depthwise one, vectors run across the channels. Any other casts a
+//! window of the input to channels-last order, with its padding, for each tile of output pixels, and the product
+//! kernels read each pixel's patch where it lies in that window. The path follows from the weight's shape and the
+//! parameters, and the terms of a sum are always in the order row, column, channel, whatever the strides.
 
 mod depthwise;
 mod general;
+mod taps;
 #[cfg(test)]
 mod tests;
 mod tiles;
@@ -44,7 +45,11 @@ pub fn convolve(isa: Isa, conv: &Convolution, out: &ViewMut) -> Result<&'static 
     let (filters, channels) = (conv.weight.shape()[0] / conv.groups, conv.weight.shape()[1]);
     if conv.groups == 1 && conv.sweeps.iter().all(Sweep::is_identity) {
         pointwise(isa, conv, out).map(|_| "pointwise")
-    } else if conv.groups > 1 && channels == 1 && filters < MANY_FILTERS {
+    } else if conv.groups > 1
+        && channels == 1
+        && filters < MANY_FILTERS
+        && conv.sweeps[0].taps * conv.sweeps[1].taps <= depthwise::MAX_TAPS
+    {
         depthwise::convolve(isa, conv, out).map(|()| "depthwise")
     } else {
         general::convolve(isa, conv, out).map(|()| "patches")

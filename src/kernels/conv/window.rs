@@ -24,6 +24,22 @@ impl Sweep {
         self.taps == 1 && self.stride == 1 && self.padding == 0 && self.output == self.input
     }
 
+    /// The taps of an output that fall on the input.
+    #[inline(always)]
+    pub fn taps_inside(&self, output: usize) -> Range<usize> {
+        let before = |position: usize| {
+            let distance = position.saturating_sub(output * self.stride);
+            if self.dilation == 1 { distance } else { distance.div_ceil(self.dilation) }.min(self.taps)
+        };
+        before(self.padding)..before(self.padding + self.input)
+    }
+
+    /// The outputs whose taps all fall on the input.
+    pub fn interior(&self) -> Range<usize> {
+        let end = (self.padding + self.input).saturating_sub((self.taps - 1) * self.dilation);
+        self.padding.div_ceil(self.stride)..end.div_ceil(self.stride)
+    }
+
     /// The positions that so many adjacent outputs need in a window.
     pub fn positions(&self, outputs: usize) -> usize {
         self.span(outputs).min(self.taps.saturating_mul(outputs))

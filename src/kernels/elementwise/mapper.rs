@@ -1,136 +1,175 @@
-//! Applies a function to one tile.
+//! Brings one tile into a form that the vector loop takes.
 //!
-//! The vector loop takes rows whose elements are adjacent or all the same. Any other operand is first staged as f32.
-//! So are those that keep short rows from being joined into one, such as PReLU's weight over 7 x 7 planes or over 28
-//! channels; a staged operand that has not moved since the last tile is not staged again.
+//! Short rows are joined into one line. An input that the loop cannot read where it lies is staged as f32, a
+//! broadcast one without its repeats, and is not staged again if it has not moved since the last time.
 #![forbid(unsafe_code)]
 
 use super::Lanewise;
+use super::sweep::{self, Crossings, Kind, SHORTEST_STRETCH, Sweep, TURN, WIDE};
+use crate::dtype::DType;
+use crate::kernels::pieces;
 use crate::kernels::transfer::transfer;
-use crate::simd::{Isa, Simd, dispatch, each, unrolled};
-use crate::tensor::{Axis, Matrix, MatrixMut, Row, Span, for_spans};
+use crate::simd::{Isa, MAX_LANES};
+use crate::tensor::{Axis, Format, Matrix, MatrixMut};
 
-/// Elements of staging space, shared by a tile's operands: half of a small first-level cache.
-pub const STAGE: usize = 4096;
-/// Fewer elements than this do not repay staging that is not needed.
-const WORTH_JOINING: usize = 512;
-
-/// Whether a row this long spends much of its time on its last, partial vectors.
-#[inline(always)]
-pub fn is_short(cols: usize) -> bool {
-    cols < 128 || (cols < 512 && !cols.is_multiple_of(64))
-}
+/// Elements staged of one operand at a time: few enough for all to stay in the first-level cache.
+const STAGE: usize = 2048;
+/// The longest row that is repeated in a stage.
+const LONGEST_REPEAT: usize = (STAGE - TURN) / 2;
+/// Rows shorter than this are joined even if that means staging them.
+const SHORT_ROW: usize = 32;
 
 #[repr(align(64))]
-struct Stage([f32; STAGE]);
+struct Buffer([f32; STAGE]);
 
-/// Where a staged operand came from, and the offset in the stage that it went to.
+#[derive(Default)]
+struct Stage {
+    buffer: Option<Buffer>,
+    /// The address and the axes of what it holds.
+    holds: Option<(usize, [Axis; 2])>,
+}
+
+impl Stage {
+    #[expect(clippy::unnecessary_lazy_evaluations, reason = "zeroing the buffer is what is put off")]
+    fn values(&mut self) -> &mut [f32] {
+        &mut self.buffer.get_or_insert_with(|| Buffer([0.0; STAGE])).0
+    }
+
+    /// The whole stage, which starts with the rows of `from`.
+    fn with(&mut self, isa: Isa, from: &Matrix) -> &[f32] {
+        let key = Some((from.data().addr(), [from.rows(), from.cols()]));
+        if std::mem::replace(&mut self.holds, key) != key {
+            transfer(isa, from, &MatrixMut::over_f32(self.values(), from.size()));
+        }
+        self.values()
+    }
+}
+
+/// What is done with an input.
 #[derive(Clone, Copy, PartialEq)]
-struct Staged(usize, [Axis; 2], usize);
+enum Treatment {
+    InPlace,
+    /// One row stands for all.
+    StagedRow,
+    StagedColumn,
+    Staged,
+}
+
+/// How a tile is swept.
+struct Plan<const N: usize> {
+    joins: bool,
+    treatments: [Treatment; N],
+    format: Format,
+    stages_out: bool,
+}
+
+/// Picks the formats of the loop, and the treatment of each input.
+fn plan<const N: usize>(inputs: &[Matrix; N], out: &MatrixMut, has_loop: &dyn Fn(Format, DType) -> bool) -> Plan<N> {
+    let [rows, cols] = out.size();
+    let is_dense = |rows: Axis, cols: Axis| rows.merge(cols).is_some_and(Axis::is_contiguous);
+    let hinders = |input: &Matrix| match input.rows().stride {
+        0 => cols > LONGEST_REPEAT,
+        _ => input.cols().stride == 1 && !is_dense(input.rows(), input.cols()) && cols >= SHORT_ROW,
+    };
+    let stages_out = !out.cols().is_contiguous() || !has_loop(Format::plain(out.dtype()), out.dtype());
+    let joins = rows > 1 && (stages_out || is_dense(out.rows(), out.cols())) && !inputs.iter().any(hinders);
+    let is_readable =
+        |input: &Matrix| if joins { is_dense(input.rows(), input.cols()) } else { input.cols().is_contiguous() };
+    let stored = if stages_out { DType::F32 } else { out.dtype() };
+    let format = (inputs.iter().filter(|input| is_readable(input)).map(Matrix::format))
+        .find(|&format| format != WIDE && has_loop(format, stored))
+        .unwrap_or(Format::plain(stored));
+    // The loop for one input has no branch on its kind, so a staged one must be in the loop's format.
+    let alone = N == 1 && !(is_readable(&inputs[0]) && inputs[0].format() == format);
+    let mut treatments = [Treatment::Staged; N];
+    for (treatment, input) in treatments.iter_mut().zip(inputs) {
+        let may_stretch = !joins || (cols >= SHORTEST_STRETCH && input.rows().stride != 0);
+        *treatment = match () {
+            () if is_readable(input) && [format, WIDE].contains(&input.format()) => Treatment::InPlace,
+            () if N > 1 && input.cols().stride == 0 && may_stretch => Treatment::StagedColumn,
+            () if N > 1 && input.rows().stride == 0 => Treatment::StagedRow,
+            () => Treatment::Staged,
+        };
+    }
+    let format = if alone { WIDE } else { format };
+    Plan { joins, treatments, format, stages_out: stages_out || !has_loop(format, stored) }
+}
 
 /// One thread's state for one operation.
 pub struct Mapper<const N: usize> {
     isa: Isa,
-    stage: Option<Stage>,
-    staged: [Option<Staged>; N],
+    stages: [Stage; N],
+    out: Stage,
+    /// With the period that they are for.
+    crossings: Option<(usize, Crossings)>,
 }
 
 impl<const N: usize> Mapper<N> {
     #[inline(always)]
     pub fn new(isa: Isa) -> Self {
-        Self { isa, stage: None, staged: [None; N] }
+        Self { isa, stages: [const { Stage { buffer: None, holds: None } }; N], out: Stage::default(), crossings: None }
     }
 
-    /// A tile with an operand whose columns are not adjacent must leave room in the stage for all such operands.
-    #[inline(always)]
     pub fn apply<Op: Lanewise<N>>(&mut self, op: &Op, inputs: &[Matrix; N], out: &MatrixMut) {
-        let (isa, [rows, cols]) = (self.isa, out.size());
-        let run = |inputs: &[Matrix; N], out: &MatrixMut| dispatch!(isa, |s| by_rows(s, op, inputs, out));
-        let joins = rows > 1 && is_short(cols) && rows * cols >= WORTH_JOINING && out.rows().stride == cols as isize;
-        if !joins && out.cols().is_contiguous() && inputs.iter().all(is_direct) {
-            run(inputs, out);
-        } else {
-            self.apply_staged(joins, *inputs, out, &run);
-        }
+        let isa = self.isa;
+        let plan = plan(inputs, out, &|format, out| sweep::has_loop::<N, Op>(isa, format, out));
+        self.by_parts(&plan, inputs, out, &|sweep| sweep::run(isa, op, sweep));
     }
 
-    fn apply_staged(
-        &mut self,
-        joins: bool,
-        inputs: [Matrix; N],
-        out: &MatrixMut,
-        run: &dyn Fn(&[Matrix; N], &MatrixMut),
-    ) {
-        let (isa, size) = (self.isa, out.size());
-        let room = (size[0] * size[1]).next_multiple_of(16);
-        let hinders = |input: &Matrix| !input.flattened().is_some_and(|flat| is_direct(&flat));
-        let joins = joins && inputs.iter().filter(|input| hinders(input)).count() * room <= STAGE;
-        let mut stage = &mut self.stage.get_or_insert_with(|| Stage([0.0; STAGE])).0[..];
-        let mut next_buffer = || {
-            let offset = STAGE - stage.len();
-            (offset, MatrixMut::over_f32(stage.split_off_mut(..room).expect("tiles fit the stage"), size))
+    /// Cuts the tile into parts that fit the stages.
+    fn by_parts(&mut self, plan: &Plan<N>, inputs: &[Matrix; N], out: &MatrixMut, run: &dyn Fn(&Sweep<N>)) {
+        let ([rows, cols], has) = (out.size(), |treatment| plan.treatments.contains(&treatment));
+        let stages_all = plan.stages_out || has(Treatment::Staged);
+        let width = if stages_all || has(Treatment::StagedRow) { cols.min(STAGE) } else { cols };
+        let height = match () {
+            // Whole vectors in each part, where there is room for enough rows.
+            () if stages_all && STAGE / width >= MAX_LANES => ((STAGE / width) & !(MAX_LANES - 1)).min(STAGE - TURN),
+            () if stages_all => STAGE / width,
+            () if has(Treatment::StagedColumn) => STAGE - TURN,
+            () => rows,
         };
-        let mut inputs = inputs;
-        for (input, staged) in inputs.iter_mut().zip(&mut self.staged) {
-            let earlier = staged.take();
-            if if joins { hinders(input) } else { !is_direct(input) } {
-                let (offset, buffer) = next_buffer();
-                *staged = Some(Staged(input.data().addr(), [input.rows(), input.cols()], offset));
-                if *staged != earlier {
-                    transfer(isa, input, &buffer);
-                }
-                *input = buffer.reading();
+        for across in pieces(cols, width) {
+            for down in pieces(rows, height) {
+                let mut parts = *inputs;
+                parts.iter_mut().for_each(|input| *input = input.part(down.clone(), across.clone()));
+                self.part(plan, &parts, &out.part(down, across.clone()), run);
             }
         }
-        if !out.cols().is_contiguous() {
-            let buffer = next_buffer().1;
-            run(&inputs, &buffer);
-            transfer(isa, &buffer.reading(), out);
-        } else if joins {
-            let flat = "a joined operand is dense or constant";
-            run(&inputs.map(|input| input.flattened().expect(flat)), &out.flattened().expect(flat));
-        } else {
-            run(&inputs, out);
+    }
+
+    fn part(&mut self, plan: &Plan<N>, inputs: &[Matrix; N], out: &MatrixMut, run: &dyn Fn(&Sweep<N>)) {
+        let (isa, size @ [rows, period]) = (self.isa, out.size());
+        let lines = if plan.joins { 1 } else { rows };
+        let in_each_line = |values| Matrix::of_f32(values, [1, STAGE]).broadcast([lines, STAGE]);
+        let mut sources = [(Kind::WIDE, inputs[0]); N];
+        for (i, stage) in self.stages.iter_mut().enumerate() {
+            let input = &inputs[i];
+            sources[i] = match plan.treatments[i] {
+                Treatment::InPlace if input.format() == WIDE => (Kind::WIDE, joined(plan.joins, input)),
+                Treatment::InPlace => (Kind::DIRECT, joined(plan.joins, input)),
+                Treatment::Staged => (Kind::WIDE, joined(plan.joins, &Matrix::of_f32(stage.with(isa, input), size))),
+                Treatment::StagedColumn => (Kind::STRETCHED, in_each_line(stage.with(isa, &input.some_cols(0..1)))),
+                Treatment::StagedRow => {
+                    let (kind, repeats) =
+                        if plan.joins { (Kind::REPEATED, 1 + TURN.div_ceil(period)) } else { (Kind::WIDE, 1) };
+                    (kind, in_each_line(stage.with(isa, &input.some_rows(0..1).broadcast([repeats, period]))))
+                }
+            };
+        }
+        let crosses = plan.joins && plan.treatments.contains(&Treatment::StagedColumn);
+        if crosses && self.crossings.as_ref().is_none_or(|(known, _)| *known != period) {
+            self.crossings = Some((period, sweep::crossings(period)));
+        }
+        let crossings = self.crossings.as_ref().map_or(&[0.0; _], |(_, table)| table);
+        let target = if plan.stages_out { MatrixMut::over_f32(self.out.values(), size) } else { *out };
+        run(&Sweep { inputs: sources, format: plan.format, out: joined(plan.joins, &target), period, crossings });
+        if plan.stages_out {
+            transfer(isa, &target.reading(), out);
         }
     }
 }
 
 #[inline(always)]
-fn is_direct(input: &Matrix) -> bool {
-    input.cols().is_contiguous() || input.cols().stride == 0
-}
-
-#[derive(Clone, Copy)]
-struct Operand<'a, S: Simd> {
-    row: Option<Row<'a>>,
-    constant: S::F,
-}
-
-#[inline(always)]
-fn by_rows<S: Simd, const N: usize>(s: S, op: &impl Lanewise<N>, inputs: &[Matrix; N], out: &MatrixMut) {
-    for row in 0..out.rows().size {
-        let mut operands = [Operand::<S> { row: None, constant: s.zero() }; N];
-        unrolled!(N, |i| if inputs[i].cols().is_contiguous() {
-            operands[i].row = Some(inputs[i].row(row));
-        } else {
-            operands[i].constant = inputs[i].element(row, 0).splat(s, 0);
-        });
-        let out = out.row(row);
-        for_spans!(S, out.len(), |span| out.store(s, span, evaluate(s, op, &operands, span)));
-    }
-}
-
-#[inline(always)]
-fn evaluate<S: Simd, const N: usize, const V: usize>(
-    s: S,
-    op: &impl Lanewise<N>,
-    operands: &[Operand<S>; N],
-    span: Span<V>,
-) -> [S::F; V] {
-    let mut values = [[s.zero(); V]; N];
-    unrolled!(N, |i| values[i] = match operands[i].row {
-        Some(row) => row.load(s, span),
-        None => [operands[i].constant; V],
-    });
-    each!(s, |vector| op.apply(s, each!(s, |i| values[i][vector])))
+fn joined<'a, A: Copy>(joins: bool, matrix: &Matrix<'a, A>) -> Matrix<'a, A> {
+    if joins { matrix.flattened().expect("a joined operand is dense") } else { *matrix }
 }

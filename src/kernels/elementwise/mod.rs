@@ -1,22 +1,45 @@
 //! The strided elementwise engine.
 //!
-//! [`tiling`] cuts the operands into matrices, and a [`Mapper`] turns each into long rows for one vector loop.
+//! [`tiling`] cuts the operands into matrices, a [`Mapper`] turns each into long lines, and [`sweep`] runs along those.
 
 mod mapper;
+mod sweep;
 #[cfg(test)]
 mod tests;
 mod tiling;
 
-pub use mapper::{Mapper, STAGE};
+pub use mapper::Mapper;
+pub use sweep::few;
 pub use tiling::for_each_tile;
 
 use crate::simd::{Isa, Simd};
 use crate::tensor::{View, ViewMut};
 
+/// The loops that a function has beside the one in f32. Other dtypes are staged, which takes longer.
+#[derive(Clone, Copy)]
+pub struct Loops {
+    /// From a 16-bit dtype to the same.
+    half: bool,
+    /// From a 16-bit dtype to f32.
+    widening: bool,
+    /// From any dtype, cast to the 16-bit one of the output.
+    casting: bool,
+}
+
+impl Loops {
+    pub const NONE: Self = Self { half: false, widening: false, casting: false };
+    pub const SAME: Self = Self { half: true, ..Self::NONE };
+    /// For the terms of a sum.
+    pub const WIDENING: Self = Self { widening: true, ..Self::NONE };
+    pub const PROMOTING: Self = Self { widening: true, ..Self::SAME };
+    pub const ALL: Self = Self { casting: true, ..Self::PROMOTING };
+}
+
 /// A function of `N` values, applied to each lane.
 pub trait Lanewise<const N: usize>: Sync {
     /// About how many nanoseconds an element takes.
-    const COST: f32 = 0.08;
+    const COST: f32 = 0.05;
+    const LOOPS: Loops = Loops::SAME;
 
     /// Must be `#[inline(always)]`.
     fn apply<S: Simd>(&self, s: S, inputs: [S::F; N]) -> S::F;
@@ -24,10 +47,9 @@ pub trait Lanewise<const N: usize>: Sync {
 
 /// Writes `op` of the inputs to `out`. Each input has the rank of `out`, and in each dimension its size or 1.
 /// An input may be `out` itself, but may not overlap it otherwise.
-#[inline]
 pub fn map<const N: usize, Op: Lanewise<N>>(isa: Isa, op: &Op, inputs: [&View; N], out: &ViewMut) {
-    for_each_tile(inputs, out, Op::COST, true, &|tiles| {
+    for_each_tile(inputs, out, Op::COST, &|tiles| {
         let mut mapper = Mapper::new(isa);
-        tiles.for_each(|inputs, out| mapper.apply(op, inputs, out));
+        tiles.for_each(&mut |inputs, out| mapper.apply(op, inputs, out));
     });
 }

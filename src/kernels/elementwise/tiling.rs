@@ -1,12 +1,12 @@
 //! Cuts tensors of one shape into matching matrices, and shares those between threads.
 
-use super::mapper::{STAGE, is_short};
-use crate::kernels::piece;
+use crate::kernels::{even_step, piece};
 use crate::parallel::{self, Disjoint, Tasks};
 use crate::tensor::{Loop, Matrix, MatrixMut, Nest, View, ViewMut};
 
-/// Elements in a tile that needs no staging: enough to hide what it costs to find one.
-const LARGE_TILE: usize = 16 << 10;
+/// Elements in a tile: enough to hide what it costs to start one, and few enough to share out evenly.
+const SMALLEST_TILE: usize = 16 << 10;
+const TILES_FOR_THREAD: usize = 8;
 /// The width of a tile that is transposed: a few cache lines of each output row.
 const TRANSPOSED_COLS: usize = 64;
 
@@ -20,8 +20,6 @@ struct Tiling<'a, const N: usize> {
     size: [usize; 2],
     /// Tiles down and across a matrix.
     counts: [usize; 2],
-    /// Whether the outer loops turn fastest, so that a staged input which they do not move is staged once.
-    outer_first: bool,
 }
 
 /// The tiles that fall to one thread.
@@ -31,37 +29,26 @@ pub struct Tiles<'a, 'b, const N: usize> {
 }
 
 impl<'a, const N: usize> Tiles<'a, '_, N> {
-    #[inline(always)]
-    pub fn for_each(self, mut work: impl FnMut(&[Matrix<'a>; N], &MatrixMut)) {
-        let Tiling { inputs, out, outer, rows, cols, size, counts, outer_first } = self.tiling;
-        let (steps, tiles) = (outer.steps(), counts[0] * counts[1]);
+    pub fn for_each(self, work: &mut dyn FnMut(&[Matrix<'a>; N], &MatrixMut)) {
+        let Tiling { inputs, out, outer, rows, cols, size, counts } = self.tiling;
+        let tiles = counts[0] * counts[1];
         for task in self.tasks {
-            let (step, tile) = match task {
-                0 => (0, 0),
-                _ if *outer_first => (task % steps, task / steps),
-                _ => (task / tiles, task % tiles),
-            };
+            let (step, tile) = if tiles == 1 { (task, 0) } else { (task / tiles, task % tiles) };
             let (down, across) = if tile == 0 { (0, 0) } else { (tile / counts[1], tile % counts[1]) };
             let (down, across) = (piece(rows.size, size[0], down), piece(cols.size, size[1], across));
             let (lead, others) = outer.offsets(step);
-            let input =
-                |i: usize| inputs[i].matrix(others[i], rows.axis(i), cols.axis(i)).part(down.clone(), across.clone());
             let out = out.get().matrix(lead, rows.lead_axis(), cols.lead_axis()).part(down.clone(), across.clone());
-            work(&std::array::from_fn(input), &out);
+            let mut parts = [out.reading(); N];
+            for i in 0..N {
+                parts[i] = inputs[i].matrix(others[i], rows.axis(i), cols.axis(i)).part(down.clone(), across.clone());
+            }
+            work(&parts, &out);
         }
     }
 }
 
 /// Calls `work` on some threads, whose tiles together cover `out` once. `cost` is in nanoseconds an element.
-/// With `stages`, tiles that a [`super::Mapper`] would stage are small enough for that.
-#[inline(always)]
-pub fn for_each_tile<const N: usize>(
-    inputs: [&View; N],
-    out: &ViewMut,
-    cost: f32,
-    stages: bool,
-    work: &(impl Fn(Tiles<N>) + Sync),
-) {
+pub fn for_each_tile<const N: usize>(inputs: [&View; N], out: &ViewMut, cost: f32, work: &(dyn Fn(Tiles<N>) + Sync)) {
     if out.is_empty() {
         return;
     }
@@ -74,28 +61,38 @@ pub fn for_each_tile<const N: usize>(
         Some(index) => outer.loops.remove(index),
         None => outer.pop(),
     };
-    let joins = stages && is_short(cols.size) && rows.lead == cols.size as isize;
-    let staged = |i: &usize| strided(i) || (joins && rows.axis(*i).merge(cols.axis(*i)).is_none());
-    let buffers = (0..N).filter(staged).count() + usize::from(!cols.lead_axis().is_contiguous());
     let elements = out.shape().elements();
-    let room =
-        if buffers > 0 && (stages || across.is_some()) { STAGE / buffers.next_power_of_two() } else { LARGE_TILE };
+    let threads = parallel::threads_for(elements as f32 * (cost + if across.is_some() { 0.15 } else { 0.0 }));
+    let room = match () {
+        () if across.is_some() => TRANSPOSED_COLS * TRANSPOSED_COLS,
+        () if threads == 1 => elements,
+        () => {
+            (elements / (TILES_FOR_THREAD * threads)).next_multiple_of(1024).max(SMALLEST_TILE.min(elements / threads))
+        }
+    };
     let (size, counts) = if rows.size * cols.size <= room {
         ([rows.size, cols.size], [1, 1])
     } else {
-        let width =
-            cols.size.min(if across.is_some() { TRANSPOSED_COLS.max(room / rows.size / 64 * 64) } else { room });
+        let width = match across {
+            Some(_) => cols.size.min(TRANSPOSED_COLS.max(room / rows.size / 64 * 64)),
+            None => {
+                if cols.size <= room {
+                    cols.size
+                } else {
+                    even_step(cols.size, room, 64)
+                }
+            }
+        };
         // Whole vectors in each tile, where there is room for enough rows.
-        let height = room / width;
-        let height = [64, 16].into_iter().find(|&unit| height >= unit).map_or(height, |unit| height / unit * unit);
+        let height = (room / width).max(1);
+        let height = even_step(rows.size, height, [64, 16].into_iter().find(|&unit| height >= 2 * unit).unwrap_or(1));
+        let height = if across.is_some() { height.next_multiple_of(16) } else { height };
         ([height, width], [rows.size.div_ceil(height), cols.size.div_ceil(width)])
     };
-    let outer_first = buffers > 0 && (0..N).filter(staged).all(|i| outer.loops.iter().all(|each| each.others[i] == 0));
     let tasks = outer.steps() * counts[0] * counts[1];
     // SAFETY: tiles do not overlap, an output's elements are distinct, and an input that is the output is read only
     // by the task that writes the same element.
     let out = unsafe { Disjoint::new(out) };
-    let tiling = Tiling { inputs, out, outer, rows, cols, size, counts, outer_first: stages && outer_first };
-    let threads = parallel::threads_for(elements as f32 * (cost + if across.is_some() { 0.15 } else { 0.0 }));
+    let tiling = Tiling { inputs, out, outer, rows, cols, size, counts };
     parallel::run(threads, tasks, &|tasks: &mut Tasks| work(Tiles { tiling: &tiling, tasks }));
 }

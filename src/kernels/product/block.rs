@@ -5,13 +5,14 @@
 use super::engine::Engine;
 use super::finish::Finish;
 use super::pack::{Form, pack, packed_bytes};
-use super::strip::{self, Panels, Strip, Upcoming};
+use super::strip::{self, Panels, Strip};
+use super::upcoming::Upcoming;
 use crate::dtype::DType;
 use crate::kernels::pieces;
 use crate::kernels::transfer::{fill, transfer};
 use crate::process::block::{carve, room_for};
 use crate::simd::cpu::second_level_cache;
-use crate::tensor::{Matrix, MatrixMut};
+use crate::tensor::{Format, Matrix, MatrixMut};
 use std::ops::Range;
 
 /// A multiple of every tile's height and of every vector's length.
@@ -21,6 +22,11 @@ pub const TALL_STRIP: usize = 96;
 pub trait Left {
     /// Some rows over a chunk of the depth. `again` says that the last pass over the rows had the same chunk.
     fn strip(&mut self, rows: Range<usize>, depth: Range<usize>, again: bool) -> Strip<'_>;
+
+    /// What to fetch from memory while `rows` are multiplied, if it is worth fetching.
+    fn upcoming(&self, _rows: &Range<usize>, _depth: &Range<usize>) -> Option<Matrix<'_>> {
+        None
+    }
 }
 
 /// The right operand of a product, with a row for each step along the depth.
@@ -29,6 +35,47 @@ pub enum Right<'a> {
     Packed(Form, &'a [u8]),
     /// Packed block by block; or, with `true`, read where it lies if it can be.
     Plain(Matrix<'a>, bool),
+}
+
+/// Room for one block, and the address and size of the block that it holds.
+struct Packed<'a> {
+    bytes: &'a mut [u8],
+    holds: Option<(usize, [usize; 2])>,
+}
+
+impl<'a> Right<'a> {
+    #[inline(always)]
+    fn panels<'b>(
+        &'b self,
+        engine: &Engine,
+        depth: &Range<usize>,
+        cols: Range<usize>,
+        packed: &'b mut Packed,
+    ) -> Panels<'b> {
+        let (part, in_place) = match self {
+            Self::Packed(form, bytes) => return form.panels(engine, bytes, depth, &cols),
+            Self::Plain(matrix, in_place) => (matrix.part(depth.clone(), cols), *in_place),
+        };
+        if let Some(panels) = Panels::in_place(engine, &part).filter(|_| in_place) {
+            return panels;
+        }
+        let key = Some((part.data().addr(), part.size()));
+        if std::mem::replace(&mut packed.holds, key) != key {
+            pack(engine, &part, engine.operand(), packed.bytes);
+        }
+        Panels::packed(engine, packed.bytes, engine.operand(), part.size())
+    }
+
+    #[inline(always)]
+    fn upcoming(&self, engine: &Engine, depth: &Range<usize>, cols: Range<usize>, reads: usize) -> Upcoming {
+        match self {
+            Self::Packed(form, bytes) => {
+                let len = packed_bytes(engine, form.dtype, [depth.len(), cols.len()]);
+                Upcoming::bytes(&bytes[form.offset(engine, depth, cols.start)..][..len], reads)
+            }
+            Self::Plain(matrix, _) => Upcoming::matrix(&matrix.part(depth.clone(), cols), reads),
+        }
+    }
 }
 
 /// The most that a task, and each of its loops, takes on.
@@ -55,21 +102,15 @@ pub fn block_cols(engine: &Engine, depth: usize, size: usize, share: usize) -> u
 pub struct Workspace<'a> {
     blocking: Blocking,
     sums: &'a mut [u8],
-    packed: &'a mut [u8],
-    /// The address and size of the block that is packed.
-    holds: Option<(usize, [usize; 2])>,
+    packed: Packed<'a>,
 }
 
 impl<'a> Workspace<'a> {
-    /// Bytes for sums and for a packed block. `detours` says that the output's columns are not adjacent.
+    /// Bytes for sums and for a packed block.
     #[inline(always)]
-    pub fn sizes(engine: &Engine, blocking: &Blocking, depth: usize, packs: bool, detours: bool) -> [usize; 2] {
-        let Blocking { rows, cols, chunk, block, strip } = *blocking;
-        let sums = match (depth > chunk, detours) {
-            (true, _) => rows * Self::sums_stride(cols),
-            (false, true) => strip.min(rows) * Self::sums_stride(block.min(cols)),
-            (false, false) => 0,
-        };
+    pub fn sizes(engine: &Engine, blocking: &Blocking, depth: usize, packs: bool) -> [usize; 2] {
+        let Blocking { rows, cols, chunk, block, .. } = *blocking;
+        let sums = if depth > chunk { rows * Self::sums_stride(cols) } else { 0 };
         let packed =
             if packs { packed_bytes(engine, engine.operand(), [chunk.min(depth), block.min(cols)]) } else { 0 };
         [room_for(sums * size_of::<f32>()), room_for(packed)]
@@ -77,7 +118,7 @@ impl<'a> Workspace<'a> {
 
     #[inline(always)]
     pub fn new(blocking: Blocking, [sums, packed]: [usize; 2], scratch: &mut &'a mut [u8]) -> Self {
-        Self { blocking, sums: carve(scratch, sums), packed: carve(scratch, packed), holds: None }
+        Self { blocking, sums: carve(scratch, sums), packed: Packed { bytes: carve(scratch, packed), holds: None } }
     }
 
     /// An odd number of cache lines, so that the rows fall in different sets.
@@ -97,68 +138,39 @@ impl<'a> Workspace<'a> {
         finish: &Finish,
     ) {
         let (Blocking { chunk, block, strip, .. }, [rows, cols]) = (self.blocking, finish.out.size());
-        let ((right, first_col), detours) = (right, !finish.out.cols().is_contiguous());
-        let size = match (depth > chunk, detours) {
-            (true, _) => [rows, cols],
-            (false, true) => [strip.min(rows), block.min(cols)],
-            (false, false) => [0, 0],
-        };
+        let ((right, first_col), size) = (right, if depth > chunk { [rows, cols] } else { [0, 0] });
         let sums = MatrixMut::over_mut(self.sums, DType::F32, size, Self::sums_stride(size[1]));
-        let mut span = 0..chunk.min(depth);
+        // The last few columns may not be readable in place, so they are a block of their own.
+        let ragged = match right {
+            Right::Plain(matrix, true) => cols & !(engine.in_place_unit(matrix.format()) - 1),
+            _ => cols,
+        };
+        let block_from = |col: usize| col..(col + block).min(if col < ragged { ragged } else { cols });
+        let own = |across: &Range<usize>| first_col + across.start..first_col + across.end;
+        let (mut span, mut across) = (0..chunk.min(depth), block_from(0));
         loop {
             let (carry, last) = ((span.start > 0).then(|| sums.reading()), span.end == depth);
             let whole = Finish { carry, ..if last { *finish } else { Finish::plain(sums) } };
-            for across in pieces(cols, block) {
-                let own = first_col + across.start..first_col + across.end;
-                let (panels, next) = match right {
-                    Right::Packed(form, bytes) => {
-                        let next = match across.end < cols {
-                            true => (span.clone(), own.end..first_col + cols.min(across.end + block)),
-                            false => (span.end..depth.min(span.end + chunk), first_col..first_col + block.min(cols)),
-                        };
-                        let len = packed_bytes(engine, form.dtype, [next.0.len(), next.1.len()]);
-                        let next =
-                            if len == 0 { &[] } else { &bytes[form.offset(engine, &next.0, next.1.start)..][..len] };
-                        (form.panels(engine, bytes, &span, &own), next)
-                    }
-                    Right::Plain(matrix, in_place) => {
-                        let part = matrix.part(span.clone(), own);
-                        let direct = Panels::in_place(engine, &part).filter(|_| *in_place);
-                        let key = Some((part.data().addr(), part.size()));
-                        if direct.is_none() && std::mem::replace(&mut self.holds, key) != key {
-                            pack(engine, &part, engine.operand(), self.packed);
-                        }
-                        (
-                            direct
-                                .unwrap_or_else(|| Panels::packed(engine, self.packed, engine.operand(), part.size())),
-                            &[][..],
-                        )
-                    }
-                };
-                let passes = if next.is_empty() { 0 } else { rows.div_ceil(engine.tile_rows) };
-                let mut upcoming = Upcoming::new(next, &panels, passes);
-                for down in pieces(rows, strip) {
-                    let operands = (&left.strip(down.clone(), span.clone(), across.start > 0), &panels);
-                    if !(last && detours) {
-                        strip::multiply(
-                            engine,
-                            operands,
-                            (&whole, [down.start, across.start], across.len()),
-                            &mut upcoming,
-                        );
-                        continue;
-                    }
-                    let (part, [top, left]) = (whole.part(down.clone(), across.clone()), [down.start, across.start]);
-                    let [top, left] = if depth > chunk { [top, left] } else { [0, 0] };
-                    let out = sums.part(top..top + down.len(), left..left + across.len());
-                    strip::multiply(engine, operands, (&Finish { out, ..part }, [0, 0], across.len()), &mut upcoming);
-                    transfer(engine.isa, &out.reading(), &part.out);
+            let next = match across.end < cols {
+                true => Some((span.clone(), block_from(across.end))),
+                false => (!last).then(|| (span.end..depth.min(span.end + chunk), block_from(0))),
+            };
+            let panels = right.panels(engine, &span, own(&across), &mut self.packed);
+            let mut upcoming = match &next {
+                // One pass reads a packed operand in order, which needs no help.
+                _ if matches!(right, Right::Packed(..)) && rows <= engine.tile_rows => Upcoming::idle(),
+                Some((span, across)) => right.upcoming(engine, span, own(across), panels.reads(engine, rows)),
+                None => Upcoming::idle(),
+            };
+            for down in pieces(rows, strip) {
+                if let Some(matrix) = left.upcoming(&down, &span) {
+                    upcoming = Upcoming::matrix(&matrix, panels.reads(engine, down.len()));
                 }
+                let operands = (&left.strip(down.clone(), span.clone(), across.start > 0), &panels);
+                strip::multiply(engine, operands, (&whole, [down.start, across.start], across.len()), &mut upcoming);
             }
-            if last {
-                return;
-            }
-            span = span.end..depth.min(span.end + chunk);
+            let Some(next) = next else { return };
+            (span, across) = next;
         }
     }
 }
@@ -188,6 +200,18 @@ impl Staged<'_> {
 }
 
 impl Left for Staged<'_> {
+    #[inline(always)]
+    fn upcoming(&self, rows: &Range<usize>, depth: &Range<usize>) -> Option<Matrix<'_>> {
+        let end = self.matrix.rows().size;
+        // Rows that are read in place are needed a tile from now; others, when the next strip is staged.
+        let lead = if self.matrix.format() == Format::plain(self.engine.operand()) && self.matrix.cols().stride == 1 {
+            2 * self.engine.tile_rows
+        } else {
+            rows.len()
+        };
+        (!self.keeps).then(|| self.matrix.part(end.min(rows.start + lead)..end.min(rows.end + lead), depth.clone()))
+    }
+
     #[inline(always)]
     fn strip(&mut self, rows: Range<usize>, depth: Range<usize>, again: bool) -> Strip<'_> {
         let (engine, part) = (self.engine, self.matrix.part(rows.clone(), depth.clone()));

@@ -3,11 +3,14 @@
 
 use crate::dtype::DType;
 use crate::simd::{Isa, Native, Simd, with_token};
+use crate::tensor::Format;
 
 /// Rows in a tile of vectors. With [`panel_vectors`], three quarters of the registers hold sums.
 pub const TILE_ROWS: usize = 6;
 /// Rows in a tile that is one vector wide, which needs more of them to hide the latency of a multiply-add.
 pub const NARROW_TILE_ROWS: usize = 8;
+/// The same for `vdpbf16ps`, whose latency is longer.
+pub const TALLEST_TILE: usize = 12;
 
 /// Vectors across a tile.
 pub const fn panel_vectors<S: Simd>() -> usize {
@@ -24,6 +27,8 @@ pub struct Engine {
     /// Columns in a tile, and in a panel of packed weights.
     pub panel: usize,
     pub tile_rows: usize,
+    /// Rows in a tile that is one vector wide.
+    pub narrow_rows: usize,
     /// How many adjacent elements along the depth one lane multiplies at once.
     pub group: usize,
     /// The depth is padded with zeros to a multiple of this.
@@ -42,8 +47,19 @@ impl Engine {
             (S::LANES, S::LANES * panel_vectors::<S>())
         }
         let (lanes, panel) = with_token!(isa, |s| sizes(s));
-        let cycles = if lanes == 16 { 1.0 } else { 0.5 };
-        Self { isa, native: None, lanes, panel, tile_rows: TILE_ROWS, group: 1, depth_unit: 1, row_unit: 1, cycles }
+        let cycles = if lanes == 16 { 0.75 } else { 0.5 };
+        Self {
+            isa,
+            native: None,
+            lanes,
+            panel,
+            tile_rows: TILE_ROWS,
+            narrow_rows: NARROW_TILE_ROWS,
+            group: 1,
+            depth_unit: 1,
+            row_unit: 1,
+            cycles,
+        }
     }
 
     /// The fastest engine for a large product in `dtype`.
@@ -54,11 +70,20 @@ impl Engine {
         match native {
             None => base,
             #[cfg(target_arch = "x86_64")]
-            Some(Native::Pairs) => Self { group: 2, depth_unit: 2, cycles: 0.5, ..base },
-            #[cfg(target_arch = "x86_64")]
-            Some(Native::Tiles) => {
-                Self { panel: 32, tile_rows: 32, group: 2, depth_unit: 32, row_unit: 16, cycles: 0.08, ..base }
+            Some(Native::Pairs) => {
+                Self { narrow_rows: TALLEST_TILE, group: 2, depth_unit: 2, cycles: base.cycles / 2.0, ..base }
             }
+            #[cfg(target_arch = "x86_64")]
+            Some(Native::Tiles) => Self {
+                panel: 32,
+                tile_rows: 32,
+                narrow_rows: 32,
+                group: 2,
+                depth_unit: 32,
+                row_unit: 16,
+                cycles: 0.08,
+                ..base
+            },
             #[cfg(target_arch = "aarch64")]
             Some(Native::Quads) => Self { panel: 12, tile_rows: 8, group: 4, depth_unit: 4, cycles: 0.2, ..base },
         }
@@ -73,7 +98,19 @@ impl Engine {
     /// The most rows in a tile of a product that is `cols` wide.
     #[inline(always)]
     pub fn tile_rows_for(&self, cols: usize) -> usize {
-        if cols <= self.lanes { self.tile_rows.max(NARROW_TILE_ROWS) } else { self.tile_rows }
+        if cols <= self.lanes { self.narrow_rows } else { self.tile_rows }
+    }
+
+    /// Whether the kernels can load a right operand in `format`. None casts one 16-bit dtype to the other.
+    #[inline(always)]
+    pub fn can_widen(&self, format: Format) -> bool {
+        format.is_plain() || (format.dtype == DType::F32 && self.isa.specialises())
+    }
+
+    /// A right operand in `format` can be read where it lies in multiples of this many columns, a power of two.
+    #[inline(always)]
+    pub fn in_place_unit(&self, format: Format) -> usize {
+        if format.is_plain() { self.lanes } else { self.panel }
     }
 
     #[inline(always)]

@@ -1,12 +1,12 @@
 //! From sums to outputs: the earlier chunks' total, the bias, a fused PReLU, and the one rounding.
 #![forbid(unsafe_code)]
 
-use crate::dtype::DType;
+use crate::dtype::{DType, with_dtype};
 use crate::kernels::elementwise::Lanewise;
 use crate::kernels::prelu::Prelu;
 use crate::kernels::transfer::transfer;
-use crate::simd::{Isa, MAX_LANES, Simd, dispatch, each};
-use crate::tensor::{Matrix, MatrixMut, Row, Span, for_spans};
+use crate::simd::{Isa, MAX_LANES, Simd, dispatch, each, unrolled};
+use crate::tensor::{Format, Matrix, MatrixMut, Row, Span};
 use std::ops::Range;
 
 /// A PReLU on a product's result, with the slopes in a view or a matrix.
@@ -67,56 +67,148 @@ impl<'a> Finish<'a> {
         }
     }
 
-    /// Finishes a whole matrix of `sums`, which it may overwrite. The output may have any strides.
+    /// Whether [`Finish::store`] can do it all.
+    #[inline(always)]
+    pub fn is_simple(&self) -> bool {
+        let is_one_row = |bias: &Matrix| bias.rows().stride == 0 || bias.rows().size == 1;
+        self.out.cols().is_contiguous() && self.activation.is_none() && self.bias.as_ref().is_none_or(is_one_row)
+    }
+
+    /// Some columns of the bias of a simple finish, in `room`.
+    #[inline(always)]
+    pub fn wide_bias<'b>(&self, isa: Isa, cols: Range<usize>, room: &'b mut [f32]) -> Option<&'b [f32]> {
+        let bias = self.bias.as_ref()?.part(0..1, cols);
+        transfer(isa, &bias, &MatrixMut::over_f32(room, bias.size()));
+        Some(room)
+    }
+
+    /// Finishes a tile in registers as the rows from `top`, if this is simple. `bias` starts at the span. `half` is a
+    /// constant: the one 16-bit dtype that the output may have, or f32 for either.
+    #[inline(always)]
+    pub fn store<S: Simd, const ROWS: usize, const N: usize>(
+        &self,
+        s: S,
+        mut sums: [[S::F; N]; ROWS],
+        (top, span): (usize, Span<N>),
+        bias: Option<Row>,
+        half: DType,
+    ) {
+        if let Some(carry) = &self.carry {
+            let carry = carry.some_rows(top..top + ROWS).adjacent().known_as(Format::plain(DType::F32));
+            unrolled!(ROWS, at most 12, |row| sums[row] = add(s, carry.row(row).load(s, span), sums[row]));
+        }
+        if let Some(bias) = bias {
+            let bias = bias.load(s, span.moved_to(0));
+            unrolled!(ROWS, at most 12, |row| sums[row] = add(s, sums[row], bias));
+        }
+        let out = self.out.some_rows(top..top + ROWS).adjacent();
+        with_dtype!(out.dtype(), |DTYPE| {
+            assert!(half == DType::F32 || DTYPE == half || DTYPE == DType::F32);
+            let out = out.known_as(Format::plain(DTYPE));
+            unrolled!(ROWS, at most 12, |row| out.row(row).store(s, span, sums[row]));
+        });
+    }
+
+    /// Finishes all of `sums`, which it may overwrite. They go on to whole vectors. The output may have any strides.
     pub fn all(&self, isa: Isa, sums: &MatrixMut) {
-        let direct = self.out.cols().is_contiguous();
+        let (direct, cols) = (self.out.cols().is_contiguous(), self.out.cols().size);
         if direct || self.carry.is_some() || self.bias.is_some() || self.activation.is_some() {
-            let first = Finish { out: if direct { self.out } else { *sums }, ..*self };
-            dispatch!(isa, |s| first.tile(s, isa, &sums.reading(), [0, 0]));
+            let first = Finish { out: if direct { self.out } else { sums.some_cols(0..cols) }, ..*self };
+            dispatch!(isa, |s| first.by_spans(s, isa, &sums.reading()));
         }
         if !direct {
-            transfer(isa, &sums.reading(), &self.out);
-        }
-    }
-
-    /// Finishes the tile of f32 `sums` whose first element is at `corner`. The output's columns are adjacent.
-    #[inline(always)]
-    pub fn tile<S: Simd>(&self, s: S, isa: Isa, sums: &Matrix, corner: [usize; 2]) {
-        if const { S::REGISTERS >= 32 } {
-            for_spans!(S, sums.cols().size, 4, |span| self.span(s, isa, sums, corner, span));
-        } else {
-            for_spans!(S, sums.cols().size, 2, |span| self.span(s, isa, sums, corner, span));
+            transfer(isa, &sums.reading().some_cols(0..cols), &self.out);
         }
     }
 
     #[inline(always)]
-    fn span<S: Simd, const N: usize>(&self, s: S, isa: Isa, sums: &Matrix, [top, left]: [usize; 2], from: Span<N>) {
-        let (to, rows, out) = (from.moved_to(left + from.at()), sums.rows().size, self.out);
-        let (mut bias, mut slope) = ([s.zero(); N], [s.zero(); N]);
-        for row in 0..rows {
-            let mut values = sums.row(row).known_f32().load(s, from);
-            if let Some(carry) = &self.carry {
-                let carry = carry.row(top + row).known_f32().load(s, to);
-                values = each!(s, |i| s.add(carry[i], values[i]));
-            }
-            if let Some(matrix) = &self.bias {
-                if row == 0 || matrix.rows().stride != 0 {
-                    bias = load_any(s, isa, matrix, top + row, to);
+    fn by_spans<S: Simd>(&self, s: S, isa: Isa, sums: &Matrix) {
+        let (cols, mut at) = (self.out.cols().size, 0);
+        while at < cols {
+            at += match cols - at {
+                left if const { S::REGISTERS >= 32 } && left >= 4 * S::LANES => {
+                    self.span(s, isa, sums, Span::<4>::full(at))
                 }
-                values = each!(s, |i| s.add(values[i], bias[i]));
+                left if const { S::SPECIALISES } && left >= 2 * S::LANES => {
+                    self.span(s, isa, sums, Span::<2>::full(at))
+                }
+                _ => self.span(s, isa, sums, Span::up_to(at, cols)),
+            };
+        }
+    }
+
+    /// Returns how many columns it finished.
+    #[inline(always)]
+    fn span<S: Simd, const N: usize>(&self, s: S, isa: Isa, sums: &Matrix, span: Span<N>) -> usize {
+        // Each matrix is cut to the span first, so that the loops over its rows have nothing left to check.
+        let (rows, at, span, wide) = (sums.rows().size, span.at(), span.moved_to(0), Format::plain(DType::F32));
+        let cut = |matrix: &Matrix<'a>| matrix.part(0..rows, at..at + span.len(s));
+        let out = self.out.part(0..rows, at..at + span.len(s)).adjacent();
+        let sums = sums.some_cols(at..at + N * S::LANES).adjacent().known_as(wide);
+        let carry = self.carry.as_ref().map(|carry| cut(carry).adjacent().known_as(wide));
+        let (biases, activation) = (self.bias.as_ref().map(cut), self.activation.as_ref().map(|it| it.map(cut)));
+        // Adding this leaves every value as it is, and a zero's sign too.
+        let (mut bias, mut slope) = ([s.splat(-0.0); N], [s.zero(); N]);
+        if let Some(matrix) = &biases {
+            bias = load_any(s, isa, matrix, 0, span);
+        }
+        if let Some(activation) = &activation {
+            slope = load_any(s, isa, &activation.slope, 0, span);
+        }
+        let is_steady = |it: &Activation<Matrix>| it.slope.rows().stride == 0 && it.roundings == [out.dtype(); 2];
+        let steady = biases.is_none_or(|bias| bias.rows().stride == 0) && activation.as_ref().is_none_or(is_steady);
+        if const { S::SPECIALISES } && steady {
+            with_dtype!(out.dtype(), |DTYPE| {
+                let out = out.known_as(Format::plain(DTYPE));
+                for row in 0..rows {
+                    let mut values = add(s, total(s, &sums, &carry, row, span), bias);
+                    if activation.is_some() {
+                        values = prelu(s, s.round(DTYPE, values), slope);
+                    }
+                    out.row(row).store(s, span, values);
+                }
+            });
+            return span.len(s);
+        }
+        for row in 0..rows {
+            if let Some(matrix) = biases.as_ref().filter(|matrix| matrix.rows().stride != 0) {
+                bias = load_any(s, isa, matrix, row, span);
             }
-            if let Some(Activation { slope: matrix, roundings }) = &self.activation {
-                if row == 0 || matrix.rows().stride != 0 {
-                    slope = load_any(s, isa, matrix, top + row, to);
+            let mut values = add(s, total(s, &sums, &carry, row, span), bias);
+            if let Some(Activation { slope: matrix, roundings }) = &activation {
+                if matrix.rows().stride != 0 {
+                    slope = load_any(s, isa, matrix, row, span);
                 }
                 values = s.round(roundings[0], values);
                 if roundings[1] != roundings[0] {
                     values = s.round(roundings[1], values);
                 }
-                values = each!(s, |i| Prelu.apply(s, [values[i], slope[i]]));
+                values = prelu(s, values, slope);
             }
-            out.row(top + row).store(s, to, values);
+            out.row(row).store(s, span, values);
         }
+        span.len(s)
+    }
+}
+
+#[inline(always)]
+fn add<S: Simd, const N: usize>(s: S, a: [S::F; N], b: [S::F; N]) -> [S::F; N] {
+    each!(s, |i| s.add(a[i], b[i]))
+}
+
+#[inline(always)]
+fn prelu<S: Simd, const N: usize>(s: S, values: [S::F; N], slopes: [S::F; N]) -> [S::F; N] {
+    each!(s, |i| Prelu.apply(s, [values[i], slopes[i]]))
+}
+
+/// A row of the sums with that of the earlier chunks.
+#[inline(always)]
+fn total<S: Simd, const N: usize>(s: S, sums: &Matrix, carry: &Option<Matrix>, row: usize, span: Span<N>) -> [S::F; N] {
+    // The sums were just stored as whole vectors, and only a load of the same can take them from the store buffer.
+    let sums = sums.row(row).load(s, Span::full(0));
+    match carry {
+        Some(carry) => add(s, carry.row(row).load(s, span), sums),
+        None => sums,
     }
 }
 

@@ -6,6 +6,7 @@ use super::engine::Engine;
 use super::finish::{Activation, Finish};
 use super::pack::Form;
 use super::plan::{Plan, Problem, Way};
+use super::{small, streams};
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::kernels::piece;
@@ -94,16 +95,18 @@ impl<'a> Batch<'a> {
 /// Every distinct matrix of a frozen `b`, packed, from the last dimension of the batch to the first.
 #[inline(always)]
 fn packed_copy(engine: &Engine, b: &View, form: &Form) -> Result<Block> {
-    let frozen = b.frozen().expect("only a frozen operand is packed ahead");
+    let (frozen, last) = (b.frozen().expect("only a frozen operand is packed ahead"), b.rank() - 2);
+    let matrix = |offset: isize| b.matrix(offset, b.axis(last), b.axis(last + 1));
+    let moving = (0..last).map(|dim| b.axis(dim)).filter(|axis| axis.stride != 0);
+    if moving.clone().next().is_none() {
+        return form.frozen_copy(engine, &matrix(0), frozen);
+    }
     frozen.copy(&CopyKey::new(b, form.recipe(engine, 0)), || {
-        let last = b.rank() - 2;
-        let moving = (0..last).map(|dim| b.axis(dim)).filter(|axis| axis.stride != 0);
         let batch =
             Nest::<0> { loops: moving.map(|axis| Loop { size: axis.size, lead: axis.stride, others: [] }).collect() };
         let mut block = form.allocate(engine, batch.steps())?;
         for step in 0..batch.steps() {
-            let matrix = b.matrix(batch.offsets(step).0, b.axis(last), b.axis(last + 1));
-            form.pack(engine, &matrix, 0, &mut block.bytes_mut()[step * form.bytes(engine)..]);
+            form.pack(engine, &matrix(batch.offsets(step).0), 0, &mut block.bytes_mut()[step * form.bytes(engine)..]);
         }
         Ok(block)
     })
@@ -115,6 +118,9 @@ pub fn multiply(isa: Isa, product: &Product, out: &ViewMut) -> Result<&'static s
     let ([a, b], finish, _) = batch.at(0);
     let (dtype, frozen) = (product.dtype, product.b.frozen().is_some());
     let problem = Problem { a, b, out: [finish.out.rows(), finish.out.cols()], dtype, frozen };
+    if batch.outer.loops.is_empty() && small::suits(&a, &b, frozen) && finish.out.cols().is_contiguous() {
+        return small::multiply(isa, dtype, &a, (&b, product.b.frozen()), &finish).map(|()| "small");
+    }
     let plan = problem.plan(isa);
     run(&plan, &if plan.swapped { problem.swapped() } else { problem }, &batch)?;
     Ok(plan.name())
@@ -130,11 +136,12 @@ fn run(plan: &Plan, problem: &Problem, batch: &Batch) -> Result {
     let count = |len: usize, step: usize| if len <= step { 1 } else { len.div_ceil(step) };
     let (down, across) = (count(rows, blocking.rows), count(cols, blocking.cols));
 
-    let sizes = Workspace::sizes(engine, &blocking, depth, copy.is_none(), !problem.out[1].is_contiguous());
+    let sizes = Workspace::sizes(engine, &blocking, depth, copy.is_none());
     let staged_rows = if keeps { blocking.rows } else { blocking.strip };
     let stage = Staged::bytes(engine, staged_rows, blocking.chunk.min(depth));
     let bytes = match plan.way {
-        Way::Dots => dots::scratch_bytes([rows, blocking.cols, depth]),
+        Way::Dots => dots::scratch_bytes(engine, [rows, blocking.cols, depth]),
+        Way::Streams => streams::scratch_bytes(engine, [rows, blocking.cols, depth]),
         _ => sizes[0] + sizes[1] + room_for(stage),
     };
     // SAFETY: each task writes its own rows and columns of one product, and the output overlaps no operand.
@@ -150,9 +157,10 @@ fn run(plan: &Plan, problem: &Problem, batch: &Batch) -> Result {
         (a.some_rows(rows.clone()), b, finish.part(rows, cols.clone()), cols, matrix)
     };
     parallel::run_with_scratch(threads, steps * down * across, bytes, &|tasks: &mut Tasks, mut scratch: &mut [u8]| {
-        if plan.way == Way::Dots {
+        if !plan.way.is_tiled() {
+            let multiply = if plan.way == Way::Dots { dots::multiply } else { streams::multiply };
             for (a, b, finish, cols, _) in tasks.map(operands) {
-                dots::multiply(engine.isa, &a, &b.some_cols(cols), &finish, scratch);
+                multiply(engine, &a, &b.some_cols(cols), &finish, scratch);
             }
             return;
         }

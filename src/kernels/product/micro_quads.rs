@@ -19,13 +19,16 @@ pub fn select(rows: usize, vectors: usize) -> Micro {
 #[target_feature(enable = "bf16")]
 unsafe fn kernel<const ROWS: usize, const COLS: usize>(_: Isa, operands: &mut Operands, out: *mut f32) {
     const GROUP: usize = 8;
-    let (s, mut b) = (Neon, operands.b);
+    let (s, strip, mut b) = (Neon, operands.strip, operands.b);
+    // A strip with an odd number of rows repeats its last.
+    let starts: [_; 8] =
+        std::array::from_fn(|index| strip.starts::<1>((operands.row + index).min(strip.rows() - 1))[0]);
     let mut sums = [[s.zero(); COLS]; ROWS];
     // SAFETY: every load and store is of a part of what the caller vouches for.
     unsafe {
-        for segment in operands.segments {
+        for segment in strip.segments() {
             for at in (0..segment.bytes / GROUP).map(|step| segment.offset + step * GROUP) {
-                let group = |row: usize| operands.a[row].add(at).cast::<u64>().read_unaligned();
+                let group = |row: usize| starts[row].add(at).cast::<u64>().read_unaligned();
                 let a: [_; ROWS] = each!(s, |pair| bytemuck::cast([group(2 * pair), group(2 * pair + 1)]));
                 for col in 0..COLS {
                     let b = s.load(b.add(2 * GROUP * col));

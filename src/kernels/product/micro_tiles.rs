@@ -19,16 +19,18 @@ pub fn select(rows: usize, vectors: usize) -> Micro {
 /// As for [`Micro`] and [`select`]. Segments are whole rows of tiles.
 unsafe fn kernel<const TALL: bool, const WIDE: bool>(_: Isa, operands: &mut Operands, sums: *mut f32) {
     const ROW: usize = 4 * SIDE;
-    let Operands { a_stride, mut b, b_step, .. } = *operands;
+    let Operands { strip, row, mut b, b_step, .. } = *operands;
+    let [first, second] = strip.starts(row);
+    let a_stride = second.addr().wrapping_sub(first.addr()) as isize;
     // SAFETY: every tile that is loaded or stored is a part of what the caller vouches for.
     unsafe {
         amx::zero::<0>();
         amx::zero::<1>();
         amx::zero::<2>();
         amx::zero::<3>();
-        for segment in operands.segments {
+        for segment in strip.segments() {
             for at in (0..segment.bytes / ROW).map(|step| segment.offset + step * ROW) {
-                let a = operands.a[0].add(at);
+                let a = first.add(at);
                 amx::load::<4>(a, a_stride);
                 amx::load::<6>(b, b_step);
                 amx::multiply::<0, 4, 6>();

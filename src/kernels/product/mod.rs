@@ -5,13 +5,15 @@
 //! across outputs, so neither their width, nor the tiles, nor the threads have any bearing on the result.
 //!
 //! [`plan`] picks a way, [`matmul`] cuts the work into tasks, [`block`] feeds one task's operands to [`strip`], which
-//! runs a [`micro`] kernel on each tile and [`finish`]es it.
+//! runs a [`micro`] kernel on each tile and [`finish`]es it. A [`small`] product goes straight to its one strip.
+//! Few rows against a weight that is not frozen take [`dots`] or [`streams`].
 
 pub mod block;
 mod dots;
 pub mod engine;
 pub mod finish;
 mod matmul;
+mod method;
 mod micro;
 #[cfg(target_arch = "aarch64")]
 mod micro_quads;
@@ -19,9 +21,12 @@ mod micro_quads;
 mod micro_tiles;
 pub mod pack;
 mod plan;
+pub mod small;
+mod streams;
 pub mod strip;
 #[cfg(test)]
 mod tests;
+pub mod upcoming;
 
 pub use finish::Activation;
 pub use matmul::{Product, multiply};

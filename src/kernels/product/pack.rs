@@ -13,7 +13,7 @@ use crate::kernels::pieces;
 use crate::kernels::transfer::transfer;
 use crate::process::block::Block;
 use crate::simd::{Simd, dispatch, each};
-use crate::tensor::{Matrix, MatrixMut, for_spans};
+use crate::tensor::{CopyKey, Frozen, Matrix, MatrixMut, for_spans};
 use std::ops::Range;
 
 /// Bytes in a packed block of this size.
@@ -134,8 +134,19 @@ impl Form {
     }
 
     /// What tells a copy in this form from others of the same view.
+    #[inline(always)]
     pub fn recipe(&self, engine: &Engine, groups: usize) -> [usize; 4] {
         [self.dtype as usize, engine.panel << 16 | engine.lanes << 8 | engine.depth_unit, self.size[0], groups]
+    }
+
+    /// The copy in this form of the frozen matrix `b`, packed now if there is none.
+    #[inline(always)]
+    pub fn frozen_copy(&self, engine: &Engine, b: &Matrix, frozen: Frozen) -> Result<Block> {
+        frozen.copy(&CopyKey::of_matrix(b, self.recipe(engine, 0)), || {
+            let mut block = self.allocate(engine, 1)?;
+            self.pack(engine, b, 0, block.bytes_mut());
+            Ok(block)
+        })
     }
 
     /// The offset of the block with the chunk `depth`, from the panel that starts at column `col`.

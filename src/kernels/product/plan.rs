@@ -6,7 +6,8 @@
 
 use super::block::{Blocking, TALL_STRIP, block_cols};
 use super::engine::Engine;
-use super::{CHUNK, dots};
+
+use super::{CHUNK, dots, streams};
 use crate::dtype::DType;
 use crate::kernels::even_step;
 use crate::simd::Isa;
@@ -21,6 +22,8 @@ const STRIP_BYTES: usize = 16 << 10;
 const COMPACT: usize = 64 << 10;
 /// Rows of a plain right operand that a product of few rows reads side by side; more would defeat the prefetchers.
 const STREAMS: usize = 16;
+/// The most tiles down a product for which casting the right operand in each is cheaper than packing it.
+const IN_PLACE_TILES: usize = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Way {
@@ -32,6 +35,14 @@ pub enum Way {
     InPlace,
     /// See [`dots`].
     Dots,
+    /// See [`streams`].
+    Streams,
+}
+
+impl Way {
+    pub fn is_tiled(self) -> bool {
+        !matches!(self, Self::Dots | Self::Streams)
+    }
 }
 
 /// One of a batch of products.
@@ -85,18 +96,28 @@ impl<'a> Problem<'a> {
     }
 
     /// The plan with tiles on `engine`. `cached` says that the right operand may be packed ahead.
-    #[inline(always)]
     fn by_tiles(&self, engine: Engine, swapped: bool, cached: bool) -> Plan {
         let ([rows, cols, depth], Self { a, b, .. }) = (self.size(), self);
         let (padded, per_lane) = (engine.padded_cols(cols), 1.0 / engine.lanes as f32);
         let (vectors, steps) = (padded as f32 * per_lane, engine.padded_depth(depth) as f32);
         let compact = b.rows().stride.unsigned_abs().saturating_mul(depth * b.dtype().size()) <= COMPACT;
-        let readable = engine.native.is_none() && b.format().is_plain() && b.cols().stride == 1 && cols >= engine.lanes;
+        let readable = engine.native.is_none()
+            && engine.can_widen(b.format())
+            && b.cols().stride == 1
+            && cols >= engine.in_place_unit(b.format());
         // A copy that would be mostly padding is not worth keeping.
         let wasteful = padded > 2 * cols && padded.saturating_mul(depth) > COMPACT;
         let (way, right) = match () {
             () if cached && !wasteful => (Way::Frozen, 0.0),
-            () if readable && (rows <= 2 * engine.tile_rows || (compact && padded == cols)) => (Way::InPlace, 0.0),
+            () if readable && rows <= IN_PLACE_TILES * engine.tile_rows && !b.format().is_plain() => {
+                (Way::InPlace, 1.5 * rows.div_ceil(engine.tile_rows) as f32)
+            }
+            () if readable
+                && b.format().is_plain()
+                && (rows <= 2 * IN_PLACE_TILES * engine.tile_rows || (compact && padded == cols)) =>
+            {
+                (Way::InPlace, 0.0)
+            }
             () => (Way::Packing, copying(&engine, b.format(), b.cols(), b.rows())),
         };
         let left = if self.reads_a_in_place(&engine) { 0.0 } else { copying(&engine, a.format(), a.cols(), a.rows()) };
@@ -111,19 +132,37 @@ impl<'a> Problem<'a> {
         Plan { engine, way, swapped, cycles: [left * rows as f32 * steps * per_lane, right * vectors * steps, rest] }
     }
 
-    #[inline(always)]
     fn by_dots(&self, engine: Engine, swapped: bool) -> Option<Plan> {
         let ([rows, cols, depth], b) = (self.size(), &self.b);
-        (rows <= dots::MAX_ROWS && depth > 1 && b.rows().stride == 1 && dots::takes(b.format())).then(|| {
+        (rows <= dots::MAX_ROWS && depth > 1 && b.rows().stride == 1 && dots::takes(&engine, b.format())).then(|| {
             let vectors = engine.padded_cols(depth) as f32 / engine.lanes as f32;
             let left = copying(&engine, self.a.format(), self.a.cols(), self.a.rows()) * rows as f32 * vectors;
-            let loads = rows.div_ceil(4) as f32 * if b.format().is_plain() { 0.5 } else { 2.0 };
+            let loads = rows.div_ceil(4) as f32
+                * if engine.native.is_some() {
+                    0.3
+                } else if b.format().is_plain() {
+                    0.5
+                } else {
+                    2.0
+                };
             let rest = cols.max(6) as f32 * (vectors * (rows as f32 * engine.cycles + loads) + 5.0 * rows as f32);
             Plan { engine, way: Way::Dots, swapped, cycles: [left, 0.0, rest] }
         })
     }
 
-    #[inline(always)]
+    /// It does the work of tiles over a right operand in place, but suits memory better where that is large.
+    fn by_streams(&self, plan: Plan) -> Plan {
+        let [rows, cols, depth] = self.size();
+        let suits = plan.way == Way::InPlace
+            && rows <= streams::MAX_ROWS
+            && cols >= 256
+            && cols.saturating_mul(depth) > COMPACT;
+        Plan {
+            way: if suits && !self.frozen && plan.engine.isa.specialises() { Way::Streams } else { plan.way },
+            ..plan
+        }
+    }
+
     pub fn plan(&self, isa: Isa) -> Plan {
         let (fastest, widening, swapped) = (Engine::new(isa, self.dtype), Engine::widening(isa), self.swapped());
         let mut best = self.by_tiles(fastest, false, self.frozen);
@@ -135,11 +174,13 @@ impl<'a> Problem<'a> {
             consider(self.by_dots(widening, false));
             consider(swapped.by_dots(widening, true));
             if fastest.native.is_some() {
+                consider(self.by_dots(fastest, false));
+                consider(swapped.by_dots(fastest, true));
                 consider(Some(self.by_tiles(widening, false, false)));
                 consider(Some(swapped.by_tiles(widening, true, false)));
             }
         }
-        best
+        if best.swapped { &swapped } else { self }.by_streams(best)
     }
 }
 
@@ -150,12 +191,11 @@ impl Plan {
     }
 
     pub fn name(&self) -> &'static str {
-        ["frozen", "packing", "in-place", "dots"][self.way as usize]
+        ["frozen", "packing", "in-place", "dots", "streams"][self.way as usize]
     }
 
     /// The sizes of the loops for `problem`, which is already swapped if this plan is, and whether a task stages all
     /// its rows at once. There are `batch` such problems for `threads` threads.
-    #[inline(always)]
     pub fn blocking(&self, problem: &Problem, batch: usize, threads: usize) -> (Blocking, bool) {
         let (engine, [rows, cols, depth]) = (&self.engine, problem.size());
         let (operand, tile_rows) = (engine.operand().size(), engine.tile_rows_for(cols));
@@ -164,14 +204,18 @@ impl Plan {
             Blocking { rows, cols, chunk: CHUNK, block: cols.next_multiple_of(engine.panel), strip: rows };
         let staged = engine.padded_rows(rows).saturating_mul(depth).saturating_mul(operand);
         let small = depth <= CHUNK && staged <= STRIP_BYTES && cols.saturating_mul(depth.max(rows)) <= COMPACT / 4;
-        if small && threads == 1 && self.way != Way::Dots {
+        if small && threads == 1 && self.way.is_tiled() {
             return (blocking, true);
         }
-        let streams = problem.b.cols().stride == 1 && rows <= 2 * tile_rows && cols.saturating_mul(depth) > COMPACT / 4;
+        let streams = problem.b.cols().stride == 1
+            && rows <= 2 * IN_PLACE_TILES * tile_rows
+            && cols.saturating_mul(depth) > COMPACT / 4;
         blocking.chunk = match self.way {
             _ if problem.frozen => CHUNK,
-            Way::Dots => depth,
-            _ if streams && cols >= 256 => STREAMS.max(engine.depth_unit),
+            Way::Dots | Way::Streams => depth,
+            _ if streams && cols >= 256 => {
+                (if rows <= tile_rows { STREAMS } else { 4 * STREAMS }).max(engine.depth_unit)
+            }
             // Long chunks read the left operand's rows in order, and a narrow block leaves room for them.
             _ if cols <= 64 && problem.a.cols().is_contiguous() => {
                 even_step(depth, if problem.reads_a_in_place(engine) { 8 * CHUNK } else { 2 * CHUNK }, 64)
@@ -180,7 +224,7 @@ impl Plan {
         };
         let chunk = blocking.chunk.min(depth).max(1);
         // Few rows are staged once, and leave room for the next block to arrive. Many get the largest blocks.
-        let few = self.way == Way::Dots || rows.saturating_mul(chunk * operand) <= second_level_cache() / 4;
+        let few = !self.way.is_tiled() || rows.saturating_mul(chunk * operand) <= second_level_cache() / 4;
         blocking.block =
             block_cols(engine, chunk, packed, if few { 8 } else { 2 }).min(2048usize.next_multiple_of(engine.panel));
         let transposes = !problem.a.cols().is_contiguous() || !problem.out[1].is_contiguous();
@@ -199,10 +243,11 @@ impl Plan {
         let carries = depth > blocking.chunk;
         let [most_rows, most_cols] = match () {
             () if self.way == Way::Dots => [rows, dots::MAX_COLS],
+            () if self.way == Way::Streams => [rows, streams::MAX_SUMS / rows],
             () if few => [rows, if carries { MAX_SUMS / 4 / 4 / rows } else { cols }],
             () => [if carries { MAX_SUMS / 4 / blocking.block.min(cols) } else { rows }, blocking.block],
         };
-        let units = [if self.way == Way::Dots { rows } else { tile_rows }, engine.panel];
+        let units = [if self.way.is_tiled() { tile_rows } else { rows }, engine.panel];
         let mut steps = [(rows, most_rows, units[0]), (cols, most_cols, units[1])]
             .map(|(len, most, unit)| if len <= most { len } else { even_step(len, most, unit) });
         if threads > 1 {

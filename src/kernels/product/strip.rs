@@ -2,14 +2,15 @@
 //!
 //! [`Strip`] and [`Panels`] are checked when they are made, so this is where the micro kernels become safe to call.
 
-use super::engine::Engine;
+use super::engine::{Engine, TILE_ROWS};
 use super::finish::Finish;
-use super::micro::{self, Micro, Operands};
+
+use super::micro::{self, Micro, Operands, Target};
+use super::upcoming::Upcoming;
 use crate::dtype::DType;
-use crate::simd::{Native, Simd, dispatch};
-use crate::tensor::{Format, Matrix};
+use crate::simd::{MAX_LANES, Native, Simd, with_token};
+use crate::tensor::{Format, Matrix, MatrixMut};
 use std::marker::PhantomData;
-use std::ops::Range;
 
 /// A run of adjacent elements in each row of a [`Strip`], in bytes from the row's start.
 #[derive(Clone, Copy, Debug, Default, bytemuck::Pod, bytemuck::Zeroable)]
@@ -40,11 +41,13 @@ impl<'a> Strip<'a> {
     #[inline(always)]
     pub fn of(engine: &Engine, matrix: &Matrix<'a>, rows: usize) -> Option<Self> {
         let (dtype, depth) = (engine.operand(), matrix.cols().size);
-        let padded = engine.padded_depth(depth) == depth && engine.padded_rows(rows) <= matrix.rows().size;
+        // The kernels for pairs can end a row on half of one.
+        let padded = (engine.depth_unit <= 2 || engine.padded_depth(depth) == depth)
+            && engine.padded_rows(rows) <= matrix.rows().size;
         (padded && matrix.format() == Format::plain(dtype) && matrix.cols().is_contiguous()).then(|| {
             let whole = Segment { offset: 0, bytes: depth * dtype.size() };
             let places = Places::Strided(matrix.rows().stride * dtype.size() as isize, [whole]);
-            Self { data: matrix.data(), rows, depth, places }
+            Self { data: matrix.data(), rows, depth: engine.padded_depth(depth), places }
         })
     }
 
@@ -58,28 +61,39 @@ impl<'a> Strip<'a> {
         Self { data: bytes.as_ptr(), rows: starts.len(), depth, places: Places::Listed(starts, segments) }
     }
 
+    #[cfg(target_arch = "aarch64")]
+    pub fn rows(&self) -> usize {
+        self.rows
+    }
+
+    /// The pieces of each row, which the right operand runs through without a gap.
     #[inline(always)]
-    fn operands(&self, rows: &Range<usize>, panels: &Panels, upcoming: &Upcoming) -> Operands<'_> {
-        let row = |index: usize| (rows.start + index).min(rows.end - 1);
-        let (a, _stride, segments) = match &self.places {
-            Places::Strided(stride, whole) => {
-                (std::array::from_fn(|i| self.data.wrapping_offset(row(i) as isize * stride)), *stride, &whole[..])
-            }
-            Places::Listed(starts, segments) => {
-                (std::array::from_fn(|i| self.data.wrapping_add(starts[row(i)])), 0, *segments)
-            }
-        };
-        Operands {
-            a,
-            #[cfg(target_arch = "x86_64")]
-            a_stride: _stride,
-            segments,
-            b: panels.data,
-            b_step: 0,
-            b_next_panel: panels.next_panel,
-            upcoming: upcoming.next,
-            upcoming_step: upcoming.step,
+    pub fn segments(&self) -> &[Segment] {
+        match &self.places {
+            Places::Strided(_, whole) => whole,
+            Places::Listed(_, segments) => segments,
         }
+    }
+
+    /// Where some rows start, from `first` on.
+    #[inline(always)]
+    pub fn starts<const ROWS: usize>(&self, first: usize) -> [*const u8; ROWS] {
+        let mut starts = [self.data; ROWS];
+        match self.places {
+            Places::Strided(stride, _) => {
+                starts[0] = self.data.wrapping_offset(stride.wrapping_mul(first as isize));
+                for row in 1..ROWS {
+                    starts[row] = starts[row - 1].wrapping_offset(stride);
+                }
+            }
+            Places::Listed(offsets, _) => {
+                let offsets = &offsets[first..][..ROWS];
+                for row in 0..ROWS {
+                    starts[row] = self.data.wrapping_add(offsets[row]);
+                }
+            }
+        }
+        starts
     }
 }
 
@@ -87,7 +101,7 @@ impl<'a> Strip<'a> {
 #[derive(Clone, Copy)]
 pub struct Panels<'a> {
     data: *const u8,
-    dtype: DType,
+    format: Format,
     /// Both with their padding.
     cols: usize,
     depth: usize,
@@ -104,115 +118,136 @@ impl<'a> Panels<'a> {
         let (depth, cols) = (engine.padded_depth(depth), engine.padded_cols(cols));
         assert!(depth * cols * dtype.size() <= bytes.len() && (engine.native.is_none() || dtype == DType::Bf16));
         let next_panel = (depth * engine.panel * dtype.size()) as isize;
-        Self { data: bytes.as_ptr(), dtype, cols, depth, next_panel, step: None, memory: PhantomData }
+        Self {
+            data: bytes.as_ptr(),
+            format: Format::plain(dtype),
+            cols,
+            depth,
+            next_panel,
+            step: None,
+            memory: PhantomData,
+        }
     }
 
     /// A matrix where it lies, if the engine can read it so.
     #[inline(always)]
     pub fn in_place(engine: &Engine, matrix: &Matrix<'a>) -> Option<Self> {
         let ([depth, cols], dtype) = (matrix.size(), matrix.dtype());
-        let fits = engine.native.is_none() && engine.padded_cols(cols) == cols;
-        (fits && matrix.format().is_plain() && matrix.cols().stride == 1).then(|| {
+        let fits = engine.native.is_none() && cols & (engine.in_place_unit(matrix.format()) - 1) == 0;
+        (fits && engine.can_widen(matrix.format()) && matrix.cols().stride == 1).then(|| {
             let (next_panel, step) =
                 ((engine.panel * dtype.size()) as isize, matrix.rows().stride * dtype.size() as isize);
-            Self { data: matrix.data(), dtype, cols, depth, next_panel, step: Some(step), memory: PhantomData }
+            Self {
+                data: matrix.data(),
+                format: matrix.format(),
+                cols,
+                depth,
+                next_panel,
+                step: Some(step),
+                memory: PhantomData,
+            }
         })
     }
 
-    pub fn bytes(&self) -> usize {
-        self.cols * self.depth * self.dtype.size()
-    }
-}
-
-/// Memory that the next block will need, to be prefetched evenly while this one is worked on.
-pub struct Upcoming {
-    next: *const u8,
-    step: usize,
-}
-
-impl Upcoming {
-    /// Spreads `bytes` over so many passes over `panels`.
+    /// How many bytes the kernels read of these panels for so many rows.
     #[inline(always)]
-    pub fn new(bytes: &[u8], panels: &Panels, passes: usize) -> Self {
-        const LINE: usize = 64;
-        if bytes.is_empty() || passes < 2 {
-            return Self { next: panels.data, step: 0 };
-        }
-        let prefetches = (passes * panels.bytes() / micro::BYTES_PER_PREFETCH).max(1);
-        Self { next: bytes.as_ptr(), step: bytes.len().div_ceil(prefetches).min(LINE) }
+    pub fn reads(&self, engine: &Engine, rows: usize) -> usize {
+        rows.div_ceil(engine.tile_rows_for(self.cols)) * self.cols * self.depth * self.format.dtype.size()
     }
 }
 
-/// The sums of the largest tile.
+/// Sums that are finished together: some tiles' worth, within the first-level cache.
+const SUMS: usize = 3072;
+
 #[repr(align(64))]
-struct Sums(std::mem::MaybeUninit<[f32; 32 * 32]>);
+struct Sums(std::mem::MaybeUninit<[f32; SUMS]>);
 
 /// Finishes the product of `strip` and `panels` as the part of `finish` from `corner` that is `cols` wide.
-#[inline(always)]
+#[inline(never)]
 pub fn multiply(
-    engine: &Engine,
-    (strip, panels): (&Strip, &Panels),
-    (finish, corner, cols): (&Finish, [usize; 2], usize),
-    upcoming: &mut Upcoming,
-) {
-    assert!(strip.depth == panels.depth && engine.padded_cols(cols) == panels.cols);
-    #[cfg(target_arch = "x86_64")]
-    let _tiles = (engine.native == Some(Native::Tiles)).then(crate::simd::amx::Tiles::configure);
-    dispatch!(engine.isa, |s| by_tiles(s, engine, (strip, panels), (finish, corner, cols), upcoming));
-}
-
-#[inline(always)]
-fn by_tiles<S: Simd>(
-    s: S,
     engine: &Engine,
     (strip, panels): (&Strip, &Panels),
     (finish, [top, left], cols): (&Finish, [usize; 2], usize),
     upcoming: &mut Upcoming,
 ) {
+    assert!(strip.depth == panels.depth && engine.padded_cols(cols) == panels.cols);
+    #[cfg(target_arch = "x86_64")]
+    let _tiles = (engine.native == Some(Native::Tiles)).then(crate::simd::amx::Tiles::configure);
+    with_token!(engine.isa, |s| by_tiles(
+        s,
+        engine,
+        (strip, panels),
+        Target { finish, top, left, cols, bias: None },
+        upcoming
+    ));
+}
+
+/// Goes down each panel in turn, so that it stays in the nearest cache that can hold it.
+#[inline(always)]
+fn by_tiles<S: Simd>(
+    _: S,
+    engine: &Engine,
+    (strip, panels): (&Strip, &Panels),
+    whole: Target,
+    upcoming: &mut Upcoming,
+) {
     let mut sums = Sums(std::mem::MaybeUninit::uninit());
-    let (sums, most) = (sums.0.as_mut_ptr().cast::<f32>(), engine.tile_rows_for(cols));
-    let mut rows = 0..0;
-    while rows.end < strip.rows {
-        // The last two tiles share their rows, so that neither is too low to keep the multipliers busy.
-        let height = match strip.rows - rows.end {
-            left_over if left_over <= most => left_over,
-            left_over if left_over < 2 * most && engine.row_unit == 1 => left_over.div_ceil(2),
-            _ => most,
-        };
-        rows = rows.end..rows.end + height;
-        let mut operands = strip.operands(&rows, panels, upcoming);
-        let spans_panels = engine.tile_rows == super::engine::TILE_ROWS;
-        let widest = if spans_panels { micro::widest::<S>(height) * S::LANES } else { engine.panel };
-        let mut col = 0;
-        while col < cols {
-            let width = if panels.cols - col >= widest { widest } else { engine.panel.min(panels.cols - col) };
-            let packed_step = width.min(engine.panel) * engine.group * panels.dtype.size();
-            operands.b_step = panels.step.unwrap_or(packed_step as isize);
-            let kernel = select::<S>(engine, panels.dtype, height, width / S::LANES);
-            // SAFETY: the strip and the panels were checked to be readable over the same depth, and this tile is a
-            // part of both. The engine exists only with its instructions, and `sums` holds the largest tile.
-            let tile = unsafe {
-                kernel(engine.isa, &mut operands, sums);
-                std::slice::from_raw_parts(sums, height * width)
-            };
-            let tile = Matrix::of_f32(tile, [height, width]).some_cols(0..width.min(cols - col));
-            finish.tile(s, engine.isa, &tile, [top + rows.start, left + col]);
-            let mut passed = 0;
-            while passed < width {
-                (operands.b, passed) = (operands.b.wrapping_offset(panels.next_panel), passed + engine.panel);
-            }
-            col += width;
+    let (sums, in_vectors) = (sums.0.as_mut_ptr().cast::<f32>(), engine.tile_rows == TILE_ROWS);
+    let widest = if in_vectors { micro::widest::<S>(strip.rows.min(TILE_ROWS)) * S::LANES } else { engine.panel };
+    let (b_next_panel, simple) = (panels.next_panel, in_vectors && whole.finish.is_simple());
+    let (mut b, mut col, mut room) = (panels.data, 0, None);
+    while col < whole.cols {
+        let width = if panels.cols - col >= widest { widest } else { engine.panel.min(panels.cols - col) };
+        let part = Target { left: whole.left + col, cols: width.min(whole.cols - col), ..whole };
+        let packed_step = width.min(engine.panel) * engine.group * panels.format.dtype.size();
+        let b_step = panels.step.unwrap_or(packed_step as isize);
+        let mut target = (simple && micro::can_finish::<S>(width, part.cols)).then_some(part);
+        if let Some(target) = target.as_mut().filter(|_| whole.finish.bias.is_some()) {
+            let room = room.get_or_insert([0.0; micro::MAX_VECTORS * MAX_LANES]);
+            target.bias = whole.finish.wide_bias(engine.isa, part.left..part.left + part.cols, room);
         }
-        upcoming.next = operands.upcoming;
+        let mut operands = Operands { strip, row: 0, b, b_step, b_next_panel, upcoming, target };
+        let (most, mut waiting, mut kernel) = (engine.tile_rows_for(width), 0, None);
+
+        while operands.row < strip.rows {
+            // The last two tiles share their rows, so that neither is too low to keep the multipliers busy.
+            let height = match strip.rows - operands.row {
+                left_over if left_over <= most => left_over,
+                left_over if left_over < 2 * most && engine.row_unit == 1 => left_over.div_ceil(2),
+                _ => most,
+            };
+            kernel.take_if(|_| height < most);
+            let kernel = kernel.get_or_insert_with(|| select::<S>(engine, panels.format, height, width / S::LANES));
+            // SAFETY: the strip and the panels were checked to be readable over the same depth, and this tile is a
+            // part of both. The engine exists only with its instructions, and the sums have room for a whole tile.
+            unsafe { kernel(engine.isa, &mut operands, sums.add(waiting * width)) };
+            operands.row += height;
+            if operands.target.is_some() {
+                continue;
+            }
+            waiting += height;
+            if operands.row == strip.rows || (waiting + most) * width > SUMS {
+                // SAFETY: the kernels have written that many sums.
+                let sums = unsafe { std::slice::from_raw_parts_mut(sums, waiting * width) };
+                let rows = part.top + operands.row - waiting..part.top + operands.row;
+                let finish = part.finish.part(rows, part.left..part.left + part.cols);
+                finish.all(engine.isa, &MatrixMut::over_f32(sums, [waiting, width]));
+                waiting = 0;
+            }
+        }
+        let end = col + width;
+        while col < end {
+            (b, col) = (b.wrapping_offset(panels.next_panel), col + engine.panel);
+        }
     }
 }
 
 #[inline(always)]
-fn select<S: Simd>(engine: &Engine, dtype: DType, rows: usize, vectors: usize) -> Micro {
+fn select<S: Simd>(engine: &Engine, format: Format, rows: usize, vectors: usize) -> Micro {
     match engine.native {
-        None => micro::widening::<S>(dtype, rows, vectors),
+        None => micro::widening::<S>(format, rows, vectors),
         #[cfg(target_arch = "x86_64")]
-        Some(Native::Pairs) => micro::select::<micro::Pairs>(rows, vectors),
+        Some(Native::Pairs) => micro::select::<super::method::Pairs<false>>(rows, vectors),
         #[cfg(target_arch = "x86_64")]
         Some(Native::Tiles) => super::micro_tiles::select(rows, vectors),
         #[cfg(target_arch = "aarch64")]

@@ -1,0 +1,71 @@
+//! Descriptors to the arguments of the shortcuts for row-major tensors, and back. Each function gives `None` for
+//! anything else, valid or not.
+
+use super::constants::{dtype_code, known_dtype};
+use super::{AC_TENSOR_EXPANDED, ac_tensor};
+use crate::ops::dense::{Done, Output};
+use crate::process::env;
+use crate::simd::Isa;
+use crate::tensor::registry::{Entry, Role};
+use crate::tensor::{Dense, MAX_DIMS};
+
+/// # Safety
+/// `tensor` is as the header's preamble says, and the descriptor is not written for `'a`.
+#[inline(always)]
+unsafe fn checked<'a, A: Copy>(tensor: *const ac_tensor) -> Option<(Dense<'a, A>, Option<Entry>)> {
+    // SAFETY: the caller vouches for a pointer that is not null.
+    let tensor = if tensor.is_aligned() { unsafe { tensor.as_ref() }? } else { return None };
+    let dtype = known_dtype(tensor.dtype).filter(|_| tensor.flags & !AC_TENSOR_EXPANDED == 0)?;
+    let [shape, strides]: [&[usize; MAX_DIMS]; 2] =
+        [bytemuck::cast_ref(&tensor.shape), bytemuck::cast_ref(&tensor.strides)];
+    // SAFETY: the caller vouches for the elements, and a stale handle's are not returned.
+    let mut dense = unsafe { Dense::new(tensor.data.cast(), dtype, shape.get(..tensor.ndim as usize)?, strides) }?;
+    let entry = if tensor.handle == 0 { None } else { Some(Entry::vouch_for_dense(tensor.handle, &mut dense)?) };
+    Some((dense, entry))
+}
+
+/// # Safety
+/// As for [`checked`].
+#[inline(always)]
+pub unsafe fn input<'a>(tensor: *const ac_tensor) -> Option<Dense<'a>> {
+    // SAFETY: the caller's promise.
+    Some(unsafe { checked(tensor) }?.0)
+}
+
+/// Tries `shortcut` for an operation with the one output `out`.
+///
+/// # Safety
+/// `out` is as the header's preamble says. What the shortcut borrows from descriptors, it gives up when it returns.
+#[inline(always)]
+pub unsafe fn attempt<'a>(out: *mut ac_tensor, shortcut: impl FnOnce(Isa, &Output) -> Option<Done<'a>>) -> Option<()> {
+    if env::settings().verbose {
+        return None;
+    }
+    // SAFETY: the descriptor is written only once the shortcut is over.
+    let (tensor, entry) = unsafe { checked(out) }?;
+    let earlier = match entry.map(|entry| entry.role()) {
+        None | Some(Role::Buffer) => None,
+        Some(Role::Result) => entry,
+        Some(Role::Frozen | Role::ReadOnly) => return None,
+    };
+    match shortcut(Isa::current(), &Output { tensor, earlier })? {
+        Done::Written => {}
+        // SAFETY: the descriptor is aligned and writable, and nothing is borrowed from it any more.
+        Done::Renewed(handle) => unsafe { ((*out).handle, (*out).flags) = (handle, 0) },
+        Done::Stored { data, dtype, shape: (leading, last), handle } => {
+            // The leading sizes may lie in this very descriptor, so they are copied first.
+            let (mut shape, rank) = ([last; MAX_DIMS], leading.len() + 1);
+            shape.iter_mut().zip(leading).for_each(|(size, &leading)| *size = leading);
+            // SAFETY: as above.
+            let out = unsafe { &mut *out };
+            (out.data, out.dtype, out.ndim) = (data.cast(), dtype_code(dtype), rank as i32);
+            (out.shape, out.strides, out.flags, out.handle) = ([0; _], [0; _], 0, handle);
+            let mut stride = 1;
+            for dim in (0..rank).rev() {
+                (out.shape[dim], out.strides[dim]) = (shape[dim] as i64, stride);
+                stride *= shape[dim] as i64;
+            }
+        }
+    }
+    Some(())
+}

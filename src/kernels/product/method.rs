@@ -1,0 +1,144 @@
+//! The ways to load a vector of the right operand and multiply by it.
+
+use super::engine::NARROW_TILE_ROWS;
+use crate::dtype::DType;
+use crate::simd::{Isa, Simd};
+use crate::tensor::Format;
+
+/// The left operand comes in 32-bit words, and each lane of the right one meets one word.
+pub trait Method {
+    type Simd: Simd;
+    /// Bytes of the right operand for each lane.
+    const BYTES: usize;
+    const FORMAT: Format;
+    /// Rows in a tile that is one vector wide, which needs more of them to hide the latency of a multiply-add.
+    const NARROW_ROWS: usize = NARROW_TILE_ROWS;
+    /// Whether a word holds two elements, so that a row may end in half of one.
+    const PAIRS: bool = false;
+
+    fn token(isa: Isa) -> Self::Simd;
+
+    /// # Safety
+    /// `from` is readable for all the lanes, and the CPU has this method's instructions.
+    unsafe fn load(s: Self::Simd, from: *const u8) -> Vector<Self>;
+
+    /// # Safety
+    /// The CPU has this method's instructions.
+    #[inline(always)]
+    unsafe fn multiply(s: Self::Simd, a: Vector<Self>, b: Vector<Self>, sum: Vector<Self>) -> Vector<Self> {
+        s.settle(s.mul_add(a, b, sum))
+    }
+
+    /// As [`Method::multiply`], for a word of the left operand that meets this vector alone.
+    ///
+    /// # Safety
+    /// The CPU has this method's instructions, and the word at `row + at` is readable.
+    #[inline(always)]
+    unsafe fn multiply_word(
+        s: Self::Simd,
+        row: *const u8,
+        at: isize,
+        b: Vector<Self>,
+        sum: Vector<Self>,
+    ) -> Vector<Self> {
+        // SAFETY: the caller's promise.
+        unsafe { Self::multiply(s, s.load_splat(row.offset(at)), b, sum) }
+    }
+}
+
+pub type Vector<M> = <<M as Method>::Simd as Simd>::F;
+
+/// Fused multiply-adds on a right operand in the format with these numbers of dtypes.
+pub struct Widening<S, const DTYPE: u8, const ROUNDING: u8>(S);
+
+impl<S: Simd, const DTYPE: u8, const ROUNDING: u8> Method for Widening<S, DTYPE, ROUNDING> {
+    type Simd = S;
+    const BYTES: usize = DType::numbered(DTYPE).size();
+
+    const FORMAT: Format = Format { dtype: DType::numbered(DTYPE), rounding: DType::numbered(ROUNDING) };
+
+    #[inline(always)]
+    fn token(isa: Isa) -> S {
+        isa.token()
+    }
+
+    #[inline(always)]
+    unsafe fn load(s: S, from: *const u8) -> S::F {
+        // SAFETY: the caller vouches for a vector of this dtype.
+        s.round(Self::FORMAT.rounding, [unsafe { s.load_as(Self::FORMAT.dtype, from) }])[0]
+    }
+}
+
+/// Evaluates an expression with the name of the [`Widening`] for a format, which the engine [can widen](super::engine::Engine::can_widen).
+macro_rules! with_widening {
+    ($simd:ty, $format:expr, $function:ident::<_>$arguments:tt) => {
+        with_widening!($simd, $format, $function$arguments, Bf16 F32, F16 F32, F32 Bf16, F32 F16, F32 F32)
+    };
+    ($simd:ty, $format:expr, $function:ident$arguments:tt, $($dtype:ident $rounding:ident),*) => {
+        match ($format.dtype, $format.rounding) {
+            $((DType::$dtype, DType::$rounding) if const { <$simd as Simd>::SPECIALISES || matches!(DType::$rounding, DType::F32) } => {
+                $function::<$crate::kernels::product::method::Widening<$simd, { DType::$dtype as u8 }, { DType::$rounding as u8 }>>$arguments
+            })*
+            _ => unreachable!("this format is packed first"),
+        }
+    };
+}
+pub(super) use with_widening;
+
+#[cfg(target_arch = "x86_64")]
+pub use pairs::Pairs;
+
+#[cfg(target_arch = "x86_64")]
+mod pairs {
+    use super::{DType, Format, Isa, Method, Simd, Vector};
+    use crate::simd::avx512::{Avx512, convert_two, dot_pair_at, dot_pairs};
+
+    /// `vdpbf16ps`, for which a word is two bf16. With `CASTS`, they are made from two adjacent f32.
+    pub struct Pairs<const CASTS: bool>;
+
+    impl<const CASTS: bool> Method for Pairs<CASTS> {
+        type Simd = Avx512;
+        const BYTES: usize = if CASTS { 8 } else { 4 };
+        const FORMAT: Format =
+            if CASTS { Format { dtype: DType::F32, rounding: DType::Bf16 } } else { Format::plain(DType::Bf16) };
+        const PAIRS: bool = true;
+
+        const NARROW_ROWS: usize = crate::kernels::product::engine::TALLEST_TILE;
+
+        #[inline(always)]
+        fn token(isa: Isa) -> Avx512 {
+            isa.token()
+        }
+
+        #[inline(always)]
+        unsafe fn load(s: Avx512, from: *const u8) -> Vector<Self> {
+            // SAFETY: the caller vouches for the bytes and the instruction.
+            unsafe {
+                // The conversion flushes subnormals, as the product would.
+                if CASTS {
+                    std::arch::x86_64::_mm512_castsi512_ps(convert_two(s.load(from), s.load(from.add(64))))
+                } else {
+                    s.load(from)
+                }
+            }
+        }
+
+        #[inline(always)]
+        unsafe fn multiply(_: Avx512, a: Vector<Self>, b: Vector<Self>, sum: Vector<Self>) -> Vector<Self> {
+            // SAFETY: the caller vouches for the instruction.
+            unsafe { dot_pairs(a, b, sum) }
+        }
+
+        #[inline(always)]
+        unsafe fn multiply_word(
+            _: Avx512,
+            row: *const u8,
+            at: isize,
+            b: Vector<Self>,
+            sum: Vector<Self>,
+        ) -> Vector<Self> {
+            // SAFETY: the caller's promise.
+            unsafe { dot_pair_at(row, at, b, sum) }
+        }
+    }
+}

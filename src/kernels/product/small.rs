@@ -1,0 +1,70 @@
+//! A product that is over in less time than planning it would take: one strip by one block, on the caller's thread.
+#![forbid(unsafe_code)]
+
+use super::CHUNK;
+use super::block::{Left, Staged};
+use super::engine::Engine;
+use super::finish::Finish;
+use super::pack::{Form, pack};
+use super::strip::{self, Panels, Strip};
+use super::upcoming::Upcoming;
+use crate::dtype::DType;
+use crate::error::Result;
+use crate::parallel;
+use crate::process::block::{carve, room_for};
+use crate::simd::Isa;
+use crate::tensor::{Frozen, Matrix};
+
+/// The most elements in each operand, and multiply-adds in all.
+const MAX_OPERAND: usize = 8 << 10;
+const MAX_WORK: usize = 1 << 19;
+/// Fewer rows than this do not repay transposing the right operand.
+const WORTH_TRANSPOSING: usize = 8;
+
+/// Whether `a` by `b` is such a product. It depends on no address, so the bits of a result do not.
+#[inline(always)]
+pub fn suits(a: &Matrix, b: &Matrix, frozen: bool) -> bool {
+    let ([rows, depth], cols) = (a.size(), b.cols().size);
+    (1..=CHUNK).contains(&depth)
+        && rows.max(cols).saturating_mul(depth) <= MAX_OPERAND
+        && rows * cols * depth <= MAX_WORK
+        && a.cols().is_contiguous()
+        && (frozen || rows >= WORTH_TRANSPOSING || b.cols().is_contiguous())
+}
+
+/// Finishes the product, in `dtype`, of matrices that it [`suits`].
+#[inline(always)]
+pub fn multiply(isa: Isa, dtype: DType, a: &Matrix, (b, frozen): (&Matrix, Option<Frozen>), finish: &Finish) -> Result {
+    let (rows, size @ [depth, cols]) = (a.rows().size, b.size());
+    // So few rows do not repay packing either.
+    let engine =
+        &if frozen.is_none() && rows < WORTH_TRANSPOSING { Engine::widening(isa) } else { Engine::new(isa, dtype) };
+    let copy = match frozen {
+        Some(frozen) => Some(Form { dtype, size }.frozen_copy(engine, b, frozen)?),
+        None => None,
+    };
+    let panels = match &copy {
+        Some(copy) => Some(Panels::packed(engine, copy.bytes(), dtype, size)),
+        None if b.format().is_plain() || rows <= engine.tile_rows => Panels::in_place(engine, b),
+        None => None,
+    };
+    let run = |strip: &Strip, panels: &Panels| {
+        strip::multiply(engine, (strip, panels), (finish, [0, 0], cols), &mut Upcoming::idle());
+    };
+    if let Some(panels) = &panels
+        && let Some(strip) = &Strip::of(engine, a, rows)
+    {
+        run(strip, panels);
+        return Ok(());
+    }
+    let form = Form { dtype: engine.operand(), size };
+    let sizes = [Staged::bytes(engine, rows, depth), if panels.is_some() { 0 } else { form.bytes(engine) }];
+    parallel::with_scratch(room_for(sizes[0]) + room_for(sizes[1]), |mut scratch| {
+        let (stage, packed) = (carve(&mut scratch, sizes[0]), carve(&mut scratch, sizes[1]));
+        let panels = panels.unwrap_or_else(|| {
+            pack(engine, b, form.dtype, packed);
+            Panels::packed(engine, packed, form.dtype, size)
+        });
+        run(&Staged { engine, matrix: *a, stage, keeps: false }.strip(0..rows, 0..depth, false), &panels);
+    })
+}

@@ -1,0 +1,149 @@
+//! Shortcuts for small calls on row-major tensors, whose time would otherwise go on being ready for any strides.
+//!
+//! Each gives what the operation itself would. On any doubt or fault it declines, having changed nothing, and leaves
+//! the call and its message to the operation.
+
+use crate::autocast::{Op, scope};
+use crate::dtype::DType;
+use crate::kernels::prelu;
+use crate::kernels::product::{finish::Finish, small};
+use crate::simd::Isa;
+use crate::tensor::registry::{Entry, Handle};
+use crate::tensor::{Dense, Matrix, MatrixMut, PendingResult, Write};
+
+pub struct Output<'a> {
+    /// What the descriptor describes.
+    pub tensor: Dense<'a, Write>,
+    /// If that is a result, which is to be replaced.
+    pub earlier: Option<Entry>,
+}
+
+/// What a shortcut did, and so what changes in the descriptor of its output.
+pub enum Done<'a> {
+    /// It wrote the caller's memory.
+    Written,
+    /// It wrote a result over one of the same shape and dtype.
+    Renewed(Handle),
+    /// It made another row-major result. The shape is all the sizes but the last, and that.
+    Stored { data: *mut u8, dtype: DType, shape: (&'a [usize], usize), handle: Handle },
+}
+
+/// The one dtype that the policy for `op` gives the inputs.
+#[inline(always)]
+fn one_dtype<const N: usize>(op: Op, inputs: [&Dense; N]) -> Option<DType> {
+    let first = inputs[0].dtype();
+    let (mut same, mut widest) = (true, first);
+    for input in inputs {
+        (same, widest) = (same && input.dtype() == first, widest.widest(input.dtype()));
+    }
+    let cast = scope::policy(op).and_then(|(policy, scope)| policy.cast(scope, first, widest));
+    cast.or(same.then_some(first)).filter(|_| widest != DType::F64)
+}
+
+/// Whether an output in `dtype` can take `len` bytes from `start`. With `in_step`, it may replace the first input.
+#[inline(always)]
+fn is_clear<const N: usize>((inputs, in_step): ([&Dense; N], bool), start: usize, len: usize, dtype: DType) -> bool {
+    let mut clear = true;
+    for i in 0..N {
+        let bytes = inputs[i].bytes();
+        let replaced = i == 0 && in_step && bytes.start == start && inputs[i].dtype().size() == dtype.size();
+        clear &= (bytes.end <= start) | (start + len <= bytes.start) | replaced;
+    }
+    clear
+}
+
+impl Output<'_> {
+    /// Has `kernel` write a result as a matrix of `size`.
+    #[inline(always)]
+    fn write<'a, const N: usize>(
+        &self,
+        (dtype, shape, size): (DType, (&'a [usize], usize), [usize; 2]),
+        (inputs, in_step): ([&Dense; N], bool),
+        kernel: impl FnOnce(MatrixMut) -> Option<()>,
+    ) -> Option<Done<'a>> {
+        let (tensor, bytes) = (&self.tensor, self.tensor.bytes());
+        let (&last, leading) = tensor.shape().split_last()?;
+        let fits =
+            last == shape.1 && leading.len() == shape.0.len() && leading.iter().zip(shape.0).all(|(a, b)| a == b);
+        let takes = match &self.earlier {
+            Some(entry) => tensor.dtype() == dtype && entry.can_renew(tensor),
+            None => tensor.dtype() == dtype || tensor.dtype() == DType::F32,
+        };
+        if fits && takes && is_clear((inputs, in_step), bytes.start, bytes.len(), tensor.dtype()) {
+            kernel(tensor.matrix(size))?;
+            return Some(self.earlier.map_or(Done::Written, |entry| Done::Renewed(entry.renew())));
+        }
+        let (entry, bytes) = (self.earlier?, size[0] * size[1] * dtype.size());
+        let pending =
+            PendingResult::new(Some(entry), bytes, |start, len| is_clear((inputs, in_step), start, len, dtype)).ok()?;
+        kernel(pending.matrix(dtype, size))?;
+        let (data, handle) = pending.commit();
+        Some(Done::Stored { data, dtype, shape, handle })
+    }
+}
+
+#[inline(always)]
+pub fn prelu<'a>(isa: Isa, input: &Dense<'a>, weight: &Dense, out: &Output) -> Option<Done<'a>> {
+    let (dtype, (&last, leading)) = (one_dtype(Op::Prelu, [input, weight])?, input.shape().split_last()?);
+    let size = match (input.shape(), weight.shape()) {
+        (_, [] | [1]) => [1, input.elements()],
+        ([batch, channels], [count]) if channels == count => [*batch, *channels],
+        ([batch, channels, plane @ ..], [count]) if channels == count => [batch * channels, plane.iter().product()],
+        _ => return None,
+    };
+    if !prelu::is_few(size) {
+        return None;
+    }
+    let slopes = weight.matrix([1, weight.elements()]).cast(dtype);
+    let slopes = if input.shape().len() > 2 { slopes.transposed() } else { slopes };
+    out.write(
+        (dtype, (leading, last), size),
+        ([input, weight], true),
+        #[inline(always)]
+        |out| {
+            prelu::few(isa, input.matrix(size).cast(dtype), slopes, out);
+            Some(())
+        },
+    )
+}
+
+#[inline(always)]
+pub fn matmul<'a>(isa: Isa, a: &Dense<'a>, b: &Dense, out: &Output) -> Option<Done<'a>> {
+    product(isa, Op::Matmul, (a, b), b.matrix(b.shape().try_into().ok()?), None, out)
+}
+
+#[inline(always)]
+pub fn linear<'a>(isa: Isa, input: &Dense<'a>, weight: &Dense, bias: Option<&Dense>, out: &Output) -> Option<Done<'a>> {
+    product(isa, Op::Linear, (input, weight), weight.matrix(weight.shape().try_into().ok()?).transposed(), bias, out)
+}
+
+/// `right` is `b`, with a row for each step along the depth.
+#[inline(always)]
+fn product<'a>(
+    isa: Isa,
+    op: Op,
+    (a, b): (&Dense<'a>, &Dense),
+    right: Matrix,
+    bias: Option<&Dense>,
+    out: &Output,
+) -> Option<Done<'a>> {
+    let (inputs, [depth, cols]) = ([a, b, bias.unwrap_or(b)], right.size());
+    let (dtype, (&last, leading)) = (one_dtype(op, inputs)?, a.shape().split_last()?);
+    if last != depth || bias.is_some_and(|bias| !matches!(bias.shape(), [count] if *count == cols)) {
+        return None;
+    }
+    let rows = leading.iter().product();
+    let (left, right) = (a.matrix([rows, depth]).cast(dtype), right.cast(dtype));
+    if !small::suits(&left, &right, b.frozen().is_some()) {
+        return None;
+    }
+    out.write(
+        (dtype, (leading, cols), [rows, cols]),
+        (inputs, false),
+        #[inline(always)]
+        |out| {
+            let bias = bias.map(|bias| bias.matrix([1, cols]).cast(dtype).broadcast([rows, cols]));
+            small::multiply(isa, dtype, &left, (&right, b.frozen()), &Finish { bias, ..Finish::plain(out) }).ok()
+        },
+    )
+}
