@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 use crate::error::{Result, ensure};
+use crate::process::block::has_headroom;
 use crate::process::env;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -10,9 +11,11 @@ const MAX_THREADS: usize = 256;
 /// Zero until the default is first needed.
 static COUNT: AtomicUsize = AtomicUsize::new(0);
 
+/// Zero while there is no memory to find out with.
 fn default_count() -> usize {
-    // The standard library takes the affinity mask and the cgroup's quota into account.
-    let count = env::settings().threads.or_else(|| Some(std::thread::available_parallelism().ok()?.get())).unwrap_or(1);
+    // The standard library takes the affinity mask and the cgroup's quota into account, and allocates as it reads that.
+    let available = || std::thread::available_parallelism().map_or(1, usize::from);
+    let count = env::settings().threads.or_else(|| has_headroom(64 << 10).then(available)).unwrap_or(0);
     if count > MAX_THREADS {
         env::log(format_args!("using {MAX_THREADS} threads, which is the most, and not {count}"));
     }
@@ -25,7 +28,7 @@ pub fn thread_count() -> usize {
         // A count that was set meanwhile stays.
         let _ = COUNT.compare_exchange(0, default_count(), Ordering::Relaxed, Ordering::Relaxed);
     }
-    COUNT.load(Ordering::Relaxed)
+    COUNT.load(Ordering::Relaxed).max(1)
 }
 
 /// Zero restores the default.

@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 use super::count::thread_count;
+use crate::process::block::has_headroom;
 use crate::process::float_env::DefaultFloatEnv;
 use crate::process::lock::{self, Lock};
 use crate::process::{panics, threads};
@@ -107,14 +108,6 @@ fn keep_watch(duty: Duty) {
         }
         std::thread::yield_now();
     }
-}
-
-/// rayon aborts if one of its small allocations fails, so it is called only when larger ones succeed.
-fn has_headroom(bytes: usize) -> bool {
-    let mut probe = Vec::<u8>::new();
-    let fits = probe.try_reserve_exact(bytes).is_ok();
-    std::hint::black_box(&probe);
-    fits
 }
 
 impl Pool {

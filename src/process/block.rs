@@ -161,6 +161,13 @@ impl Drop for Block {
     }
 }
 
+/// Whether so many bytes could be allocated now. Code that aborts when a small allocation fails, as rayon and the
+/// standard library do, is called only after a larger one has succeeded.
+pub fn has_headroom(bytes: usize) -> bool {
+    // The compiler would otherwise drop an allocation that nothing uses.
+    std::hint::black_box(&mut Vec::<u8>::new()).try_reserve_exact(bytes).is_ok()
+}
+
 /// Splits `bytes` bytes, aligned to [`ALIGN`], off the front of `space`. They take [`room_for`] that many.
 pub fn carve<'a>(space: &mut &'a mut [u8], bytes: usize) -> &'a mut [u8] {
     let (piece, rest) = std::mem::take(space).split_at_mut(room_for(bytes));

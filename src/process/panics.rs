@@ -3,7 +3,8 @@
 
 use crate::error::{Result, error};
 use std::cell::Cell;
-use std::panic::{self, AssertUnwindSafe};
+use std::panic::{self, AssertUnwindSafe, PanicHookInfo};
+use std::sync::OnceLock;
 
 thread_local! {
     static CATCHING: Cell<bool> = const { Cell::new(false) };
@@ -11,12 +12,15 @@ thread_local! {
 
 /// Keeps the library's panics off standard error. Those of other Rust code in the process go where they went.
 pub(super) fn install_hook() {
+    type Hook = Box<dyn Fn(&PanicHookInfo) + Send + Sync>;
+    // Were the new hook to capture the earlier one, its box would need memory.
+    static EARLIER: OnceLock<Hook> = OnceLock::new();
     if std::thread::panicking() {
         return;
     }
-    let earlier = panic::take_hook();
-    panic::set_hook(Box::new(move |info| {
-        if !CATCHING.get() {
+    EARLIER.get_or_init(panic::take_hook);
+    panic::set_hook(Box::new(|info| {
+        if let Some(earlier) = EARLIER.get().filter(|_| !CATCHING.get()) {
             earlier(info);
         }
     }));

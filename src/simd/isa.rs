@@ -6,7 +6,7 @@ use super::neon::Neon;
 use super::{Simd, cpu, portable::Portable, with_token};
 #[cfg(target_arch = "x86_64")]
 use super::{amx, avx2::Avx2, avx512::Avx512};
-use crate::error::{Result, ensure};
+use crate::error::{Result, Text, ensure};
 use crate::process::env;
 use std::any::Any;
 use std::ffi::CStr;
@@ -86,11 +86,12 @@ impl Isa {
     fn chosen() -> &'static [Self; 2] {
         static CHOSEN: OnceLock<[Isa; 2]> = OnceLock::new();
         CHOSEN.get_or_init(|| {
-            let asked = env::settings().isa.as_ref().and_then(|name| {
-                let found = Self::supported().find(|isa| isa.name() == name);
+            let asked = env::settings().isa.as_ref().map(Text::as_str).and_then(|name| {
+                let found = Self::supported().find(|isa| isa.name().eq_ignore_ascii_case(name));
                 if found.is_none() {
-                    let names: Vec<_> = Self::supported().map(Self::name).collect();
-                    env::log(format_args!("ignoring AC_ISA={name}: this CPU has {}", names.join(", ")));
+                    let mut others = Text::new();
+                    Self::supported().skip(1).for_each(|isa| others.append(format_args!(", {}", isa.name())));
+                    env::log(format_args!("ignoring AC_ISA={name}: this CPU has portable{}", others.as_str()));
                 }
                 found
             });

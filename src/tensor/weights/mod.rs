@@ -7,6 +7,7 @@ use super::registry::{self, Role};
 use super::{Layout, MAX_DIMS, Shape, Stored};
 use crate::dtype::DType;
 use crate::error::{Error, Result, ensure, error};
+use crate::process::block::has_headroom;
 use crate::process::shared::Shared;
 use memmap2::Mmap;
 use safetensors::tensor::TensorInfo;
@@ -35,12 +36,6 @@ fn header(file: &[u8]) -> Option<&[u8]> {
     rest.get(..usize::try_from(u64::from_le_bytes(*len)).ok()?)
 }
 
-fn has_memory(bytes: usize) -> bool {
-    let mut trial = Vec::<u8>::new();
-    // The compiler would otherwise drop an allocation that nothing uses.
-    std::hint::black_box(&mut trial).try_reserve_exact(bytes).is_ok()
-}
-
 fn map(path: &Path) -> Result<Mmap> {
     let name = path.display();
     let unreadable = |cause: std::io::Error| match cause.kind() {
@@ -64,7 +59,7 @@ impl Weights {
         let (map, name) = (map(path)?, path.display());
         // The parser aborts if it runs out of memory, so find out first that there is enough.
         let needed = header(&map).filter(|header| header.starts_with(b"{")).map_or(0, <[u8]>::len);
-        let enough = has_memory(needed.saturating_mul(PARSER_GROWTH).saturating_add(PARSER_BASE));
+        let enough = has_headroom(needed.saturating_mul(PARSER_GROWTH).saturating_add(PARSER_BASE));
         ensure!(enough, Memory, "there is no memory to read the header of {name}");
         let (len, metadata) =
             SafeTensors::read_metadata(&map).map_err(|cause| diagnosis::explain(path, &map, &cause))?;
