@@ -15,7 +15,12 @@ struct Job<'a> {
 
 impl Job<'_> {
     fn work_on(&self, seat: usize) {
-        if let Err(payload) = panics::contain(|| (self.work)(&mut Tasks::shared(seat, &self.counters))) {
+        let outcome = panics::contain(|| {
+            #[cfg(feature = "faults")]
+            crate::process::faults::on_joining(seat > 0);
+            (self.work)(&mut Tasks::shared(seat, &self.counters))
+        });
+        if let Err(payload) = outcome {
             *self.panic.lock() = Some(payload);
         }
     }

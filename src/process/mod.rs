@@ -2,6 +2,8 @@
 
 pub mod block;
 pub mod env;
+#[cfg(feature = "faults")]
+pub mod faults;
 pub mod float_env;
 pub mod lock;
 pub mod panics;
@@ -10,7 +12,7 @@ pub mod threads;
 
 use std::sync::Once;
 
-/// Prepares the process for the library's first call. Later calls cost one load.
+/// Prepares the process for the library's first call. It allocates nothing, and later calls cost one load.
 #[inline]
 pub fn start() {
     static START: Once = Once::new();

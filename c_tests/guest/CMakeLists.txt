@@ -1,0 +1,93 @@
+# The library as a guest in a process that forks, unloads it, runs out of threads or memory, and so on. These tests need
+# Linux. Besides "guest", a test has the label of each sanitizer that it can run under.
+if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux")
+    return()
+endif()
+include(CheckSymbolExists)
+find_package(Threads REQUIRED)
+add_compile_definitions(_GNU_SOURCE)
+include_directories(..)
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+add_library(guest_host OBJECT host.c)
+add_library(guest_workload OBJECT workload.c fence.c ../harness/tensors.c)
+autocast_compile_strictly(guest_host)
+autocast_compile_strictly(guest_workload)
+
+# add_guest_test(<name> [<label>...]), from <name>.c
+function(add_guest_test name)
+    autocast_add_test(${name} STANDARD 11 SOURCES ${name}.c LABELS guest ${ARGN}
+                      LIBRARIES guest_host guest_workload Threads::Threads ${CMAKE_DL_LIBS})
+endfunction()
+
+# Runs the test `name` again on each older set of kernels.
+function(repeat_on_other_kernels name)
+    set(isas portable)
+    if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+        list(APPEND isas avx2 avx512)
+    endif()
+    foreach(isa ${isas})
+        add_test(NAME ${name}_${isa} COMMAND test_${name})
+        set_tests_properties(${name}_${isa} PROPERTIES LABELS guest ENVIRONMENT AC_ISA=${isa} TIMEOUT 300)
+    endforeach()
+endfunction()
+
+add_guest_test(float_modes asan)
+add_guest_test(guard_pages asan tsan)
+if(CMAKE_CROSSCOMPILING)
+    return() # An emulator has threads, memory and a /proc of its own.
+endif()
+
+add_guest_test(callers asan tsan)
+add_guest_test(fork)
+add_guest_test(huge)
+add_guest_test(idle)
+add_guest_test(memory_cap)
+add_guest_test(no_threads)
+add_guest_test(panic asan tsan)
+add_guest_test(small_stack)
+add_guest_test(teardown asan tsan)
+add_guest_test(thread_count asan)
+foreach(name float_modes guard_pages small_stack)
+    repeat_on_other_kernels(${name})
+endforeach()
+
+check_symbol_exists(__GLIBC__ stdlib.h autocast_has_glibc)
+if(autocast_has_glibc)
+    foreach(name allocations brief_threads)
+        add_guest_test(${name})
+        target_sources(test_${name} PRIVATE heap.c)
+    endforeach()
+endif()
+
+# The workload as a plug-in, on each kind of library.
+autocast_add_program(test_unload NO_LINK STANDARD 11 SOURCES unload.c
+                     LIBRARIES guest_host Threads::Threads ${CMAKE_DL_LIBS})
+foreach(library autocast static)
+    if(TARGET autocast::${library})
+        add_library(plugin_${library} MODULE)
+        target_link_libraries(plugin_${library} PRIVATE guest_workload autocast::${library} m)
+        add_test(NAME unload_${library} COMMAND test_unload $<TARGET_FILE:plugin_${library}>)
+        set_tests_properties(unload_${library} PROPERTIES LABELS "guest;asan" TIMEOUT 300)
+    endif()
+endforeach()
+
+# add_quota_test(<name> <expected count> <line of /proc/self/cgroup> <file under /sys/fs/cgroup>=<contents>...)
+autocast_add_program(test_quota STANDARD 11 SOURCES quota.c)
+function(add_quota_test name count membership)
+    set(root "${CMAKE_CURRENT_BINARY_DIR}/roots/${name}")
+    file(WRITE "${root}/proc/self/cgroup" "${membership}\n")
+    foreach(entry ${ARGN})
+        string(REGEX MATCH "(.*)=(.*)" entry "${entry}")
+        file(WRITE "${root}/sys/fs/cgroup/${CMAKE_MATCH_1}" "${CMAKE_MATCH_2}\n")
+    endforeach()
+    add_test(NAME quota_${name} COMMAND test_quota "${root}" ${count})
+    set_tests_properties(quota_${name} PROPERTIES LABELS guest SKIP_RETURN_CODE 77)
+endfunction()
+
+add_quota_test(none 64 0::/ cgroup.controllers=cpu "cpu.max=max 100000")
+add_quota_test(v2 3 0::/ cgroup.controllers=cpu "cpu.max=350000 100000")
+add_quota_test(v2_fraction 1 0::/ cgroup.controllers=cpu "cpu.max=25000 100000")
+add_quota_test(v2_parent 5 0::/pod/app pod/app/cgroup.controllers=cpu "pod/cpu.max=500000 100000")
+add_quota_test(v1 2 4:cpu,cpuacct:/app cpu/app/cpu.cfs_quota_us=200000 cpu/app/cpu.cfs_period_us=100000)
