@@ -55,7 +55,7 @@ endforeach()
 
 check_symbol_exists(__GLIBC__ stdlib.h autocast_has_glibc)
 if(autocast_has_glibc)
-    foreach(name allocations brief_threads)
+    foreach(name allocations brief_threads first_call)
         add_guest_test(${name})
         target_sources(test_${name} PRIVATE heap.c)
     endforeach()
