@@ -66,8 +66,9 @@ pub fn batch_norm(scope: &Scope, tensors: &[ac_tensor], given: [bool; 2], eps: f
     Expected::new(input.dtype, input.shape(), 1, move |world, index| {
         let (x, [mean, variance]) = (input.at(world, index), [1, 2].map(|which| inputs[which].at(world, &index[1..2])));
         let (weight, bias) = affine_at(affine, world, &index[1..2]);
-        if eps > 0.0 && (variance + eps).abs() < TINY {
-            return Bounds::Anything; // As in PyTorch, eps is taken in f32, where it may underflow.
+        if eps > 0.0 && (variance + eps).abs() < eps.max(TINY) {
+            // As in PyTorch, eps is rounded to f32, which shows if it underflows or a negative variance cancels it.
+            return Bounds::Anything;
         }
         let (scale, reach) = (weight / (variance + eps).sqrt(), x.abs() + mean.abs());
         let magnitude = reach * scale.abs() + bias.abs();
