@@ -17,7 +17,8 @@ static uint64_t load_work_unload(const char *path) {
     return result;
 }
 
-static void nothing(void) {}
+/* At exit, a leak checker would miss the parent's workers, which own some memory. */
+static void end_at_once(void) { _Exit(EXIT_SUCCESS); }
 
 int main(int count, char **arguments) {
     CHECK(count == 2 && dlsym(RTLD_DEFAULT, "ac_version") == NULL);
@@ -27,6 +28,6 @@ int main(int count, char **arguments) {
     for (int round = 1; round < 100; round++)
         CHECK(load_work_unload(arguments[1]) == expected);
     CHECK(await_idle_workers(2).count == 2);
-    in_child(nothing); /* runs the library's fork handler, which must still be there */
+    in_child(end_at_once); /* runs the library's fork handler, which must still be there */
     return 0;
 }
