@@ -24,8 +24,20 @@ macro_rules! functions {
 }
 pub(super) use functions;
 
+pub struct Identity;
+
+impl Lanewise<1> for Identity {
+    const LOOPS: Loops = Loops::NONE;
+    const IS_IDENTITY: bool = true;
+
+    #[inline(always)]
+    fn apply<S: Simd>(&self, _: S, [x]: [S::F; 1]) -> S::F {
+        x
+    }
+}
+
 functions! {
-    Identity<1> in WIDENING = |_, [x]| x;
+
     Add<2> in PROMOTING = |s, [a, b]| s.add(a, b);
     Mul<2> in PROMOTING = |s, [a, b]| s.mul(a, b);
     SquaredDifference<2> in WIDENING = |s, [a, b]| s.mul(s.sub(a, b), s.sub(a, b));

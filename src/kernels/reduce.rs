@@ -5,17 +5,17 @@
 //! work is cut depends on the shapes and strides alone, never on the number of threads.
 
 use super::elementwise::{Lanewise, Mapper, for_each_tile};
-use super::transfer::fill;
+use super::transfer::{fill, transfer};
 use super::{piece, pieces};
-use crate::dtype::DType;
+use crate::dtype::{DType, with_dtype};
 use crate::error::Result;
 use crate::parallel::{self, Disjoint, Tasks};
 use crate::process::block::Block;
 use crate::simd::{Isa, Simd, dispatch, each};
-use crate::tensor::{Axis, Layout, Loop, Matrix, MatrixMut, Nest, Row, RowMut, View, ViewMut, for_spans};
+use crate::tensor::{Axis, Format, Layout, Loop, Matrix, MatrixMut, Nest, RowMut, View, ViewMut, for_spans};
 use std::ops::Range;
 
-/// The most elements in a tile.
+/// The most elements in a tile that is staged.
 const TILE: usize = 4096;
 /// The most outputs in a tile, and the most terms in one f32 chain.
 const MAX_OUTPUTS: usize = 256;
@@ -32,13 +32,16 @@ struct Plan<'a, const N: usize> {
     summed: (Nest<N>, Loop<N>),
     /// Whether a tile's rows are each one sum; if not, its columns are.
     along_rows: bool,
+    /// Whether a tile is summed where it lies.
+    direct: bool,
     /// Of a tile.
     outputs: usize,
     terms: usize,
 }
 
 impl<'a, const N: usize> Plan<'a, N> {
-    fn new(inputs: [&'a View<'a>; N], out: &Layout) -> Self {
+    /// With `as_they_are`, the inputs themselves are summed.
+    fn new(inputs: [&'a View<'a>; N], out: &Layout, as_they_are: bool) -> Self {
         let (first, layouts) = (inputs[0].layout(), inputs.map(View::layout));
         let dims = |kept: bool| (0..out.rank()).filter(move |&dim| (out.shape[dim] != 1) == kept);
         let (mut kept, mut summed) = (Nest::new(dims(true), out, layouts), Nest::new(dims(false), first, layouts));
@@ -47,15 +50,19 @@ impl<'a, const N: usize> Plan<'a, N> {
         let (inner_kept, inner_summed) =
             (nearest.map(|index| kept.loops.remove(index)).unwrap_or_default(), summed.pop());
         let along_rows = distance(&inner_summed) <= distance(&inner_kept);
+        let direct = as_they_are
+            && inputs[0].format().is_plain()
+            && if along_rows { inner_summed.axis(0) } else { inner_kept.axis(0) }.is_contiguous();
+        let room = if direct { 4 * TILE } else { TILE };
         // A row is summed in at least sixteen chains.
         let (outputs, terms) = if along_rows {
             let terms = inner_summed.size.min(16 * MAX_CHAIN);
-            (inner_kept.size.min(TILE / terms).min(MAX_OUTPUTS), terms)
+            (inner_kept.size.min(room / terms).min(MAX_OUTPUTS), terms)
         } else {
             let outputs = inner_kept.size.min(MAX_OUTPUTS);
-            (outputs, inner_summed.size.min(TILE / outputs).min(MAX_CHAIN))
+            (outputs, inner_summed.size.min(room / outputs).min(MAX_CHAIN))
         };
-        Self { inputs, kept: (kept, inner_kept), summed: (summed, inner_summed), along_rows, outputs, terms }
+        Self { inputs, kept: (kept, inner_kept), summed: (summed, inner_summed), along_rows, direct, outputs, terms }
     }
 
     fn blocks(&self) -> usize {
@@ -84,12 +91,12 @@ impl<'a, const N: usize> Plan<'a, N> {
         })
     }
 
-    fn write(&self, block: usize, sums: &[f64], divisor: f64, out: &ViewMut) {
+    fn write(&self, isa: Isa, block: usize, sums: &[f64], divisor: f64, out: &ViewMut) {
         let ((offset, _), outputs) = self.block(block);
-        let out = out.matrix(offset, self.kept.1.lead_axis(), Axis::UNIT).some_rows(outputs);
-        for index in 0..out.rows().size {
-            out.element(index, 0).set(0, f64::from((sums[index] / divisor) as f32));
-        }
+        let mut means = [0.0; MAX_OUTPUTS];
+        means.iter_mut().zip(sums).for_each(|(mean, sum)| *mean = (sum / divisor) as f32);
+        let out = out.matrix(offset, Axis::UNIT, self.kept.1.lead_axis()).some_cols(outputs);
+        transfer(isa, &Matrix::of_f32(&means, out.size()), &out);
     }
 }
 
@@ -108,7 +115,7 @@ pub fn reduce<const N: usize, Op: Lanewise<N>>(
         });
         return Ok(());
     }
-    let plan = Plan::new(inputs, out.layout());
+    let plan = Plan::new(inputs, out.layout(), Op::IS_IDENTITY);
     let (blocks, tiles) = (plan.blocks(), plan.tiles());
     let tiles_in_part = tiles.div_ceil(ENOUGH_TASKS.div_ceil(blocks)).max(TILES_IN_PART);
     let parts = tiles.div_ceil(tiles_in_part);
@@ -124,19 +131,22 @@ pub fn reduce<const N: usize, Op: Lanewise<N>>(
         blocks * parts,
         TILE * size_of::<f32>(),
         &|tasks: &mut Tasks, scratch: &mut [u8]| {
-            let (mut mapper, values, (partial, out)) =
-                (Mapper::new(isa), bytemuck::cast_slice_mut(scratch), shared.get());
+            let (values, (partial, out)) = (bytemuck::cast_slice_mut(scratch), shared.get());
             for task in tasks {
                 let ((_, offsets), outputs) = plan.block(task / parts);
                 let sums = &mut [0.0; MAX_OUTPUTS][..outputs.len()];
                 for tile in piece(tiles, tiles_in_part, task % parts) {
                     let inputs = plan.tile(offsets, &outputs, tile);
-                    let [rows, cols] = inputs[0].size();
-                    mapper.apply(op, &inputs, &MatrixMut::over_f32(values, [rows, cols]));
-                    add_tile(isa, &values[..rows * cols], plan.along_rows, sums);
+                    let mut terms = inputs[0];
+                    if !plan.direct {
+                        let values = MatrixMut::over_f32(values, terms.size());
+                        Mapper::with(isa, |mapper| mapper.apply(op, &inputs, &values));
+                        terms = values.reading();
+                    }
+                    add_tile(isa, &terms, plan.along_rows, sums);
                 }
                 if parts == 1 {
-                    plan.write(task, sums, divisor, out);
+                    plan.write(isa, task, sums, divisor, out);
                 } else {
                     sums.iter().enumerate().for_each(|(index, &sum)| partial.row(task).set(index, sum));
                 }
@@ -148,20 +158,23 @@ pub fn reduce<const N: usize, Op: Lanewise<N>>(
         for row in rows {
             sums.iter_mut().enumerate().for_each(|(index, sum)| *sum += partial.row(row).exact(index));
         }
-        plan.write(block, sums, divisor, out);
+        plan.write(isa, block, sums, divisor, out);
     }
     memory.into_iter().for_each(Block::recycle);
     Ok(())
 }
 
-fn add_tile(isa: Isa, tile: &[f32], along_rows: bool, sums: &mut [f64]) {
-    dispatch!(isa, |s| if along_rows { add_rows(s, tile, sums) } else { add_columns(s, tile, sums) });
+fn add_tile(isa: Isa, tile: &Matrix, along_rows: bool, sums: &mut [f64]) {
+    dispatch!(isa, |s| with_dtype!(tile.dtype(), |DTYPE| {
+        let tile = &tile.adjacent().known_as(Format::plain(DTYPE));
+        if along_rows { add_rows(s, tile, sums) } else { add_columns(s, tile, sums) }
+    }));
 }
 
 #[inline(always)]
-fn add_rows<S: Simd>(s: S, tile: &[f32], sums: &mut [f64]) {
-    for (row, sum) in tile.chunks_exact(tile.len() / sums.len()).zip(sums) {
-        let (row, mut chains) = (Row::over(row), [s.zero(); 4]);
+fn add_rows<S: Simd>(s: S, tile: &Matrix, sums: &mut [f64]) {
+    for (row, sum) in sums.iter_mut().enumerate() {
+        let (row, mut chains) = (tile.row(row), [s.zero(); 4]);
         for_spans!(S, row.len(), |span| {
             for (chain, values) in chains.iter_mut().zip(row.load(s, span)) {
                 *chain = s.add(*chain, values);
@@ -172,12 +185,12 @@ fn add_rows<S: Simd>(s: S, tile: &[f32], sums: &mut [f64]) {
 }
 
 #[inline(always)]
-fn add_columns<S: Simd>(s: S, tile: &[f32], sums: &mut [f64]) {
+fn add_columns<S: Simd>(s: S, tile: &Matrix, sums: &mut [f64]) {
     let mut totals = [0.0; MAX_OUTPUTS];
     for_spans!(S, sums.len(), |span| {
         let mut chains = span.vectors([s.zero(); _]);
-        for row in tile.chunks_exact(sums.len()) {
-            let values = Row::over(row).load(s, span);
+        for row in 0..tile.rows().size {
+            let values = tile.row(row).load(s, span);
             chains = each!(s, |i| s.add(chains[i], values[i]));
         }
         RowMut::over_mut(&mut totals).store(s, span, chains);

@@ -1,6 +1,6 @@
 //! AVX2 with FMA and F16C.
 
-use super::{MAX_LANES, Simd, intrinsics, partial, settle_in};
+use super::{MAX_LANES, Simd, hidden, intrinsics, partial, settle_in};
 use bytemuck::cast;
 use std::arch::x86_64::*;
 
@@ -108,7 +108,8 @@ impl Simd for Avx2 {
             cast(_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(a), order))
         }
         fn widen_f16(self, a: Half) -> F { _mm256_cvtph_ps(a) }
-        fn narrow_f16(self, a: F) -> Half { _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(a) }
+        // On AMD's CPUs, the instruction that also stores takes longer than the two.
+        fn narrow_f16(self, a: F) -> Half { hidden!(xmm_reg, _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(a)) }
         fn narrow_bf16(self, a: F) -> Half {
             _mm256_castsi256_si128(_mm256_permute4x64_epi64::<0b1101>(self.sort_halves(self.round_upper_half(a))))
         }
@@ -151,12 +152,19 @@ impl Simd for Avx2 {
                 self.store_half(to, self.narrow_bf16(a));
                 return self.store_half(to.add(16), self.narrow_bf16(b));
             }
-            let (a, b) = (self.sort_halves(cast(a)), self.sort_halves(cast(b)));
+            // Left to itself, the compiler takes these shuffles apart and makes twice as many.
+            let (a, b) = (cast(self.settle(cast(self.sort_halves(cast(a))))), cast(self.settle(cast(self.sort_halves(cast(b))))));
             let (lower, upper) = (_mm256_unpacklo_epi64(a, b), _mm256_unpackhi_epi64(a, b));
-            let bias = _mm256_or_si256(_mm256_and_si256(upper, _mm256_set1_epi16(1)), _mm256_set1_epi16(0x7ffe));
-            // The average adds one more, and keeps the carry of the sum as its top bit.
-            let carry = _mm256_srli_epi16::<15>(_mm256_avg_epu16(lower, bias));
-            _mm256_storeu_si256(to.cast(), _mm256_permute4x64_epi64::<0xd8>(_mm256_add_epi16(upper, carry)))
+            // An odd upper half makes a tie count as more than half.
+            let lower = _mm256_or_si256(lower, _mm256_and_si256(upper, _mm256_set1_epi16(1)));
+            let carries = _mm256_cmpgt_epi16(_mm256_xor_si256(lower, _mm256_set1_epi16(i16::MIN)), _mm256_setzero_si256());
+            let both = cast(self.settle(cast(_mm256_sub_epi16(upper, carries))));
+            _mm256_storeu_si256(to.cast(), _mm256_permute4x64_epi64::<0xd8>(both))
+        }
+
+        // It needs no register for the order of a shuffle.
+        unsafe fn load_bf16_sparingly(self, from: *const u8) -> F {
+            cast(_mm256_slli_epi32::<16>(cast(self.settle(cast(_mm256_cvtepu16_epi32(self.load_half(from)))))))
         }
     }
 }

@@ -1,6 +1,6 @@
 //! AVX-512 (F, BW, DQ and VL), and its bf16 extension.
 
-use super::{MAX_LANES, Simd, intrinsics, settle_in};
+use super::{MAX_LANES, Simd, hidden, intrinsics, settle_in};
 use std::arch::asm;
 use std::arch::x86_64::*;
 
@@ -63,10 +63,15 @@ pub unsafe fn dot_pair_at(base: *const u8, offset: isize, b: F, mut sum: F) -> F
 /// Keeps a conversion apart from its store. On AMD's CPUs the instruction that does both takes longer than the two.
 #[inline]
 #[target_feature(enable = "avx512f")]
-fn in_register(mut a: Half) -> Half {
-    // SAFETY: there is no instruction.
-    unsafe { asm!("/* {} */", inout(ymm_reg) a, options(pure, nomem, nostack, preserves_flags)) };
-    a
+fn in_register(a: Half) -> Half {
+    hidden!(ymm_reg, a)
+}
+
+/// If it knew this mask, the compiler would shuffle with a register of zeros instead, which it must clear each time.
+#[inline]
+#[target_feature(enable = "avx512bw")]
+fn upper_halves() -> u32 {
+    hidden!(kreg, 0xaaaa_aaaa_u32)
 }
 
 #[inline(always)]
@@ -92,7 +97,7 @@ impl Avx512 {
         fn widen_some(self, a: __m512i, first: i32) -> F {
             let lanes = _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
             let order = _mm512_slli_epi32::<16>(_mm512_add_epi32(lanes, _mm512_set1_epi32(first)));
-            _mm512_castsi512_ps(_mm512_maskz_permutexvar_epi16(0xaaaa_aaaa, order, a))
+            _mm512_castsi512_ps(_mm512_maskz_permutexvar_epi16(upper_halves(), order, a))
         }
 
         /// The nearest bf16 of both, side by side.

@@ -40,7 +40,7 @@ pub trait Simd: Copy + Send + Sync + 'static {
     const REGISTERS: usize;
     /// Whether a load or store of some lanes is as cheap as one of all.
     const MASKS: bool = false;
-    /// Whether it pays to compile a loop once for each dtype.
+    /// Whether it pays to unroll loops, and to compile them once for each dtype. If not, code is kept short.
     const SPECIALISES: bool = true;
 
     /// Runs `kernel`, which must be inlined, with this set's instructions enabled.
@@ -99,12 +99,20 @@ pub trait Simd: Copy + Send + Sync + 'static {
         self.splat(unsafe { from.cast::<f32>().read_unaligned() })
     }
 
-    /// `LANES` values of `dtype`, which is not f64.
+    /// `LANES` values of bf16, for a loop that has no register to spare.
     #[inline(always)]
-    unsafe fn load_as(self, dtype: DType, from: *const u8) -> Self::F {
+    unsafe fn load_bf16_sparingly(self, from: *const u8) -> Self::F {
+        // SAFETY: the caller vouches for the values.
+        self.widen_bf16(unsafe { self.load_half(from) })
+    }
+
+    /// `LANES` values of `dtype`, which is not f64, in a loop that keeps so many other vectors in registers.
+    #[inline(always)]
+    unsafe fn load_as(self, dtype: DType, from: *const u8, others: usize) -> Self::F {
         // SAFETY: the caller vouches for a vector of this dtype.
         unsafe {
             match dtype {
+                DType::Bf16 if others + 2 > Self::REGISTERS => self.load_bf16_sparingly(from),
                 DType::Bf16 => self.widen_bf16(self.load_half(from)),
                 DType::F16 => self.widen_f16(self.load_half(from)),
                 DType::F32 | DType::F64 => self.load(from),
@@ -281,4 +289,15 @@ macro_rules! settle_in {
     };
 }
 
-pub(crate) use {dispatch, each, enter, intrinsics, settle_in, unrolled, with_token};
+/// A value in a register of this class, of which the compiler knows nothing. It may still move it out of a loop.
+macro_rules! hidden {
+    ($class:ident, $value:expr) => {{
+        let mut value = $value;
+        #[allow(unused_unsafe)]
+        // SAFETY: there is no instruction.
+        unsafe { std::arch::asm!("/* {} */", inout($class) value, options(pure, nomem, nostack, preserves_flags)) };
+        value
+    }};
+}
+
+pub(crate) use {dispatch, each, enter, hidden, intrinsics, settle_in, unrolled, with_token};

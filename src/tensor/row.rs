@@ -69,17 +69,14 @@ impl Span<1> {
     }
 }
 
-/// Runs the body over `0..len` in spans of four vectors (or as many as are named), and then of one.
+/// Runs the body over `0..len` in spans of four vectors, and then of one.
 macro_rules! for_spans {
-    ($simd:ty, $len:expr, |$span:ident| $body:expr) => {
-        $crate::tensor::for_spans!($simd, $len, 4, |$span| $body)
-    };
-    ($simd:ty, $len:expr, $vectors:literal, |$span:ident| $body:expr) => {{
+    ($simd:ty, $len:expr, |$span:ident| $body:expr) => {{
         let (len, lanes, mut at): (usize, usize, usize) = ($len, <$simd as $crate::simd::Simd>::LANES, 0);
-        while at + $vectors * lanes <= len {
-            let $span = $crate::tensor::Span::<$vectors>::full(at);
+        while at + 4 * lanes <= len {
+            let $span = $crate::tensor::Span::<4>::full(at);
             $body;
-            at += $vectors * lanes;
+            at += 4 * lanes;
         }
         while at < len {
             let $span = $crate::tensor::Span::up_to(at, len);

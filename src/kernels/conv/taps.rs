@@ -3,12 +3,24 @@
 use super::Sweep;
 use super::window::Window;
 use crate::dtype::{DType, with_dtype};
-use crate::kernels::product::engine::TILE_ROWS;
+
 use crate::kernels::product::finish::Finish;
-use crate::simd::{Isa, Simd, each, enter, unrolled, with_token};
+use crate::simd::{Isa, Simd, each, enter, hidden, unrolled, with_token};
 use crate::tensor::{Axis, Format, Matrix, Span, View};
 use std::marker::PhantomData;
 use std::ops::Range;
+
+/// Adjacent outputs that are summed together.
+const PIXELS: usize = 6;
+
+/// Some outputs of one line.
+struct Run<'a> {
+    line: usize,
+    cols: Range<usize>,
+    taps_down: Range<usize>,
+    weights: &'a Matrix<'a>,
+    finish: &'a Finish<'a>,
+}
 
 /// What a tile of outputs reads: adjacent channels, at each tap that falls on the input. Distances are in bytes.
 pub struct Source<'a> {
@@ -81,7 +93,7 @@ impl<'a> Source<'a> {
     pub fn convolve(&self, isa: Isa, weights: &Matrix, finish: &Finish) {
         fn on<S: Simd>(s: S, source: &Source, weights: &Matrix, finish: &Finish) {
             with_dtype!(source.dtype, |DTYPE| if const { S::SPECIALISES || matches!(DTYPE, DType::F32) } {
-                enter!(s, source.by_pixels(s, DTYPE, weights, finish));
+                source.by_lines::<S, { DTYPE as u8 }>(s, weights, finish);
             });
         }
         let (channels, taps) = (finish.out.cols().size, self.sweeps[0].taps * self.sweeps[1].taps);
@@ -94,108 +106,104 @@ impl<'a> Source<'a> {
         with_token!(isa, |s| on(s, self, weights, finish));
     }
 
-    #[inline(always)]
-    fn by_pixels<S: Simd>(&self, s: S, dtype: DType, weights: &Matrix, finish: &Finish) {
+    fn by_lines<S: Simd, const DTYPE: u8>(&self, s: S, weights: &Matrix, finish: &Finish) {
         let ([down, across], [lines, cols]) = (self.sweeps, self.tile.clone());
         let interior = across.interior();
         let interior = interior.start.max(cols.start)..interior.end.min(cols.end);
+        let interior = if interior.len() >= PIXELS { interior } else { cols.end..cols.end };
+        let borders = [cols.start..interior.start, interior.end..cols.end];
         for line in lines {
-            let (taps_down, mut col) = (down.taps_inside(line), cols.start);
-            while col < cols.end {
-                if interior.len() >= TILE_ROWS && interior.contains(&col) {
-                    // The last group may overlap the one before.
-                    col = col.min(interior.end - TILE_ROWS);
-                    self.by_channels::<S, TILE_ROWS>(
-                        s,
-                        dtype,
-                        ([line, col], [taps_down.clone(), 0..across.taps]),
-                        weights,
-                        finish,
-                    );
-                    col += TILE_ROWS;
-                } else {
-                    self.by_channels::<S, 1>(
-                        s,
-                        dtype,
-                        ([line, col], [taps_down.clone(), across.taps_inside(col)]),
-                        weights,
-                        finish,
-                    );
-                    col += 1;
-                }
-            }
+            let run = |cols: &Range<usize>| Run {
+                line,
+                cols: cols.clone(),
+                taps_down: down.taps_inside(line),
+                weights,
+                finish,
+            };
+            self.by_channels::<S, DTYPE, 1>(s, &run(&borders[0]));
+            self.by_channels::<S, DTYPE, PIXELS>(s, &run(&interior));
+            self.by_channels::<S, DTYPE, 1>(s, &run(&borders[1]));
         }
     }
 
-    #[inline(always)]
-    fn by_channels<S: Simd, const PIXELS: usize>(
-        &self,
-        s: S,
-        dtype: DType,
-        (place, taps): ([usize; 2], [Range<usize>; 2]),
-        weights: &Matrix,
-        finish: &Finish,
-    ) {
-        let [line, col] = [place[0] - self.tile[0].start, place[1] - self.tile[1].start];
-        let first = step(step(self.origin, line, self.output_steps[0]), col, self.output_steps[1]);
-        let (channels, top, mut at) = (weights.cols().size, line * self.tile[1].len() + col, 0);
-        macro_rules! add_taps {
-            ($vectors:literal, $at:expr) => {{
-                let span = Span::<$vectors>::full($at);
-                let at = span.at();
-                // SAFETY: the span is within the channels, and the taps fall on the input for each of the pixels.
-                let sums = unsafe { self.add_taps::<S, PIXELS, $vectors>(s, dtype, (first, &taps), weights, at) };
-                let bias = finish
-                    .bias
-                    .is_some()
-                    .then(|| weights.some_cols(at..channels).adjacent().row(weights.rows().size - 1).known_f32());
-                finish.store(s, sums, (top, span), bias, dtype);
-                span.len(s)
-            }};
-        }
-        assert!(channels >= S::LANES);
+    fn by_channels<S: Simd, const DTYPE: u8, const GROUP: usize>(&self, s: S, run: &Run) {
+        let (channels, mut at) = (if run.cols.is_empty() { 0 } else { run.weights.cols().size }, 0);
         while at < channels {
             at += match channels - at {
-                left if const { S::SPECIALISES && (S::REGISTERS >= 32 || PIXELS == 1) } && left >= 4 * S::LANES => {
-                    add_taps!(4, at)
+                left if const { S::SPECIALISES && (S::REGISTERS >= 32 || GROUP == 1) } && left >= 4 * S::LANES => {
+                    enter!(s, self.by_groups::<S, GROUP, 4>(s, DType::numbered(DTYPE), run, at))
                 }
-                left if const { S::SPECIALISES } && left >= 2 * S::LANES => add_taps!(2, at),
+                left if const { S::SPECIALISES } && left >= 2 * S::LANES => {
+                    enter!(s, self.by_groups::<S, GROUP, 2>(s, DType::numbered(DTYPE), run, at))
+                }
                 // The last vector may overlap the one before.
-                _ => add_taps!(1, at.min(channels - S::LANES)),
+                _ => enter!(
+                    s,
+                    self.by_groups::<S, GROUP, 1>(s, DType::numbered(DTYPE), run, at.min(channels - S::LANES))
+                ),
             };
         }
     }
 
-    /// The sums of `N` vectors of channels from `at`, for adjacent outputs whose first has its first tap at `first`.
+    /// Finishes `N` vectors of channels from `at`, and returns how many channels that is. Groups of several pixels
+    /// are all in the interior.
+    #[inline(always)]
+    fn by_groups<S: Simd, const GROUP: usize, const N: usize>(
+        &self,
+        s: S,
+        dtype: DType,
+        run: &Run,
+        at: usize,
+    ) -> usize {
+        let (Run { cols, finish, .. }, across) = (run, &self.sweeps[1]);
+        let (line, weights) = (run.line - self.tile[0].start, run.weights.some_cols(at..at + N * S::LANES).adjacent());
+        let bias = finish.bias.is_some().then(|| weights.row(weights.rows().size - 1).known_f32());
+        let first = step(self.origin, line, self.output_steps[0]).wrapping_add(at * dtype.size());
+        let (top, mut next) = (line * self.tile[1].len(), cols.start);
+        while next < cols.end {
+            // The last group may overlap the one before.
+            let col = next.min(cols.end - GROUP);
+            let taps = [run.taps_down.clone(), if GROUP == 1 { across.taps_inside(col) } else { 0..across.taps }];
+            let place = col - self.tile[1].start;
+            let first = step(first, place, self.output_steps[1]);
+            // SAFETY: the channels are among the weights', and the taps fall on the input for each of the pixels.
+            let sums = unsafe { self.add_taps::<S, GROUP, N>(s, dtype, (first, &taps), &weights) };
+            finish.store(s, sums, (top + place, Span::<N>::full(at)), bias, dtype);
+            next += GROUP;
+        }
+        N * S::LANES
+    }
+
+    /// The sums of `N` vectors of channels, for adjacent outputs whose first has its first tap at `first`.
     ///
     /// # Safety
     /// Those channels and taps exist, in the source and in `weights`.
     #[inline(always)]
-    unsafe fn add_taps<S: Simd, const PIXELS: usize, const N: usize>(
+    unsafe fn add_taps<S: Simd, const GROUP: usize, const N: usize>(
         &self,
         s: S,
         dtype: DType,
         (first, [down, across]): (*const u8, &[Range<usize>; 2]),
         weights: &Matrix,
-        at: usize,
-    ) -> [[S::F; N]; PIXELS] {
+    ) -> [[S::F; N]; GROUP] {
         let (size, weight_step) = (dtype.size(), 4 * weights.rows().stride);
-        let first = step(first.wrapping_add(at * size), across.start, self.tap_steps[1]);
-        let mut sums = [[s.zero(); N]; PIXELS];
+        let first = step(first, across.start, self.tap_steps[1]);
+        let mut sums = [[s.zero(); N]; GROUP];
         for row in down.clone() {
             let mut values = step(first, row, self.tap_steps[0]);
-            let mut weights =
-                step(weights.data().wrapping_add(4 * at), row * self.sweeps[1].taps + across.start, weight_step);
+            let mut weights = step(weights.data(), row * self.sweeps[1].taps + across.start, weight_step);
             let mut left = across.len();
             macro_rules! add {
                 ($taps:literal) => {{
+                    // Otherwise the compiler keeps a counter for each address that it derives from these, and spills.
+                    (values, weights) = (values.with_addr(hidden!(reg, values.addr())), weights.with_addr(hidden!(reg, weights.addr())));
                     // SAFETY: the caller's promise, and that many taps are left in this row.
                     unsafe { unrolled!(N, at most 4, |v| {
                         let weights: [_; $taps] =
                             each!(s, |tap| s.load(step(weights, tap, weight_step).add(4 * v * S::LANES)));
-                        unrolled!(PIXELS + $taps - 1, at most 8, |place| {
+                        unrolled!(GROUP + $taps - 1, at most 8, |place| {
                             let value =
-                                s.load_as(dtype, step(values, place, self.output_steps[1]).add(size * v * S::LANES));
+                                s.load_as(dtype, step(values, place, self.output_steps[1]).add(size * v * S::LANES), GROUP * N + $taps);
                             unrolled!($taps, at most 3, |tap| if let Some(sum) = sums.get_mut(place.wrapping_sub(tap)) {
                                 sum[v] = s.settle(s.mul_add(value, weights[tap], sum[v]));
                             });
@@ -206,7 +214,7 @@ impl<'a> Source<'a> {
                 }};
             }
             // Where a pixel's next tap is the next pixel's own, each value is loaded once for three.
-            while const { S::SPECIALISES } && left >= 3 && self.output_steps[1] == self.tap_steps[1] {
+            while const { S::SPECIALISES && GROUP > 1 } && left >= 3 && self.output_steps[1] == self.tap_steps[1] {
                 add!(3);
             }
             while left > 0 {

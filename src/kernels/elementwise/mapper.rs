@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 use super::Lanewise;
+use super::stages::{Room, STAGE, Stages};
 use super::sweep::{self, Crossings, Kind, SHORTEST_STRETCH, Sweep, TURN, WIDE};
 use crate::dtype::DType;
 use crate::kernels::pieces;
@@ -12,38 +13,10 @@ use crate::kernels::transfer::transfer;
 use crate::simd::{Isa, MAX_LANES};
 use crate::tensor::{Axis, Format, Matrix, MatrixMut};
 
-/// Elements staged of one operand at a time: few enough for all to stay in the first-level cache.
-const STAGE: usize = 2048;
 /// The longest row that is repeated in a stage.
 const LONGEST_REPEAT: usize = (STAGE - TURN) / 2;
 /// Rows shorter than this are joined even if that means staging them.
 const SHORT_ROW: usize = 32;
-
-#[repr(align(64))]
-struct Buffer([f32; STAGE]);
-
-#[derive(Default)]
-struct Stage {
-    buffer: Option<Buffer>,
-    /// The address and the axes of what it holds.
-    holds: Option<(usize, [Axis; 2])>,
-}
-
-impl Stage {
-    #[expect(clippy::unnecessary_lazy_evaluations, reason = "zeroing the buffer is what is put off")]
-    fn values(&mut self) -> &mut [f32] {
-        &mut self.buffer.get_or_insert_with(|| Buffer([0.0; STAGE])).0
-    }
-
-    /// The whole stage, which starts with the rows of `from`.
-    fn with(&mut self, isa: Isa, from: &Matrix) -> &[f32] {
-        let key = Some((from.data().addr(), [from.rows(), from.cols()]));
-        if std::mem::replace(&mut self.holds, key) != key {
-            transfer(isa, from, &MatrixMut::over_f32(self.values(), from.size()));
-        }
-        self.values()
-    }
-}
 
 /// What is done with an input.
 #[derive(Clone, Copy, PartialEq)]
@@ -96,18 +69,23 @@ fn plan<const N: usize>(inputs: &[Matrix; N], out: &MatrixMut, has_loop: &dyn Fn
 }
 
 /// One thread's state for one operation.
-pub struct Mapper<const N: usize> {
+pub struct Mapper<'a, const N: usize> {
     isa: Isa,
-    stages: [Stage; N],
-    out: Stage,
+    stages: Stages<'a, N>,
+    /// The address and the axes of what each stage holds.
+    staged: [Option<(usize, [Axis; 2])>; N],
+    out: Stages<'a, 1>,
     /// With the period that they are for.
     crossings: Option<(usize, Crossings)>,
 }
 
-impl<const N: usize> Mapper<N> {
+impl<const N: usize> Mapper<'_, N> {
     #[inline(always)]
-    pub fn new(isa: Isa) -> Self {
-        Self { isa, stages: [const { Stage { buffer: None, holds: None } }; N], out: Stage::default(), crossings: None }
+    pub fn with(isa: Isa, work: impl FnOnce(&mut Mapper<N>)) {
+        let mut inputs = Room::new();
+        let mut out = Room::new();
+        let (stages, out) = (Stages::new(&mut inputs), Stages::new(&mut out));
+        work(&mut Mapper { isa, stages, staged: [None; N], out, crossings: None });
     }
 
     pub fn apply<Op: Lanewise<N>>(&mut self, op: &Op, inputs: &[Matrix; N], out: &MatrixMut) {
@@ -139,21 +117,34 @@ impl<const N: usize> Mapper<N> {
 
     fn part(&mut self, plan: &Plan<N>, inputs: &[Matrix; N], out: &MatrixMut, run: &dyn Fn(&Sweep<N>)) {
         let (isa, size @ [rows, period]) = (self.isa, out.size());
-        let lines = if plan.joins { 1 } else { rows };
-        let in_each_line = |values| Matrix::of_f32(values, [1, STAGE]).broadcast([lines, STAGE]);
+        for i in 0..N {
+            let from = match plan.treatments[i] {
+                Treatment::InPlace => continue,
+                Treatment::Staged => inputs[i],
+                Treatment::StagedColumn => inputs[i].some_cols(0..1),
+                Treatment::StagedRow if plan.joins => {
+                    inputs[i].some_rows(0..1).broadcast([1 + TURN.div_ceil(period), period])
+                }
+                Treatment::StagedRow => inputs[i].some_rows(0..1),
+            };
+            let key = Some((from.data().addr(), [from.rows(), from.cols()]));
+            if std::mem::replace(&mut self.staged[i], key) != key {
+                let values = self.stages.get_mut(i, STAGE.min(from.rows().size * from.cols().size + TURN));
+                transfer(isa, &from, &MatrixMut::over_f32(values, from.size()));
+            }
+        }
         let mut sources = [(Kind::WIDE, inputs[0]); N];
-        for (i, stage) in self.stages.iter_mut().enumerate() {
-            let input = &inputs[i];
+        for i in 0..N {
+            let (input, values) = (&inputs[i], self.stages.get(i));
+            let in_each_line = || {
+                Matrix::of_f32(values, [1, values.len()]).broadcast([if plan.joins { 1 } else { rows }, values.len()])
+            };
             sources[i] = match plan.treatments[i] {
                 Treatment::InPlace if input.format() == WIDE => (Kind::WIDE, joined(plan.joins, input)),
                 Treatment::InPlace => (Kind::DIRECT, joined(plan.joins, input)),
-                Treatment::Staged => (Kind::WIDE, joined(plan.joins, &Matrix::of_f32(stage.with(isa, input), size))),
-                Treatment::StagedColumn => (Kind::STRETCHED, in_each_line(stage.with(isa, &input.some_cols(0..1)))),
-                Treatment::StagedRow => {
-                    let (kind, repeats) =
-                        if plan.joins { (Kind::REPEATED, 1 + TURN.div_ceil(period)) } else { (Kind::WIDE, 1) };
-                    (kind, in_each_line(stage.with(isa, &input.some_rows(0..1).broadcast([repeats, period]))))
-                }
+                Treatment::Staged => (Kind::WIDE, joined(plan.joins, &Matrix::of_f32(values, size))),
+                Treatment::StagedColumn => (Kind::STRETCHED, in_each_line()),
+                Treatment::StagedRow => (if plan.joins { Kind::REPEATED } else { Kind::WIDE }, in_each_line()),
             };
         }
         let crosses = plan.joins && plan.treatments.contains(&Treatment::StagedColumn);
@@ -161,7 +152,7 @@ impl<const N: usize> Mapper<N> {
             self.crossings = Some((period, sweep::crossings(period)));
         }
         let crossings = self.crossings.as_ref().map_or(&[0.0; _], |(_, table)| table);
-        let target = if plan.stages_out { MatrixMut::over_f32(self.out.values(), size) } else { *out };
+        let target = if plan.stages_out { MatrixMut::over_f32(self.out.get_mut(0, rows * period), size) } else { *out };
         run(&Sweep { inputs: sources, format: plan.format, out: joined(plan.joins, &target), period, crossings });
         if plan.stages_out {
             transfer(isa, &target.reading(), out);

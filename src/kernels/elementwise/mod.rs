@@ -3,6 +3,7 @@
 //! [`tiling`] cuts the operands into matrices, a [`Mapper`] turns each into long lines, and [`sweep`] runs along those.
 
 mod mapper;
+mod stages;
 mod sweep;
 #[cfg(test)]
 mod tests;
@@ -40,6 +41,7 @@ pub trait Lanewise<const N: usize>: Sync {
     /// About how many nanoseconds an element takes.
     const COST: f32 = 0.05;
     const LOOPS: Loops = Loops::SAME;
+    const IS_IDENTITY: bool = false;
 
     /// Must be `#[inline(always)]`.
     fn apply<S: Simd>(&self, s: S, inputs: [S::F; N]) -> S::F;
@@ -49,7 +51,6 @@ pub trait Lanewise<const N: usize>: Sync {
 /// An input may be `out` itself, but may not overlap it otherwise.
 pub fn map<const N: usize, Op: Lanewise<N>>(isa: Isa, op: &Op, inputs: [&View; N], out: &ViewMut) {
     for_each_tile(inputs, out, Op::COST, &|tiles| {
-        let mut mapper = Mapper::new(isa);
-        tiles.for_each(&mut |inputs, out| mapper.apply(op, inputs, out));
+        Mapper::with(isa, |mapper| tiles.for_each(&mut |inputs, out| mapper.apply(op, inputs, out)));
     });
 }

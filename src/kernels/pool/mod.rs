@@ -3,6 +3,7 @@
 //! Channels-last tensors are read and written where they lie. Any other is staged in that order, a block of pixels at
 //! a time. Taps are visited in row-major order, so that of zeros with both signs the first wins, as in PyTorch.
 
+mod fold;
 #[cfg(test)]
 mod tests;
 mod window;
@@ -13,8 +14,9 @@ use super::transfer::transfer;
 use super::{even_step, piece};
 use crate::error::Result;
 use crate::parallel::{self, Disjoint, Tasks};
-use crate::simd::{Isa, MAX_LANES, Simd, dispatch, each};
-use crate::tensor::{Axis, Loop, Matrix, MatrixMut, Nest, Read, View, ViewMut, Write, for_spans};
+use crate::simd::{Isa, MAX_LANES};
+use crate::tensor::{Axis, Matrix, MatrixMut, Nest, Read, View, ViewMut, Write};
+use fold::Fold;
 use std::ops::Range;
 
 /// Elements in the input's stage and in the output's: a part of the second-level cache.
@@ -63,12 +65,11 @@ impl<'a, A: Copy> Planes<'a, A> {
 }
 
 /// How many planes, rows and columns of outputs a tile has, so that they and the inputs they span fit the stages.
-fn tile_size(planes: &Loop<1>, windows: &[Window; 2], input: &[usize], out: &[usize]) -> [usize; 3] {
-    let adjacent = planes.lead == 1 && planes.others[0] == 1;
+fn tile_size((planes, adjacent): (usize, bool), windows: &[Window; 2], input: &[usize], out: &[usize]) -> [usize; 3] {
     // Fewer planes leave room for more rows, so that fewer are staged for two tiles.
     let rows = input[0].min(windows[0].extent().saturating_mul(4));
     let most = if adjacent { ADJACENT_PLANES } else { (STAGE / rows / input[1]).min(STAGED_PLANES) };
-    let planes = even_step(planes.size, most, MAX_LANES).min(planes.size);
+    let planes = even_step(planes, most, MAX_LANES).min(planes);
     let pixels = STAGE / planes;
     if adjacent {
         let width = out[1].min(MAX_WIDTH).min(pixels);
@@ -88,7 +89,8 @@ pub fn max_pool2d(isa: Isa, input: &View, windows: &[Window; 2], out: &ViewMut) 
     let mut outer = Nest::new(0..2, input.layout(), [out.layout()]);
     let planes = outer.pop();
     let sizes = [planes.size, out.shape()[2], out.shape()[3]];
-    let tile = tile_size(&planes, windows, &input.shape()[2..], &sizes[1..]);
+    let adjacent = planes.lead == 1 && planes.others[0] == 1 && input.format().is_plain();
+    let tile = tile_size((planes.size, adjacent), windows, &input.shape()[2..], &sizes[1..]);
     let counts = [0, 1, 2].map(|dim| sizes[dim].div_ceil(tile[dim]));
     let taps = windows[0].kernel.min(input.shape()[2]) as f32 * windows[1].kernel.min(input.shape()[3]) as f32;
     let threads = parallel::threads_for(out.shape().elements() as f32 * (taps + 1.0) * 0.06);
@@ -130,10 +132,9 @@ fn pool_tile(
     let size = |[rows, cols]: &Area| [rows.len() * cols.len(), input.planes.size];
     let direct = out.in_place();
     let target = direct.clone().unwrap_or_else(|| (MatrixMut::over_f32(out_stage, size(tile)), tile.clone()));
-    let fold = |source: &(Matrix, Area), resumes: bool| {
-        dispatch!(isa, |s| fold(s, source, windows, &target, tile, resumes));
-    };
-    if let Some(source) = input.in_place() {
+    let fold =
+        |source: &(Matrix, Area), resumes: bool| Fold { source, windows, target: &target, tile, resumes }.run(isa);
+    if let Some(source) = input.in_place().filter(|_| input.view.format().is_plain()) {
         fold(&source, false);
     } else {
         let (shape, pixels, mut resumes) = (input.view.shape(), STAGE / input.planes.size, false);
@@ -149,36 +150,5 @@ fn pool_tile(
     }
     if direct.is_none() {
         out.for_parts(tile, &target.0, |pixels, stage| transfer(isa, &stage.reading(), pixels));
-    }
-}
-
-/// Writes the largest of the taps in `source` to each pixel of `tile`. If it `resumes`, the value there counts too.
-#[inline(always)]
-fn fold<S: Simd>(
-    s: S,
-    (source, from): &(Matrix, Area),
-    windows: &[Window; 2],
-    (target, to): &(MatrixMut, Area),
-    tile: &Area,
-    resumes: bool,
-) {
-    let (source, target, [down, across], pitch) = (*source, *target, *windows, from[1].len());
-    for row in tile[0].clone() {
-        let (top, rows) = down.taps(row, &from[0]);
-        for col in tile[1].clone() {
-            let (left, cols) = across.taps(col, &from[1]);
-            let out = target.row((row - to[0].start) * to[1].len() + (col - to[1].start));
-            for_spans!(S, out.len(), |span| {
-                let mut most = if resumes { out.load(s, span) } else { [s.splat(f32::NEG_INFINITY); _] };
-                for tap_row in 0..rows {
-                    for tap_col in 0..cols {
-                        let pixel = (top + tap_row * down.dilation) * pitch + left + tap_col * across.dilation;
-                        let values = source.row(pixel).load(s, span);
-                        most = each!(s, |i| s.select(s.is_nan(values[i]), values[i], s.max(values[i], most[i])));
-                    }
-                }
-                out.store(s, span, most);
-            });
-        }
     }
 }

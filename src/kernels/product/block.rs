@@ -219,9 +219,12 @@ impl Left for Staged<'_> {
         if let Some(direct) = Strip::of(engine, &part, rows.len()).filter(|_| engine.row_unit == 1) {
             return direct;
         }
-        let (dtype, stride) = (engine.operand(), stage_stride(engine, depth.len()));
-        let stage = &mut self.stage[if self.keeps { rows.start * stride * dtype.size() } else { 0 }..];
-        let size = [engine.padded_rows(rows.len()), engine.padded_depth(depth.len())];
+        // Short rows that follow each other are cast as one, if they need no padding.
+        let joins = engine.depth_unit <= 2 && part.flattened().is_some();
+        let (dtype, stride) = (engine.operand(), if joins { depth.len() } else { stage_stride(engine, depth.len()) });
+        let stage = &mut self.stage
+            [if self.keeps { rows.start * stage_stride(engine, depth.len()) * dtype.size() } else { 0 }..];
+        let size = [engine.padded_rows(rows.len()), if joins { depth.len() } else { engine.padded_depth(depth.len()) }];
         let staged = MatrixMut::over_mut(stage, dtype, size, stride);
         if !(again && self.keeps) {
             transfer(engine.isa, &part, &staged.part(0..rows.len(), 0..depth.len()));

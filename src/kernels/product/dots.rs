@@ -185,7 +185,7 @@ unsafe fn step<M: Method, const ROWS: usize, const COLS: usize>(
     unsafe {
         let a: [_; ROWS] = each!(s, |row| s.load(left[row].add(left_at)));
         unrolled!(COLS, at most 6, |col| {
-            let b = M::load(s, right[col].add(right_at));
+            let b = M::load(s, right[col].add(right_at), ROWS * COLS + ROWS);
             for row in 0..ROWS {
                 sums[row][col] = M::multiply(s, a[row], b, sums[row][col]);
             }

@@ -18,9 +18,11 @@ pub trait Method {
 
     fn token(isa: Isa) -> Self::Simd;
 
+    /// The loop keeps `others` other vectors in registers.
+    ///
     /// # Safety
     /// `from` is readable for all the lanes, and the CPU has this method's instructions.
-    unsafe fn load(s: Self::Simd, from: *const u8) -> Vector<Self>;
+    unsafe fn load(s: Self::Simd, from: *const u8, others: usize) -> Vector<Self>;
 
     /// # Safety
     /// The CPU has this method's instructions.
@@ -63,9 +65,9 @@ impl<S: Simd, const DTYPE: u8, const ROUNDING: u8> Method for Widening<S, DTYPE,
     }
 
     #[inline(always)]
-    unsafe fn load(s: S, from: *const u8) -> S::F {
+    unsafe fn load(s: S, from: *const u8, others: usize) -> S::F {
         // SAFETY: the caller vouches for a vector of this dtype.
-        s.round(Self::FORMAT.rounding, [unsafe { s.load_as(Self::FORMAT.dtype, from) }])[0]
+        s.round(Self::FORMAT.rounding, [unsafe { s.load_as(Self::FORMAT.dtype, from, others) }])[0]
     }
 }
 
@@ -111,7 +113,7 @@ mod pairs {
         }
 
         #[inline(always)]
-        unsafe fn load(s: Avx512, from: *const u8) -> Vector<Self> {
+        unsafe fn load(s: Avx512, from: *const u8, _: usize) -> Vector<Self> {
             // SAFETY: the caller vouches for the bytes and the instruction.
             unsafe {
                 // The conversion flushes subnormals, as the product would.

@@ -133,13 +133,13 @@ unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize>(s: M::Simd, o
                 if const { ROWS < VECTORS } {
                     let a: [_; ROWS] = each!(s, |$row| $word);
                     for v in 0..VECTORS {
-                        let b = M::load(s, column(v));
+                        let b = M::load(s, column(v), ROWS * VECTORS + ROWS);
                         for row in 0..ROWS {
                             sums[row][v] = M::multiply(s, a[row], b, sums[row][v]);
                         }
                     }
                 } else {
-                    let b: [_; VECTORS] = each!(s, |v| M::load(s, column(v)));
+                    let b: [_; VECTORS] = each!(s, |v| M::load(s, column(v), ROWS * VECTORS + VECTORS));
                     for $row in 0..ROWS {
                         let a = $word;
                         for v in 0..VECTORS {
@@ -155,7 +155,7 @@ unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize>(s: M::Simd, o
             if const { VECTORS == 1 } {
                 // SAFETY: this step is inside a segment, for which the caller vouches, as for the instruction.
                 unsafe {
-                    let b = M::load(s, b);
+                    let b = M::load(s, b, ROWS);
                     unrolled!(ROWS, at most 12, |row| sums[row][0] = M::multiply_word(s, a[row], at, b, sums[row][0]));
                 }
                 b = b.wrapping_offset(b_step);

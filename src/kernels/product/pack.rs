@@ -5,16 +5,19 @@
 #![forbid(unsafe_code)]
 
 use super::CHUNK;
-use super::engine::Engine;
+use super::engine::{Engine, panel_vectors};
 use super::strip::Panels;
-use crate::dtype::DType;
+use crate::dtype::{DType, with_dtype};
 use crate::error::{Result, error};
 use crate::kernels::pieces;
 use crate::kernels::transfer::transfer;
 use crate::process::block::Block;
 use crate::simd::{Simd, dispatch, each};
-use crate::tensor::{CopyKey, Frozen, Matrix, MatrixMut, for_spans};
+use crate::tensor::{CopyKey, Format, Frozen, Matrix, MatrixMut, Span, for_spans};
 use std::ops::Range;
+
+/// Rows that go to every panel in turn when rows are packed, so that memory is read in order.
+const BAND: usize = 16;
 
 /// Bytes in a packed block of this size.
 #[inline(always)]
@@ -34,10 +37,15 @@ pub fn pack(engine: &Engine, b: &Matrix, dtype: DType, to: &mut [u8]) {
             to[cols.start * column..][padded * width..column * width].fill(0);
         }
     }
-    // Along rows, a few at a time go to every panel, so that memory is read in order.
-    let band = if b.cols().stride == 1 && cols > engine.panel { 16 } else { depth };
+
+    let band = if b.cols().stride == 1 && cols > engine.panel { BAND } else { depth };
+    let widens = engine.group == 1 && dtype == DType::F32 && b.cols().stride == 1 && engine.isa.specialises();
+    let done = if widens { cols & !(engine.panel - 1) } else { 0 };
+    if done > 0 {
+        dispatch!(engine.isa, |s| widen_panels(s, &b.some_cols(0..done), to));
+    }
     for rows in pieces(depth, band) {
-        for cols in pieces(cols, engine.panel) {
+        for cols in pieces(cols, engine.panel).filter(|cols| cols.start >= done) {
             let (from, width) = (b.part(rows.clone(), cols.clone()), engine.padded_cols(cols.len()));
             let panel = &mut to[cols.start * column + rows.start * width * dtype.size()..];
             if engine.group == 1 {
@@ -53,6 +61,31 @@ pub fn pack(engine: &Engine, b: &Matrix, dtype: DType, to: &mut [u8]) {
             let width = engine.padded_cols(cols.len());
             zip_pairs(&mut to[cols.start * column..][..width * column], width);
         }
+    }
+}
+
+/// Packs whole panels of adjacent columns as f32. Their rows are too short to be worth a [`transfer`] each.
+#[inline(always)]
+fn widen_panels<S: Simd>(s: S, from: &Matrix, to: &mut [u8]) {
+    #[inline(always)]
+    fn panels<S: Simd, const N: usize>(s: S, from: Matrix, to: &mut [u8]) {
+        let ([depth, cols], width) = (from.size(), N * S::LANES);
+        let to = MatrixMut::over_mut(to, DType::F32, [cols / width * depth, width], width);
+        for rows in pieces(depth, BAND) {
+            for panel in 0..cols / width {
+                let from = from.part(rows.clone(), panel * width..(panel + 1) * width);
+                let to = to.some_rows(panel * depth + rows.start..panel * depth + rows.end);
+                for row in 0..rows.len() {
+                    to.row(row).store(s, Span::<N>::full(0), from.row(row).load(s, Span::full(0)));
+                }
+            }
+        }
+    }
+    if const { S::SPECIALISES } {
+        with_dtype!(from.dtype(), |DTYPE| {
+            let from = from.adjacent().known_as(Format { dtype: DTYPE, rounding: from.format().rounding });
+            if const { panel_vectors::<S>() == 4 } { panels::<S, 4>(s, from, to) } else { panels::<S, 2>(s, from, to) }
+        });
     }
 }
 

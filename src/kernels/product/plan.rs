@@ -24,6 +24,8 @@ const COMPACT: usize = 64 << 10;
 const STREAMS: usize = 16;
 /// The most tiles down a product for which casting the right operand in each is cheaper than packing it.
 const IN_PLACE_TILES: usize = 2;
+/// The most rows that do not repay packing a right operand that needs no cast.
+const FEW_ROWS: usize = 200;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Way {
@@ -107,15 +109,14 @@ impl<'a> Problem<'a> {
             && cols >= engine.in_place_unit(b.format());
         // A copy that would be mostly padding is not worth keeping.
         let wasteful = padded > 2 * cols && padded.saturating_mul(depth) > COMPACT;
+        // The portable kernels widen slowly, so for more than a tile of rows they had better do it once.
+        let slow = !engine.isa.specialises() && self.dtype != DType::F32 && rows > engine.tile_rows;
         let (way, right) = match () {
-            () if cached && !wasteful => (Way::Frozen, 0.0),
+            () if cached && !wasteful && !slow => (Way::Frozen, 0.0),
             () if readable && rows <= IN_PLACE_TILES * engine.tile_rows && !b.format().is_plain() => {
                 (Way::InPlace, 1.5 * rows.div_ceil(engine.tile_rows) as f32)
             }
-            () if readable
-                && b.format().is_plain()
-                && (rows <= 2 * IN_PLACE_TILES * engine.tile_rows || (compact && padded == cols)) =>
-            {
+            () if readable && !slow && b.format().is_plain() && (rows <= FEW_ROWS || (compact && padded == cols)) => {
                 (Way::InPlace, 0.0)
             }
             () => (Way::Packing, copying(&engine, b.format(), b.cols(), b.rows())),
@@ -153,10 +154,10 @@ impl<'a> Problem<'a> {
     /// It does the work of tiles over a right operand in place, but suits memory better where that is large.
     fn by_streams(&self, plan: Plan) -> Plan {
         let [rows, cols, depth] = self.size();
-        let suits = plan.way == Way::InPlace
-            && rows <= streams::MAX_ROWS
-            && cols >= 256
-            && cols.saturating_mul(depth) > COMPACT;
+        // From memory, tiles keep up once they have enough rows to prefetch behind.
+        let far = cols.saturating_mul(depth * self.b.dtype().size()) > streams::FAR;
+        let most = if far { streams::MAX_ROWS / 2 } else { streams::MAX_ROWS };
+        let suits = plan.way == Way::InPlace && rows <= most && cols >= 256 && cols.saturating_mul(depth) > COMPACT;
         Plan {
             way: if suits && !self.frozen && plan.engine.isa.specialises() { Way::Streams } else { plan.way },
             ..plan
@@ -214,7 +215,7 @@ impl Plan {
             _ if problem.frozen => CHUNK,
             Way::Dots | Way::Streams => depth,
             _ if streams && cols >= 256 => {
-                (if rows <= tile_rows { STREAMS } else { 4 * STREAMS }).max(engine.depth_unit)
+                (if rows <= tile_rows { STREAMS } else { 8 * STREAMS }).max(engine.depth_unit)
             }
             // Long chunks read the left operand's rows in order, and a narrow block leaves room for them.
             _ if cols <= 64 && problem.a.cols().is_contiguous() => {

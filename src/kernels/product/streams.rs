@@ -11,12 +11,14 @@ use crate::dtype::DType;
 use crate::kernels::pieces;
 use crate::kernels::transfer::transfer;
 use crate::process::block::{carve, room_for};
-use crate::simd::{Simd, each, enter, unrolled, with_token};
-use crate::tensor::{Format, Matrix, MatrixMut, for_spans};
+use crate::simd::{Simd, each, enter, prefetch, unrolled, with_token};
+use crate::tensor::{Format, Matrix, MatrixMut, Span};
 
 /// The most rows that this path takes, and the most sums in a task.
-pub const MAX_ROWS: usize = 4;
-pub const MAX_SUMS: usize = 4096;
+pub const MAX_ROWS: usize = 8;
+pub const MAX_SUMS: usize = 6144;
+/// A right operand of more bytes than this is taken to come from memory, and its next rows are prefetched.
+pub const FAR: usize = 12 << 20;
 /// Terms in a chain.
 const CHUNK: usize = 2048;
 
@@ -59,49 +61,79 @@ pub fn multiply(engine: &Engine, a: &Matrix, b: &Matrix, finish: &Finish, mut sc
     }
 }
 
+/// Vectors across a turn of the loop.
+const VECTORS: usize = 2;
+
 /// `a` is in f32.
 fn add_products<M: Method>(engine: &Engine, [a, b]: [&Matrix; 2], sums: &MatrixMut) {
-    let (s, depth, mut done) = (M::token(engine.isa), a.cols().size, 0);
-    macro_rules! add {
-        ($rows:literal, $steps:literal) => {
-            while depth - done >= $steps {
-                let (a, b) = (a.some_cols(done..done + $steps), b.some_rows(done..done + $steps));
-                for top in (0..a.rows().size).step_by($rows) {
-                    let (a, sums) = (a.some_rows(top..top + $rows), sums.some_rows(top..top + $rows));
-                    enter!(s, add_steps::<M, $rows, $steps>(s, &a, &b, &sums));
-                }
-                done += $steps;
+    let (s, [rows, depth], cols) = (M::token(engine.isa), a.size(), b.cols().size);
+    // The values of `a` for some rows and steps stay in registers, and take up to half of them.
+    let (steps, most) = if rows * 16 <= M::Simd::REGISTERS { (8, rows) } else { (4, M::Simd::REGISTERS / 8) };
+    let far = b.rows().stride.unsigned_abs().saturating_mul(depth * M::BYTES) > FAR;
+    let [deep, wide] = [depth / steps * steps, cols & !(VECTORS * M::Simd::LANES - 1)];
+    for span in pieces(deep, steps) {
+        for down in pieces(rows, most) {
+            let (a, b) = (a.part(down.clone(), span.clone()), b.part(span.clone(), 0..wide));
+            let sums = sums.part(down, 0..wide);
+            match a.size() {
+                [1, 8] => enter!(s, add_steps::<M, 1, 8>(s, &a, &b, &sums, far)),
+                [1, _] => enter!(s, add_steps::<M, 1, 4>(s, &a, &b, &sums, far)),
+                [2, 8] if const { M::Simd::REGISTERS >= 32 } => enter!(s, add_steps::<M, 2, 8>(s, &a, &b, &sums, far)),
+                [3, _] if const { M::Simd::REGISTERS >= 32 } => enter!(s, add_steps::<M, 3, 4>(s, &a, &b, &sums, far)),
+                [4, _] if const { M::Simd::REGISTERS >= 32 } => enter!(s, add_steps::<M, 4, 4>(s, &a, &b, &sums, far)),
+                _ => enter!(s, add_steps::<M, 2, 4>(s, &a, &b, &sums, far)),
             }
-        };
+        }
     }
-    // The values of `a` for all the steps stay in registers.
-    match a.rows().size {
-        1 => add!(1, 8),
-        2 if const { M::Simd::REGISTERS >= 32 } => add!(2, 8),
-        3 if const { M::Simd::REGISTERS >= 32 } => add!(3, 6),
-        _ if const { M::Simd::REGISTERS >= 32 } => add!(4, 4),
-        3 => add!(3, 3),
-        _ => add!(2, 4),
+    for (span, across) in [(deep..depth, 0..wide), (0..depth, wide..cols)] {
+        let (a, b, sums) = (a.some_cols(span.clone()), b.part(span, across.clone()), sums.some_cols(across));
+        enter!(s, add_edge(s, &a, &b.known_as(M::FORMAT), &sums));
     }
-    add!(1, 1);
 }
 
+/// The columns are whole turns.
 #[inline(always)]
-fn add_steps<M: Method, const ROWS: usize, const STEPS: usize>(s: M::Simd, a: &Matrix, b: &Matrix, sums: &MatrixMut) {
-    let wide = Format::plain(DType::F32);
+fn add_steps<M: Method, const ROWS: usize, const STEPS: usize>(
+    s: M::Simd,
+    a: &Matrix,
+    b: &Matrix,
+    sums: &MatrixMut,
+    prefetches: bool,
+) {
+    let (wide, turn) = (Format::plain(DType::F32), VECTORS * M::Simd::LANES);
     let (a, b, sums) = (a.known_as(wide), b.adjacent().known_as(M::FORMAT), sums.adjacent().known_as(wide));
     assert!(a.size() == [ROWS, STEPS] && b.rows().size == STEPS && sums.size() == [ROWS, b.cols().size]);
     let mut values = [[s.zero(); STEPS]; ROWS];
     unrolled!(ROWS, at most 4, |row| values[row] = each!(s, |step| a.element(row, step).splat(s, 0)));
-    for_spans!(M::Simd, b.cols().size, 2, |span| {
-        let mut totals = [span.vectors([s.zero(); _]); ROWS];
+
+    let next = b.rows().stride.wrapping_mul((STEPS * M::BYTES) as isize);
+    for index in 0..b.cols().size / turn {
+        let (span, mut totals) = (Span::<VECTORS>::full(index * turn), [[s.zero(); VECTORS]; ROWS]);
         unrolled!(ROWS, at most 4, |row| totals[row] = sums.row(row).load(s, span));
         unrolled!(STEPS, at most 8, |step| {
+            if prefetches { for line in (0..turn * M::BYTES).step_by(64) { prefetch(b.row(step).address(span.at()).wrapping_offset(next).wrapping_add(line)); } }
             let b = b.row(step).load(s, span);
             for row in 0..ROWS {
                 totals[row] = each!(s, |i| s.settle(s.mul_add(values[row][step], b[i], totals[row][i])));
             }
         });
         unrolled!(ROWS, at most 4, |row| sums.row(row).store(s, span, totals[row]));
-    });
+    }
+}
+
+/// Any rows, steps and columns, a vector at a time.
+#[inline(always)]
+fn add_edge<S: Simd>(s: S, a: &Matrix, b: &Matrix, sums: &MatrixMut) {
+    let (wide, [rows, cols]) = (Format::plain(DType::F32), sums.size());
+    let (a, sums) = (a.known_as(wide), sums.known_as(wide));
+    for across in pieces(cols, S::LANES) {
+        let span = Span::up_to(across.start, cols);
+        for row in 0..rows {
+            let [mut total] = sums.row(row).load(s, span);
+            for step in 0..b.rows().size {
+                total = s.mul_add(a.element(row, step).splat(s, 0), b.row(step).load(s, span)[0], total);
+            }
+            sums.row(row).store(s, span, [total]);
+        }
+    }
 }

@@ -1,0 +1,47 @@
+//! Room on the stack for staged operands. Only what is used is cleared, as clearing it all outlasts a small operation.
+
+use std::mem::MaybeUninit;
+
+/// Elements staged of one operand at a time: few enough for all to stay in the first-level cache.
+pub const STAGE: usize = 2048;
+
+/// It is apart from [`Stages`] because whatever held both would be copied whole when it was made.
+#[repr(align(64))]
+pub struct Room<const N: usize>([[MaybeUninit<f32>; STAGE]; N]);
+
+impl<const N: usize> Room<N> {
+    #[inline(always)]
+    pub fn new() -> Self {
+        Self([[MaybeUninit::uninit(); STAGE]; N])
+    }
+}
+
+pub struct Stages<'a, const N: usize> {
+    values: &'a mut [[MaybeUninit<f32>; STAGE]; N],
+    /// How many values at the start of each are initialised.
+    cleared: [usize; N],
+}
+
+impl<'a, const N: usize> Stages<'a, N> {
+    #[inline(always)]
+    pub fn new(room: &'a mut Room<N>) -> Self {
+        Self { values: &mut room.0, cleared: [0; N] }
+    }
+
+    /// The first `len` values of a stage, as they were left.
+    pub fn get_mut(&mut self, index: usize, len: usize) -> &mut [f32] {
+        let (values, cleared) = (&mut self.values[index], &mut self.cleared[index]);
+        if *cleared < len {
+            values[*cleared..len].fill(MaybeUninit::new(0.0));
+            *cleared = len;
+        }
+        // SAFETY: that many are initialised.
+        unsafe { values[..len].assume_init_mut() }
+    }
+
+    /// As many values as have been asked for.
+    pub fn get(&self, index: usize) -> &[f32] {
+        // SAFETY: that many are initialised.
+        unsafe { self.values[index][..self.cleared[index]].assume_init_ref() }
+    }
+}
