@@ -70,7 +70,7 @@ X86 = Architecture(
         "to f16": r"^vcvtps2ph ",
         "to bf16": r"^(vpaddd|vcvtne2ps2bf16) ",
         "from f16": r"^vcvtph2ps ",
-        "from bf16": r"^(vpslld|vpshufb) ",
+        "from bf16": r"^(vpslld|vpshufb|vperm\w*w) ",
     },
 )
 ARM = Architecture(

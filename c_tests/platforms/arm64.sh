@@ -21,7 +21,7 @@ export QEMU_CPU=cortex-a53
 qemu-aarch64 "$programs/chosen" neon
 AC_ISA=neonbf16 qemu-aarch64 "$programs/chosen" neon
 same_bits neon qemu-aarch64 "$programs/fingerprint"
-run_harness arm64
+run_c_tests arm64 harness
 run_tests neon,portable qemu-aarch64 "$tests"
 run_tests neon qemu-aarch64 "$arbitrary"
 
@@ -30,6 +30,10 @@ say neonbf16
 export QEMU_CPU=max,pauth=off,sve=off AC_ISA=neonbf16
 qemu-aarch64 "$programs/chosen" neonbf16
 same_bits neon qemu-aarch64 "$programs/fingerprint" --reproducible
-run_harness arm64
+run_c_tests arm64 harness
 run_tests neonbf16 qemu-aarch64 "$tests" kernels::product kernels::conv
 SEED=$CASES run_tests neonbf16 qemu-aarch64 "$arbitrary"
+
+say "guard pages and the caller's floating-point modes"
+quietly make -C "$work/arm64/c_tests/guest"
+run_c_tests arm64 guest

@@ -34,9 +34,9 @@ build_programs() {
     quietly "$CMAKE" --build "$work/$2" --target platform_programs
 }
 
-# run_harness NAME
-run_harness() {
-    quietly "$CTEST" --test-dir "$work/$1" --label-regex '^harness$' --output-on-failure --no-tests=error
+# run_c_tests NAME LABEL
+run_c_tests() {
+    quietly "$CTEST" --test-dir "$work/$1" --label-regex "^$2\$" --output-on-failure --no-tests=error
 }
 
 # build_tests CARGO_OPTION...: prints the path of the program that holds those Rust tests.

@@ -29,7 +29,7 @@ mkdir -p "$WINEPREFIX"
 { wineserver --persistent && wine wineboot; } >"$work/wine.log" 2>&1 || { cat "$work/wine.log" && false; }
 
 say "the harness and the fingerprint"
-run_harness windows
+run_c_tests windows harness
 AC_ISA=avx2 same_bits avx2 wine "$work/windows/lib/fingerprint.exe"
 
 say "a program that links the installed package, as a DLL and as a static library"

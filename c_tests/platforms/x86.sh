@@ -16,7 +16,7 @@ done
 quietly qemu-x86_64 -cpu Haswell "$programs/chosen" avx2
 
 say "the harness and the unit tests on a CPU with nothing beyond SSE3"
-QEMU_CPU=qemu64 run_harness x86
+QEMU_CPU=qemu64 run_c_tests x86 harness
 run_tests portable qemu-x86_64 -cpu qemu64 "$tests" kernels::
 
 say "ac_set_reproducible leaves the portable kernels"
