@@ -54,16 +54,21 @@ fn count_watching(change: isize) {
     let _ = WATCHING.fetch_update(Ordering::SeqCst, Ordering::SeqCst, counted);
 }
 
-/// Whether work of this length should be shared: if it is long, if a worker is awake, or if such calls are coming
-/// often enough to keep one awake.
+/// Whether work of this length should be shared: if it is long, if a worker is awake, or if such calls have followed
+/// each other closely enough to keep one awake, and for long enough to repay waking it.
 pub fn is_worth_asking(nanoseconds: f32) -> bool {
     static EPOCH: OnceLock<Instant> = OnceLock::new();
     static LAST_ASKED: AtomicU64 = AtomicU64::new(0);
+    /// The work, in nanoseconds, of the calls that have so followed each other.
+    static BURST: AtomicU64 = AtomicU64::new(0);
     if nanoseconds >= WORTH_WAKING || watching() > 0 {
         return true;
     }
     let now = (EPOCH.get_or_init(Instant::now).elapsed() + WATCH).as_nanos() as u64;
-    u128::from(now.saturating_sub(LAST_ASKED.swap(now, Ordering::Relaxed))) < WATCH.as_nanos()
+    let follows = u128::from(now.saturating_sub(LAST_ASKED.swap(now, Ordering::Relaxed))) < WATCH.as_nanos();
+    let before = if follows { BURST.load(Ordering::Relaxed) } else { 0 };
+    BURST.store(before.saturating_add(nanoseconds as u64), Ordering::Relaxed);
+    before as f32 >= 2.0 * WORTH_WAKING
 }
 
 /// Sees to it that workers come for `seats` vacant seats. It wakes at most one, and each that joins wakes two more.

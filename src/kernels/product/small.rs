@@ -25,8 +25,11 @@ const WORTH_TRANSPOSING: usize = 8;
 #[inline(always)]
 pub fn suits(a: &Matrix, b: &Matrix, frozen: bool) -> bool {
     let ([rows, depth], cols) = (a.size(), b.cols().size);
+    // An operand that is packed already may be larger.
+    let most_right = if frozen { 8 * MAX_OPERAND } else { MAX_OPERAND };
     (1..=CHUNK).contains(&depth)
-        && rows.max(cols).saturating_mul(depth) <= MAX_OPERAND
+        && rows.saturating_mul(depth) <= MAX_OPERAND
+        && cols.saturating_mul(depth) <= most_right
         && rows * cols * depth <= MAX_WORK
         && a.cols().is_contiguous()
         && (frozen || rows >= WORTH_TRANSPOSING || b.cols().is_contiguous())

@@ -7,7 +7,7 @@ use fastrand::Rng;
 
 /// Rows, columns and depth, of which at most two are large.
 fn sizes(rng: &mut Rng) -> [usize; 3] {
-    pick(rng, &[[20, 130, 1100], [130, 20, 1100], [200, 200, 40], [70, 70, 600], [4, 600, 600], [600, 4, 600]])
+    pick(rng, &[[20, 130, 1100], [130, 20, 1100], [200, 200, 40], [70, 70, 600], [9, 600, 600], [600, 4, 600]])
         .map(|limit| size(rng, limit))
 }
 

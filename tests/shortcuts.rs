@@ -1,0 +1,70 @@
+//! Small row-major calls take a shortcut when their output exists already. It must give the general path's bits.
+
+#[expect(dead_code, reason = "no call is refused here")]
+mod support;
+
+use autocast::ffi::*;
+use fastrand::Rng;
+use std::ptr::null;
+use support::values;
+
+const DTYPES: [ac_dtype; 3] = [AC_F32, AC_BF16, AC_F16];
+
+fn random(rng: &mut Rng, shape: &[i64]) -> ac_tensor {
+    let mut data: Vec<f32> = (0..shape.iter().product()).map(|_| rng.f32() - 0.5).collect();
+    let (mut wrapped, mut tensor) = (ac_tensor::default(), ac_tensor::default());
+    // SAFETY: the vector has the shape's elements, and outlives its descriptor.
+    unsafe {
+        let data = data.as_mut_ptr().cast();
+        assert_eq!(ac_tensor_wrap(data, AC_F32, shape.len() as i32, shape.as_ptr(), null(), &mut wrapped), AC_OK);
+        assert_eq!(ac_cast(&wrapped, DTYPES[rng.usize(..3)], &mut tensor), AC_OK);
+        if rng.bool() {
+            assert_eq!(ac_tensor_freeze(&mut tensor), AC_OK);
+        }
+    }
+    tensor
+}
+
+/// Calls `operation` with a zeroed output, with that result again, and with one of another shape.
+fn check(rng: &mut Rng, operation: impl Fn(&mut ac_tensor) -> ac_status) {
+    let described = |out: &ac_tensor| {
+        let bits: Vec<u32> = values(out).into_iter().map(f32::to_bits).collect();
+        (out.dtype, out.ndim, out.shape, out.strides, bits)
+    };
+    let (mut out, mut other) = (ac_tensor::default(), ac_tensor::default());
+    assert_eq!(operation(&mut out), AC_OK);
+    let (general, first) = (described(&out), out);
+    assert_eq!(operation(&mut out), AC_OK);
+    assert_eq!(described(&out), general);
+    // SAFETY: the descriptors are the library's.
+    unsafe {
+        assert_eq!(ac_relu(&first, &mut other), AC_ERR_ARGUMENT, "the first result was replaced");
+        let mut unrelated = random(rng, &[3, 1, 2]);
+        assert_eq!(ac_relu(&unrelated, &mut other), AC_OK);
+        assert_eq!(operation(&mut other), AC_OK);
+        assert_eq!(described(&other), general);
+        [&mut out, &mut other, &mut unrelated].into_iter().for_each(|tensor| ac_tensor_free(tensor));
+    }
+}
+
+#[test]
+fn a_shortcut_gives_the_bits_of_the_general_path() {
+    let rng = &mut Rng::with_seed(1);
+    for _ in 0..1000 {
+        let [batch, rows, cols, depth] = [3, 12, 70, 70].map(|most| rng.i64(1..=most));
+        let shape = &[batch, rows, depth][rng.usize(..3)..];
+        let slopes = if rng.bool() { shape.get(1).copied().unwrap_or(1) } else { 1 };
+        let mut tensors = [shape, &[cols, depth], &[depth, cols], &[cols], &[slopes]].map(|shape| random(rng, shape));
+        let [x, weight, b, bias, slope] = &tensors;
+        let bias = if rng.bool() { bias } else { null() };
+        // SAFETY: the descriptors are the library's.
+        unsafe {
+            assert_eq!(ac_autocast_enter(DTYPES[rng.usize(..3)]), AC_OK);
+            check(rng, |out| ac_linear(x, weight, bias, out));
+            check(rng, |out| ac_matmul(x, b, out));
+            check(rng, |out| ac_prelu(x, slope, out));
+            assert_eq!(ac_autocast_exit(), AC_OK);
+            tensors.iter_mut().for_each(|tensor| ac_tensor_free(tensor));
+        }
+    }
+}
