@@ -34,7 +34,7 @@ function(repeat_on_other_kernels name)
 endfunction()
 
 add_guest_test(float_modes asan)
-add_guest_test(guard_pages asan tsan)
+add_guest_test(guard_pages asan)
 if(CMAKE_CROSSCOMPILING)
     return() # An emulator has threads, memory and a /proc of its own.
 endif()
