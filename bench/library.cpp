@@ -2,8 +2,6 @@
 
 #include <stdexcept>
 
-#include <dlfcn.h>
-
 namespace bench {
 namespace {
 
@@ -14,8 +12,6 @@ Tensor destination(Out out, const View &callers) { return out == Out::callers ? 
 } // namespace
 
 void throw_last_error() { throw std::runtime_error(ac_last_error()); }
-
-bool library_exports(const char *symbol) { return dlsym(RTLD_DEFAULT, symbol) != nullptr; }
 
 std::string library_description() {
     return std::string("autocast ") + ac_version() + ", " + ac_isa_name() + " kernels";

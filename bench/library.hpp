@@ -22,8 +22,6 @@ Contestant library_layer(const Layer &layer, Dtype dtype, int threads);
 inline Terms frozen(Dtype dtype) { return {dtype, dtype, Order::row_major, true}; }
 inline Terms plain(Dtype dtype) { return {dtype, dtype, Order::row_major, false}; }
 
-/// Whether the build that was loaded has an export; LD_LIBRARY_PATH may pick an older one than the header's.
-bool library_exports(const char *symbol);
 std::string library_description();
 
 [[noreturn]] void throw_last_error();

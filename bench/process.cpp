@@ -12,6 +12,7 @@
 #include <vector>
 
 #include <dirent.h>
+#include <dlfcn.h>
 #include <linux/seccomp.h>
 #include <malloc.h>
 #include <sched.h>
@@ -132,6 +133,15 @@ void wait_until_other_threads_rest() {
     const double deadline = now() + 0.3;
     while (another_thread_runs() && now() < deadline)
         sched_yield();
+}
+
+// Each plugin keeps its symbols to itself, since PyTorch carries a oneDNN of its own.
+void *plugin_function(const std::string &name, const char *function) {
+    void *plugin = dlopen(("$ORIGIN/" + name + ".so").c_str(), RTLD_NOW | RTLD_LOCAL);
+    void *found = plugin ? dlsym(plugin, function) : nullptr;
+    if (!found)
+        throw std::runtime_error(dlerror());
+    return found;
 }
 
 void keep_freed_pages() {

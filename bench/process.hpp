@@ -16,6 +16,9 @@ double others_cpu_seconds();
 /// Returns once no other thread is running, so that one runtime's spinning workers cannot slow the next.
 void wait_until_other_threads_rest();
 
+/// A function of the plugin `name`, which lies beside the program. Throws if either is missing.
+void *plugin_function(const std::string &name, const char *function);
+
 /// Has malloc keep freed pages. Otherwise peers that allocate scratch space would be timed taking page faults.
 void keep_freed_pages();
 

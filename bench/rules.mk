@@ -19,7 +19,7 @@ BENCH_RUNPATH := -Wl,--enable-new-dtags,-rpath,$(abspath $(BENCH_PEERS))/lib
 bench: bench-program bench-peers
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BENCH_PROGRAM) --markdown $(BENCH_BUILD)/results.md $(BENCH_ARGS)
 ifeq ($(BENCH_ARGS),)
-	$(if $(wildcard bench/networks/rules.mk),$(MAKE) bench-networks)
+	$(MAKE) bench-networks
 endif
 
 bench-chart: override BENCH_ARGS += --chart docs/benchmark.svg
@@ -30,10 +30,10 @@ bench-smoke: bench-program
 		>$(BENCH_BUILD)/smoke.log || { cat $(BENCH_BUILD)/smoke.log; exit 1; }
 	@tail -n 2 $(BENCH_BUILD)/smoke.log
 
-# Plugins use the program's own functions, so it exports them. Lazy binding lets it run on an older library.
+# Plugins use the program's own functions, so it exports them.
 bench-program: stage $(BENCH_OBJECTS)
 	$(CXX) $(BENCH_OBJECTS) -o $(BENCH_PROGRAM) -fopenmp -pthread -rdynamic -L$(STAGE)/lib -lautocast -ldl \
-		-Wl,-z,lazy,-rpath,$(STAGE)/lib $(BENCH_RUNPATH)
+		-Wl,-rpath,$(STAGE)/lib $(BENCH_RUNPATH)
 
 $(BENCH_BUILD)/machine.o: BENCH_CXXFLAGS += -fopenmp -ffp-contract=fast
 $(BENCH_BUILD)/%.o: bench/%.cpp
@@ -51,15 +51,14 @@ bench-plugins: $(if $(wildcard $(BENCH_PEERS)/include/dnnl.hpp),$(BENCH_BUILD)/p
 	$(if $(wildcard $(BENCH_PEERS)/include/onnxruntime),$(BENCH_BUILD)/peers/onnxruntime.so)
 	@:
 
-$(BENCH_BUILD)/peers/onednn.so: BENCH_PLUGIN_FLAGS = -fopenmp -ldnnl
-# PyTorch's headers refuse C++17.
-$(BENCH_BUILD)/peers/pytorch.so: BENCH_PLUGIN_FLAGS = -std=c++20 -ltorch_cpu -lc10 \
-	-isystem $(BENCH_PEERS)/include/torch/csrc/api/include
-$(BENCH_BUILD)/peers/onnxruntime.so: BENCH_PLUGIN_FLAGS = -lonnxruntime \
-	-isystem $(BENCH_PEERS)/include/onnxruntime/core/session -isystem $(BENCH_PEERS)/include/onnxruntime
-$(BENCH_BUILD)/peers/%.so: bench/peers/%.cpp $(wildcard $(BENCH_PEERS)/conda-meta/history)
+# The flags of a plugin, by the name of its file. PyTorch's headers refuse C++17.
+BENCH_FLAGS_onednn = -fopenmp -ldnnl
+BENCH_FLAGS_pytorch = -std=c++20 -ltorch_cpu -lc10 -isystem $(BENCH_PEERS)/include/torch/csrc/api/include
+BENCH_FLAGS_onnxruntime = -lonnxruntime $(addprefix -isystem $(BENCH_PEERS)/include/,onnxruntime onnxruntime/core/session)
+
+$(BENCH_BUILD)/%.so: bench/%.cpp $(wildcard $(BENCH_PEERS)/conda-meta/history)
 	@mkdir -p $(@D)
 	$(CXX) $(BENCH_CXXFLAGS) -shared -fPIC -fvisibility=hidden -Ibench -isystem $(BENCH_PEERS)/include $< -o $@ \
-		-L$(BENCH_PEERS)/lib $(BENCH_RUNPATH) $(BENCH_PLUGIN_FLAGS)
+		-L$(BENCH_PEERS)/lib $(BENCH_RUNPATH) $(BENCH_FLAGS_$(*F))
 
 -include $(wildcard $(BENCH_BUILD)/*.d $(BENCH_BUILD)/*/*.d)

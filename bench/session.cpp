@@ -1,21 +1,16 @@
 #include "session.hpp"
+#include "process.hpp"
 
 #include <algorithm>
 #include <cstdlib>
 #include <stdexcept>
 
-#include <dlfcn.h>
-
 namespace bench {
 namespace {
 
-/// Plugins lie beside the program. Each keeps its symbols to itself, since PyTorch carries a oneDNN of its own.
 std::unique_ptr<Peer> load_plugin(const std::string &name) {
-    void *plugin = dlopen(("$ORIGIN/peers/" + name + ".so").c_str(), RTLD_NOW | RTLD_LOCAL);
-    void *make = plugin ? dlsym(plugin, "make_peer") : nullptr;
-    if (!make)
-        throw std::runtime_error(dlerror());
-    return std::unique_ptr<Peer>(reinterpret_cast<decltype(&make_peer)>(make)());
+    return std::unique_ptr<Peer>(
+        reinterpret_cast<decltype(&make_peer)>(plugin_function("peers/" + name, "make_peer"))());
 }
 
 } // namespace

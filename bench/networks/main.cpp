@@ -9,8 +9,6 @@
 #include <cstdlib>
 #include <random>
 
-#include <dlfcn.h>
-
 namespace bench {
 namespace {
 
@@ -109,12 +107,12 @@ class Networks {
 
   private:
     void load_peer(const std::string &name) {
-        void *plugin = dlopen(("$ORIGIN/" + name + ".so").c_str(), RTLD_NOW | RTLD_LOCAL);
-        if (void *make = plugin ? dlsym(plugin, "make_network_peer") : nullptr) {
-            peers_.emplace_back(reinterpret_cast<decltype(&make_network_peer)>(make)());
+        try {
+            peers_.emplace_back(
+                reinterpret_cast<decltype(&make_network_peer)>(plugin_function(name, "make_network_peer"))());
             report_.note("Peer: " + peers_.back()->description());
-        } else {
-            report_.note("Peer not found: " + name + " (" + dlerror() + ")");
+        } catch (const std::exception &error) {
+            report_.note("Peer not found: " + name + " (" + error.what() + ")");
         }
     }
 

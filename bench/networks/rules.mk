@@ -27,12 +27,3 @@ $(NETWORKS_BUILD)/main.o: BENCH_CXXFLAGS += -Iexamples
 bench-networks-plugins: $(if $(wildcard $(BENCH_PEERS)/include/ATen),$(NETWORKS_BUILD)/pytorch.so) \
 	$(if $(wildcard $(BENCH_PEERS)/include/onnxruntime),$(NETWORKS_BUILD)/onnxruntime.so $(MINILM)/onnx/model.onnx)
 	@:
-
-$(NETWORKS_BUILD)/pytorch.so: NETWORKS_PLUGIN_FLAGS = -std=c++20 -ltorch_cpu -lc10 \
-	-isystem $(BENCH_PEERS)/include/torch/csrc/api/include
-$(NETWORKS_BUILD)/onnxruntime.so: NETWORKS_PLUGIN_FLAGS = -lonnxruntime \
-	$(addprefix -isystem $(BENCH_PEERS)/include/,onnxruntime onnxruntime/core/session)
-$(NETWORKS_BUILD)/%.so: bench/networks/%.cpp $(wildcard $(BENCH_PEERS)/conda-meta/history)
-	@mkdir -p $(@D)
-	$(CXX) $(BENCH_CXXFLAGS) -shared -fPIC -fvisibility=hidden -Ibench -isystem $(BENCH_PEERS)/include $< -o $@ \
-		-L$(BENCH_PEERS)/lib $(BENCH_RUNPATH) $(NETWORKS_PLUGIN_FLAGS)

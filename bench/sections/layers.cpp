@@ -30,36 +30,30 @@ const ConvolutionCase convolutions[] = {
 
 using Kind = Layer::Kind;
 struct LayerCase {
-    const char *label, *symbol;
+    const char *label;
     Kind kind;
     Shape shape;
     Layer::Window window{};
     bool has_channels = false;
 };
 const LayerCase layers[] = {
-    {"batch_norm", "ac_batch_norm", Kind::batch_norm, {4, 64, 56, 56}, {}, true},
-    {"batch_norm", "ac_batch_norm", Kind::batch_norm, {4, 512, 7, 7}, {}, true},
-    {"layer_norm", "ac_layer_norm", Kind::layer_norm, {128, 384}},
-    {"layer_norm", "ac_layer_norm", Kind::layer_norm, {8, 197, 768}},
-    {"softmax", "ac_softmax", Kind::softmax, {12, 128, 128}},
-    {"softmax", "ac_softmax", Kind::softmax, {12, 197, 197}},
-    {"softmax", "ac_softmax", Kind::softmax, {4, 50257}},
-    {"softmax", "ac_softmax", Kind::softmax, {1797, 10}},
-    {"gelu", "ac_gelu", Kind::gelu, {128, 1536}},
-    {"gelu tanh", "ac_gelu", Kind::gelu_tanh, {128, 3072}},
-    {"add", "ac_add", Kind::add, {128, 384}},
-    {"add", "ac_add", Kind::add, {4, 256, 56, 56}, {}, true},
-    {"add a row", "ac_add", Kind::add_row, {128, 1536}},
-    {"max_pool 3x3/2", "ac_max_pool2d", Kind::max_pool, {1, 64, 112, 112}, {3, 2, 1}, true},
-    {"max_pool 2x2/2", "ac_max_pool2d", Kind::max_pool, {64, 64, 8, 8}, {2, 2, 0}, true},
-    {"mean pool", "ac_mean", Kind::mean_pool, {4, 2048, 7, 7}, {}, true},
+    {"batch_norm", Kind::batch_norm, {4, 64, 56, 56}, {}, true},
+    {"batch_norm", Kind::batch_norm, {4, 512, 7, 7}, {}, true},
+    {"layer_norm", Kind::layer_norm, {128, 384}},
+    {"layer_norm", Kind::layer_norm, {8, 197, 768}},
+    {"softmax", Kind::softmax, {12, 128, 128}},
+    {"softmax", Kind::softmax, {12, 197, 197}},
+    {"softmax", Kind::softmax, {4, 50257}},
+    {"softmax", Kind::softmax, {1797, 10}},
+    {"gelu", Kind::gelu, {128, 1536}},
+    {"gelu tanh", Kind::gelu_tanh, {128, 3072}},
+    {"add", Kind::add, {128, 384}},
+    {"add", Kind::add, {4, 256, 56, 56}, {}, true},
+    {"add a row", Kind::add_row, {128, 1536}},
+    {"max_pool 3x3/2", Kind::max_pool, {1, 64, 112, 112}, {3, 2, 1}, true},
+    {"max_pool 2x2/2", Kind::max_pool, {64, 64, 8, 8}, {2, 2, 0}, true},
+    {"mean pool", Kind::mean_pool, {4, 2048, 7, 7}, {}, true},
 };
-
-bool available(Session &session, const char *symbol) {
-    if (!library_exports(symbol))
-        session.report.note(std::string("Not measured: this build of the library has no ") + symbol + ".");
-    return library_exports(symbol);
-}
 
 std::vector<Order> chosen_orders(const Options &options) {
     std::vector<Order> orders;
@@ -132,7 +126,7 @@ void measure_layers_on(Session &session, int threads) {
         for (Order order : c.has_channels ? chosen_orders(options) : std::vector<Order>{Order::row_major}) {
             const std::string label =
                 c.label + (" " + name(c.shape)) + (c.has_channels ? " " + channels_place(order) : "");
-            if (!options.shapes.has_part_of(label) || !available(session, c.symbol))
+            if (!options.shapes.has_part_of(label))
                 continue;
             const Layer layer(c.kind, c.shape, order, c.window);
             Contestants field;
@@ -151,9 +145,8 @@ void measure_layers_on(Session &session, int threads) {
 } // namespace
 
 void measure_convolutions(Session &session) {
-    if (available(session, "ac_conv2d"))
-        for (int threads : session.options.threads)
-            measure_convolutions_on(session, threads);
+    for (int threads : session.options.threads)
+        measure_convolutions_on(session, threads);
 }
 
 void measure_layers(Session &session) {
