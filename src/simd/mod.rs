@@ -174,18 +174,23 @@ pub trait Simd: Copy + Send + Sync + 'static {
     }
 }
 
-/// Asks for the cache line at `address`, which need not be mapped, to be brought to the second-level cache.
+/// Asks for the cache line at `address`, which need not be mapped, to be brought to the cache of `LEVEL`, 1 or 2.
 #[inline(always)]
-pub fn prefetch(address: *const u8) {
+pub fn prefetch<const LEVEL: u8>(address: *const u8) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch never faults, and every x86-64 has it.
     unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast());
+        use std::arch::x86_64::{_MM_HINT_T0, _MM_HINT_T1, _mm_prefetch};
+        if LEVEL == 1 {
+            _mm_prefetch::<_MM_HINT_T0>(address.cast())
+        } else {
+            _mm_prefetch::<_MM_HINT_T1>(address.cast())
+        }
     }
     #[cfg(target_arch = "aarch64")]
     // SAFETY: a prefetch never faults.
     unsafe {
-        std::arch::asm!("prfm pldl2keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+        std::arch::asm!("prfm pldl{}keep, [{}]", const LEVEL, in(reg) address, options(nostack, readonly, preserves_flags));
     }
 }
 

@@ -21,7 +21,7 @@ pub const MAX_COLS: usize = 1536;
 const CHUNK: usize = 4096;
 const LINE: usize = 64;
 /// How many bytes further along its rows a single pass prefetches.
-const AHEAD: isize = 512;
+const AHEAD: isize = 1024;
 
 /// Whether this path can run on `engine` with a right operand in `format`.
 #[inline(always)]
@@ -130,7 +130,7 @@ fn tile<M: Method, const ROWS: usize, const COLS: usize>(
     unsafe {
         while at + turn <= bytes {
             for _ in 0..turn / LINE {
-                unrolled!(COLS, at most 6, |col| prefetch(right[col].wrapping_offset(ahead)));
+                unrolled!(COLS, at most 6, |col| prefetch::<1>(right[col].wrapping_offset(ahead)));
                 ahead = ahead.wrapping_add(pace);
             }
             for _ in 0..turn / vector {

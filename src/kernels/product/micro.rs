@@ -7,11 +7,13 @@ use super::method::{Method, with_widening};
 use super::strip::Strip;
 use super::upcoming::{BYTES_PER_PREFETCH, Upcoming};
 use crate::dtype::DType;
-use crate::simd::{Isa, Simd, each, enter, unrolled};
+use crate::simd::{Isa, Simd, each, enter, prefetch, unrolled};
 use crate::tensor::{Format, Row, Span};
 
 /// The most vectors across a tile. One of few rows spans several panels, to have eight sums in flight.
 pub const MAX_VECTORS: usize = 8;
+/// How many bytes further on in its panels a tile of few rows prefetches.
+const AHEAD: usize = 2048;
 
 /// Where one tile's operands are. Distances are in bytes.
 pub struct Operands<'a> {
@@ -131,6 +133,12 @@ unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize>(s: M::Simd, o
             unsafe {
                 // The shorter side stays in registers while the longer passes through one.
                 if const { ROWS < VECTORS } {
+                    // With widening between its loads, one pass has too few of them in flight to keep memory busy.
+                    for v in 0..VECTORS {
+                        if M::BYTES == 2 && (v % panel * lanes * M::BYTES).is_multiple_of(64) {
+                            prefetch::<1>(column(v).wrapping_add(AHEAD));
+                        }
+                    }
                     let a: [_; ROWS] = each!(s, |$row| $word);
                     for v in 0..VECTORS {
                         let b = M::load(s, column(v), ROWS * VECTORS + ROWS);

@@ -227,7 +227,7 @@ impl Plan {
         // Few rows are staged once, and leave room for the next block to arrive. Many get the largest blocks.
         let few = !self.way.is_tiled() || rows.saturating_mul(chunk * operand) <= second_level_cache() / 4;
         blocking.block =
-            block_cols(engine, chunk, packed, if few { 8 } else { 2 }).min(2048usize.next_multiple_of(engine.panel));
+            block_cols(engine, chunk, packed, if few { 8 } else { 3 }).min(2048usize.next_multiple_of(engine.panel));
         let transposes = !problem.a.cols().is_contiguous() || !problem.out[1].is_contiguous();
         let low = (STRIP_BYTES / (chunk * operand * tile_rows)).clamp(1, TALL_STRIP / tile_rows) * tile_rows;
         blocking.strip = match () {

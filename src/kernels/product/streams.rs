@@ -111,7 +111,7 @@ fn add_steps<M: Method, const ROWS: usize, const STEPS: usize>(
         let (span, mut totals) = (Span::<VECTORS>::full(index * turn), [[s.zero(); VECTORS]; ROWS]);
         unrolled!(ROWS, at most 4, |row| totals[row] = sums.row(row).load(s, span));
         unrolled!(STEPS, at most 8, |step| {
-            if prefetches { for line in (0..turn * M::BYTES).step_by(64) { prefetch(b.row(step).address(span.at()).wrapping_offset(next).wrapping_add(line)); } }
+            if prefetches { for line in (0..turn * M::BYTES).step_by(64) { prefetch::<2>(b.row(step).address(span.at()).wrapping_offset(next).wrapping_add(line)); } }
             let b = b.row(step).load(s, span);
             for row in 0..ROWS {
                 totals[row] = each!(s, |i| s.settle(s.mul_add(values[row][step], b[i], totals[row][i])));

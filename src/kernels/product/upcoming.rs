@@ -60,7 +60,7 @@ impl Upcoming {
     #[inline(always)]
     pub fn advance(&mut self, next: &mut usize, count: usize) {
         for _ in 0..count {
-            prefetch(std::ptr::without_provenance(*next));
+            prefetch::<2>(std::ptr::without_provenance(*next));
             *next = next.wrapping_add(self.step);
         }
         if count > 0 && *next >= self.end {
