@@ -15,7 +15,7 @@
  * Outputs come in two forms. Either may overlap the inputs: the result is as if they had been read first.
  *   The library's: `out` is zeroed (`ac_tensor y = {0};`) or holds an earlier result. The library allocates the result
  *   in the dtype that the policy gives, and frees the earlier one. So model code reads
- *   `ac_linear(&x, &w, &b, &x); ac_prelu(&x, &slope, &x);` in any precision, and calls ac_tensor_free once at its end.
+ *   `ac_linear(&x, &w, &b, &y); ac_prelu(&y, &slope, &y);` in any precision, and calls ac_tensor_free once at its end.
  *   To keep the earlier result, use another `out`; to write into a part of it, zero that view's handle. The result is
  *   dense. Unless a function says otherwise, its dimensions lie in the order of the first input that has its rank and
  *   is not broadcast, or else row-major.
@@ -141,7 +141,8 @@ typedef struct ac_pool2d_params {
 } ac_pool2d_params;
 
 /**
- * The parameters of `ac_conv2d`. Each pair is {height, width}, and 0 asks for PyTorch's default.
+ * The parameters of `ac_conv2d`. Each pair is {height, width}, and 0 asks for PyTorch's default. So
+ * `stride=2` is `{2, 2}`, and `{2}` means `{2, 1}`.
  */
 typedef struct ac_conv2d_params {
     /**
@@ -715,8 +716,8 @@ void ac_tensor_free(struct ac_tensor *tensor);
 
 /**
  * Gives the elements, in row-major order, another shape of `ndim` sizes, of which one may be -1 for whatever is left.
- * Like PyTorch's `view`, it never copies: where the strides do not allow the shape, it gives `AC_ERR_SHAPE`, and
- * `ac_contiguous` is the mend.
+ * Like PyTorch's `view`, it never copies: where the strides do not allow the shape, it gives `AC_ERR_SHAPE`; call
+ * `ac_contiguous` first.
  *
  * This and the next three functions edit the descriptor in place and keep its handle. To keep the original, edit a
  * copy of the struct; both are then views of one tensor, which is freed once.

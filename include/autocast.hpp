@@ -95,9 +95,11 @@ class Tensor {
     }
 
     /// An f32 tensor with its own copy of the values, which are in row-major order.
-    static Tensor from_values(const std::vector<float> &values, const Shape &shape) {
+    static Tensor from_values(const std::vector<float> &values, const Shape &shape) try {
         const Tensor flat = wrap(const_cast<float *>(values.data()), AC_F32, {static_cast<int64_t>(values.size())});
         return from_call(ac_contiguous, flat.reshape(shape).get());
+    } catch (const Error &error) {
+        throw Error(error.status(), std::string("Tensor::from_values: ") + error.what());
     }
 
     /// Takes ownership of `source`, unless it throws.

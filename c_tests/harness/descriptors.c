@@ -61,10 +61,24 @@ static void filled_in_by_hand(void) {
     ac_tensor_free(&copy);
 }
 
+static void usual_slips(void) {
+    float data[48] = {0};
+    ac_tensor x = wrap(data, AC_F32, SHAPE(1, 2)), w = wrap(data, AC_F32, SHAPE(3, 2)), y = {0};
+    CHECK_REFUSED(ac_linear(&x, &w, NULL, &(ac_tensor){.dtype = 12345}), AC_ERR_ARGUMENT, "ac_tensor out = {0}");
+    CHECK_REFUSED(ac_linear(&x, &w, NULL, &(ac_tensor){.dtype = AC_F32}), AC_ERR_ARGUMENT, "zero all of it");
+    CHECK_REFUSED(ac_linear(&x, &w, &(ac_tensor){0}, &y), AC_ERR_ARGUMENT, "pass NULL");
+    x.ndim = 0;
+    CHECK_REFUSED(ac_linear(&x, &w, NULL, &y), AC_ERR_SHAPE, "ndim 0");
+
+    ac_tensor picture = wrap(data, AC_F32, SHAPE(1, 4, 4, 3)), filter = wrap(data, AC_F32, SHAPE(1, 3, 1, 1));
+    CHECK_REFUSED(ac_conv2d(&picture, &filter, NULL, NULL, &y), AC_ERR_SHAPE, "{0, 3, 1, 2}");
+}
+
 int main(void) {
     wrapping();
     any_strides();
     unaligned_and_empty();
     filled_in_by_hand();
+    usual_slips();
     return 0;
 }

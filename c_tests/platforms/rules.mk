@@ -1,4 +1,4 @@
-# Other CPUs and systems; see docs/platforms.md. `make -j2 -O test-platforms` runs two parts at a time.
+# Other CPUs and systems; see docs/testing.md. `make -j2 -O test-platforms` runs two parts at a time.
 PLATFORM_PARTS := arm64 amx windows x86 unlinked loops
 PLATFORM_SCRIPT = BUILD=$(BUILD) CMAKE=$(CMAKE) CTEST=$(CTEST) PYTHON=$(PYTHON) c_tests/platforms/$(1).sh
 

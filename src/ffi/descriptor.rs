@@ -59,8 +59,8 @@ impl ac_tensor {
         ensure!(
             flags & AC_TENSOR_EXPANDED != 0 || !lacks_strides(&layout),
             Argument,
-            "{name} has shape {shape:?} but its strides are all zero; ac_tensor_wrap fills them in, \
-             and the flag AC_TENSOR_EXPANDED says that one value is meant to repeat"
+            "{name} has shape {shape:?} but its strides are all zero; set them, or use ac_tensor_wrap; \
+             if one value is meant to repeat, set AC_TENSOR_EXPANDED in its flags"
         );
         Ok(view)
     }
@@ -102,8 +102,18 @@ pub unsafe fn input<'a>(tensor: *const ac_tensor, name: &str) -> Result<View<'a>
 /// # Safety
 /// As for [`input`].
 pub unsafe fn optional_input<'a>(tensor: *const ac_tensor, name: &str) -> Result<Option<View<'a>>> {
+    if tensor.is_null() {
+        return Ok(None);
+    }
     // SAFETY: the caller vouches for the descriptor and its elements.
-    if tensor.is_null() { Ok(None) } else { unsafe { input(tensor, name) }.map(Some) }
+    unsafe {
+        ensure!(
+            !read(tensor, name)?.is_zeroed(),
+            Argument,
+            "{name} is zeroed: it was freed or never filled in; for no {name}, pass NULL"
+        );
+        input(tensor, name).map(Some)
+    }
 }
 
 /// # Safety
@@ -119,6 +129,18 @@ pub unsafe fn output<'a>(tensor: *const ac_tensor, name: &'static str) -> Result
         );
         return Ok(Output::allocated(name, None));
     }
+    ensure!(
+        known_dtype(tensor.dtype).is_some(),
+        Argument,
+        "{name} has dtype {}, so it seems not to be initialised; start it as `ac_tensor {name} = {{0}}`",
+        tensor.dtype
+    );
+    ensure!(
+        !(tensor.data.is_null() && tensor.ndim == 0),
+        Argument,
+        "{name} has a dtype but its data is NULL; zero all of it for the library to allocate the result, or describe \
+         your buffer with ac_tensor_wrap"
+    );
     // SAFETY: the caller vouches for the elements.
     let (view, entry) = unsafe { tensor.checked(name) }?;
     match entry.map(|entry| entry.role()) {

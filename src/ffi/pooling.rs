@@ -39,7 +39,11 @@ impl ac_pool2d_params {
             [("kernel", kernel, 1), ("stride", stride, 0), ("padding", padding, 0), ("dilation", dilation, 0)]
         {
             let valid = pair.iter().all(|value| (least..=most).contains(value));
-            ensure!(valid, Argument, "params.{name} is {pair:?}; each value must be from {least} to {most}");
+            ensure!(
+                valid,
+                Argument,
+                "params.{name} is {pair:?}; give a height and a width, each from {least} to {most}"
+            );
         }
         ensure!(
             (0..2).all(|dim| padding[dim] <= kernel[dim] / 2),

@@ -101,7 +101,8 @@ pub unsafe extern "C" fn ac_linear_prelu(
     unsafe { linear("ac_linear_prelu", [input, weight, bias], Some(slope), out) }
 }
 
-/// The parameters of `ac_conv2d`. Each pair is {height, width}, and 0 asks for PyTorch's default.
+/// The parameters of `ac_conv2d`. Each pair is {height, width}, and 0 asks for PyTorch's default. So
+/// `stride=2` is `{2, 2}`, and `{2}` means `{2, 1}`.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct ac_conv2d_params {

@@ -27,8 +27,8 @@ unsafe fn edit(
 }
 
 /// Gives the elements, in row-major order, another shape of `ndim` sizes, of which one may be -1 for whatever is left.
-/// Like PyTorch's `view`, it never copies: where the strides do not allow the shape, it gives `AC_ERR_SHAPE`, and
-/// `ac_contiguous` is the mend.
+/// Like PyTorch's `view`, it never copies: where the strides do not allow the shape, it gives `AC_ERR_SHAPE`; call
+/// `ac_contiguous` first.
 ///
 /// This and the next three functions edit the descriptor in place and keep its handle. To keep the original, edit a
 /// copy of the struct; both are then views of one tensor, which is freed once.

@@ -56,12 +56,16 @@ fn check_shapes(layer: &Layer, groups: usize) -> Result {
     let (outer, image) = input.split_at(input.len() - 2);
     ensure!(outer.contains(&0) || !image.contains(&0), Shape, "input has shape {input:?}, whose images have no pixel");
     let channels = outer[outer.len() - 1];
+    let wanted = weight[1].saturating_mul(groups);
     ensure!(
-        weight[1].checked_mul(groups) == Some(channels),
+        wanted == channels,
         Shape,
-        "input has shape {input:?}, so {channels} channel(s), but weight {weight:?} takes {} in each of {groups} group(s); \
-         shapes are [N, C, H, W] whatever the strides",
-        weight[1]
+        "input has shape {input:?}, so {channels} channel(s), but weight {weight:?} takes {wanted} with groups = {groups}; {}",
+        match input.len() {
+            _ if image[1] != wanted => "shapes are [N, C, H, W] whatever the strides",
+            3 => "if it is [H, W, C], call ac_tensor_permute with {2, 0, 1}",
+            _ => "if it is [N, H, W, C], call ac_tensor_permute with {0, 3, 1, 2}",
+        }
     );
     if let Some(bias) = layer.bias.map(View::shape) {
         ensure!(

@@ -15,10 +15,12 @@ pub fn linear(call: &mut Call, layer: &Layer, out: &mut Output) -> Result {
         "weight has shape {:?}; it must be [out, in] or [in]",
         weight.shape()
     );
+    ensure!(input.rank() > 0, Shape, "input has ndim 0, and so shape []; it must be [..., in]");
     ensure!(
-        input.rank() > 0 && input.shape().last() == weight.shape().last(),
+        input.shape().last() == weight.shape().last(),
         Shape,
-        "input has shape {:?} and weight {:?}, whose last sizes differ; the weight is [out, in], as in PyTorch",
+        "input has shape {:?} and weight {:?}, whose last sizes differ; weight must be [out, in], as in PyTorch; \
+         for one that is [in, out], use ac_matmul",
         input.shape(),
         weight.shape()
     );

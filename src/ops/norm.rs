@@ -78,7 +78,11 @@ pub fn layer_norm(
 ) -> Result {
     let (cast, shape, rank) = (autocast(call, Op::LayerNorm, input, named(affine), eps)?, input.shape(), input.rank());
     ensure!(trailing_dims >= 1, Argument, "trailing_dims is {trailing_dims}; it must be at least 1");
-    ensure!(trailing_dims as usize <= rank, Shape, "trailing_dims is {trailing_dims} but input has shape {shape:?}");
+    ensure!(
+        trailing_dims as usize <= rank,
+        Shape,
+        "trailing_dims is {trailing_dims} but input has shape {shape:?}; it counts dimensions, and is not their size"
+    );
     let dims = rank - trailing_dims as usize..rank;
     for (name, parameter) in named(affine) {
         let (found, line) = (parameter.shape(), &shape[dims.clone()]);

@@ -21,7 +21,7 @@ pub fn check_weight(shape: &Shape, name: &str, weight: &View) -> Result {
         count == 1 || count == channels,
         Shape,
         "{name} has {count} values, but PReLU's input of shape {shape:?} has {channels} channel(s), on dimension 1; \
-         give one value, or one for each channel"
+         give one value, or one for each channel; for channels on the last dimension, reshape to [-1, channels] first"
     );
     Ok(())
 }

@@ -79,7 +79,11 @@ impl Layout {
     /// Dimension `i` of the result is dimension `dims[i]` of this one.
     pub fn permuted(&self, dims: &[i32]) -> Result<Self> {
         let (count, shape) = (dims.len(), &self.shape);
-        ensure!(count == self.rank(), Shape, "dims has {count} value(s) but the tensor has shape {shape:?}");
+        ensure!(
+            count == self.rank(),
+            Shape,
+            "dims has {count} value(s) but the tensor has shape {shape:?}; name every dimension, in the new order"
+        );
         Ok(distinct_dims(dims, count)?.iter().map(|&dim| self.axis(dim)).collect())
     }
 

@@ -225,7 +225,8 @@ fn stale(handle: Handle, name: &str) -> Error {
     if was_issued {
         error!(
             Argument,
-            "{name} was freed, or replaced by a later result; to keep a result, give the next call another out"
+            "{name} was freed, or replaced by a later result; to keep a result, give the next call another out, \
+             and to use this descriptor as an output again, zero it"
         )
     } else {
         error!(
