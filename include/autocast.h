@@ -383,6 +383,17 @@ extern "C" {
 #endif // __cplusplus
 
 /**
+ * Converts to `dtype`, rounding once to nearest even, and keeping subnormals, signed zeros, infinities and NaN.
+ * It ignores scopes. An `out` in the caller's memory must have that dtype.
+ */
+ac_status ac_cast(const struct ac_tensor *input, ac_dtype dtype, struct ac_tensor *out);
+
+/**
+ * Copies to row-major order. It ignores scopes.
+ */
+ac_status ac_contiguous(const struct ac_tensor *input, struct ac_tensor *out);
+
+/**
  * Describes a DLPack 1.x tensor, without a copy. It must be on the CPU (else `AC_ERR_ARGUMENT`) and be f32, bf16, f16
  * or f64 (else `AC_ERR_DTYPE`). NULL strides mean row-major. `out` is overwritten, so free a tensor that it held first.
  *
@@ -420,37 +431,6 @@ ac_status ac_cat(const struct ac_tensor *inputs, size_t count, int32_t dim, stru
 ac_status ac_embedding(const struct ac_tensor *weight, const int64_t *indices, size_t count, struct ac_tensor *out);
 
 /**
- * Converts to `dtype`, rounding once to nearest even, and keeping subnormals, signed zeros, infinities and NaN.
- * It ignores scopes. An `out` in the caller's memory must have that dtype.
- */
-ac_status ac_cast(const struct ac_tensor *input, ac_dtype dtype, struct ac_tensor *out);
-
-/**
- * Copies to row-major order. It ignores scopes.
- */
-ac_status ac_contiguous(const struct ac_tensor *input, struct ac_tensor *out);
-
-/**
- * `x > 0 ? x : weight * x`, equal to PyTorch's bit for bit.
- *
- * `weight` has one value, or one for each channel: dimension 1 of `input`. Unless the policy casts them, both must
- * have one dtype.
- */
-ac_status ac_prelu(const struct ac_tensor *input, const struct ac_tensor *weight, struct ac_tensor *out);
-
-/**
- * The gradients of `ac_prelu`, under its policy: `x > 0 ? g : weight * g` for the input, and the sum of
- * `x > 0 ? 0 : x * g` for the weight.
- *
- * Either may be NULL. Each has the dtype and shape of the tensor that it belongs to, and is rounded once, to that.
- */
-ac_status ac_prelu_backward(const struct ac_tensor *grad_output,
-                            const struct ac_tensor *input,
-                            const struct ac_tensor *weight,
-                            struct ac_tensor *grad_input,
-                            struct ac_tensor *grad_weight);
-
-/**
  * `a + b`, with broadcasting, rounded once.
  *
  * Unless the policy casts the inputs, the result has the wider of their dtypes, and bf16 with f16 gives f32. A 0-d
@@ -483,6 +463,26 @@ ac_status ac_gelu(const struct ac_tensor *input, int32_t form, struct ac_tensor 
 ac_status ac_max_pool2d(const struct ac_tensor *input, const struct ac_pool2d_params *params, struct ac_tensor *out);
 
 /**
+ * `x > 0 ? x : weight * x`, equal to PyTorch's bit for bit.
+ *
+ * `weight` has one value, or one for each channel: dimension 1 of `input`. Unless the policy casts them, both must
+ * have one dtype.
+ */
+ac_status ac_prelu(const struct ac_tensor *input, const struct ac_tensor *weight, struct ac_tensor *out);
+
+/**
+ * The gradients of `ac_prelu`, under its policy: `x > 0 ? g : weight * g` for the input, and the sum of
+ * `x > 0 ? 0 : x * g` for the weight.
+ *
+ * Either may be NULL. Each has the dtype and shape of the tensor that it belongs to, and is rounded once, to that.
+ */
+ac_status ac_prelu_backward(const struct ac_tensor *grad_output,
+                            const struct ac_tensor *input,
+                            const struct ac_tensor *weight,
+                            struct ac_tensor *grad_input,
+                            struct ac_tensor *grad_weight);
+
+/**
  * The matrix product, with PyTorch's rules for vectors and batches. The library's result is row-major.
  *
  * Unless the policy casts them, both inputs must have one dtype. Barring overflow and underflow, a sum of K products
@@ -502,7 +502,7 @@ ac_status ac_linear(const struct ac_tensor *input,
 
 /**
  * `ac_linear` and then `ac_prelu` with the weight `slope`, each under its own policy. It gives the bits of the two
- * calls without storing what lies between them.
+ * calls without storing what lies between them, if `weight` is frozen or the library allocates the result.
  */
 ac_status ac_linear_prelu(const struct ac_tensor *input,
                           const struct ac_tensor *weight,
@@ -526,7 +526,7 @@ ac_status ac_conv2d(const struct ac_tensor *input,
 
 /**
  * `ac_conv2d` and then `ac_prelu` with the weight `slope`, each under its own policy. It gives the bits of the two
- * calls without storing what lies between them.
+ * calls without storing what lies between them, if `weight` is frozen or the library allocates the result.
  */
 ac_status ac_conv2d_prelu(const struct ac_tensor *input,
                           const struct ac_tensor *weight,

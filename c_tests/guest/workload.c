@@ -1,6 +1,6 @@
 #include "workload.h"
 
-const Recipe THREADED = {2, 32, 40, 48, AC_F32, FENCE_AFTER, 1};
+const Recipe THREADED = {2, 32, 48, 56, AC_F32, FENCE_AFTER, 1};
 const Recipe LARGE = {4, 16, 192, 192, AC_BF16, FENCE_AFTER, 1};
 
 /* The values are made from bits, so that they do not depend on the floating-point environment. */

@@ -45,6 +45,13 @@ pub fn policy(op: Op) -> Option<(Policy, DType)> {
     STACK.with(|stack| stack.scopes[stack.depth.get()].get().policy(op))
 }
 
+/// The dtype that the inputs of `op` are cast to, given that of the first and the widest of theirs.
+#[inline(always)]
+pub fn cast(op: Op, first: DType, widest: DType) -> Option<DType> {
+    let (policy, scope) = policy(op)?;
+    policy.cast(scope, first, widest)
+}
+
 pub fn depth() -> usize {
     STACK.with(|stack| stack.depth.get())
 }

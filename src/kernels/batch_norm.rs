@@ -6,10 +6,7 @@ use super::pointwise::functions;
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::simd::{Isa, Simd};
-use crate::tensor::{Layout, Owned, Shape, View, ViewMut};
-
-/// The dimension that the parameters run along.
-pub const CHANNEL: usize = 1;
+use crate::tensor::{CHANNEL, Layout, Owned, Shape, View, ViewMut};
 
 /// Of the variance and the weight.
 struct Scale {

@@ -54,9 +54,9 @@ impl<'a, const N: usize> Plan<'a, N> {
             && inputs[0].format().is_plain()
             && if along_rows { inner_summed.axis(0) } else { inner_kept.axis(0) }.is_contiguous();
         let room = if direct { 4 * TILE } else { TILE };
-        // A row is summed in at least sixteen chains.
+        // A row is summed in at least sixteen chains, of which some get up to four more terms from its end.
         let (outputs, terms) = if along_rows {
-            let terms = inner_summed.size.min(16 * MAX_CHAIN);
+            let terms = inner_summed.size.min(16 * (MAX_CHAIN - 4));
             (inner_kept.size.min(room / terms).min(MAX_OUTPUTS), terms)
         } else {
             let outputs = inner_kept.size.min(MAX_OUTPUTS);

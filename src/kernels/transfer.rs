@@ -63,14 +63,19 @@ fn by_rows<S: Simd>(s: S, from: &Matrix, to: &MatrixMut) {
         }
     }
     let (from, to) = (from.adjacent(), to.adjacent());
-    if const { !S::SPECIALISES } {
-        return rows(s, from, to);
+    if from.format() == to.format() && to.dtype().size() == 2 {
+        for row in 0..to.rows().size {
+            to.row(row).copy_halves(s, &from.row(row));
+        }
+        return;
     }
-    if !from.format().is_plain() {
+    if const { !S::SPECIALISES } || !from.format().is_plain() {
         return rows(s, from, to);
     }
     with_dtype!(from.dtype(), |FROM| with_dtype!(to.dtype(), |TO| {
-        rows(s, from.known_as(Format::plain(FROM)), to.known_as(Format::plain(TO)))
+        if FROM != TO || FROM == DType::F32 {
+            rows(s, from.known_as(Format::plain(FROM)), to.known_as(Format::plain(TO)))
+        }
     }));
 }
 

@@ -90,9 +90,10 @@ impl Call<'_> {
             ensure!(dtype != DType::F64, DType, "{name} is f64, which autocast never casts; convert it with ac_cast");
             dtypes = Some(dtypes.map_or((dtype, dtype), |(first, widest)| (first, dtype.widest(widest))));
         }
-        let policy = scope::policy(op);
-        self.note_inputs(inputs, policy.map_or("off", |(policy, _)| policy.name()));
-        Ok(Cast(policy.zip(dtypes).and_then(|((policy, scope), (first, widest))| policy.cast(scope, first, widest))))
+        if self.line.is_some() {
+            self.note_inputs(inputs, scope::policy(op).map_or("off", |(policy, _)| policy.name()));
+        }
+        Ok(Cast(dtypes.and_then(|(first, widest)| scope::cast(op, first, widest))))
     }
 
     /// As [`Call::autocast`], for an operation whose inputs must then have one dtype. Returns that.

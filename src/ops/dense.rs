@@ -36,7 +36,7 @@ fn one_dtype<const N: usize>(op: Op, inputs: [&Dense; N]) -> Option<DType> {
     for input in inputs {
         (same, widest) = (same && input.dtype() == first, widest.widest(input.dtype()));
     }
-    let cast = scope::policy(op).and_then(|(policy, scope)| policy.cast(scope, first, widest));
+    let cast = scope::cast(op, first, widest);
     cast.or(same.then_some(first)).filter(|_| widest != DType::F64)
 }
 

@@ -11,7 +11,7 @@ use crate::kernels::elementwise::map;
 use crate::kernels::prelu::Prelu;
 use crate::kernels::product::Activation;
 use crate::simd::Isa;
-use crate::tensor::{Layout, Owned, View, ViewMut};
+use crate::tensor::{CHANNEL, Layout, Owned, View, ViewMut};
 
 /// The tensors of a layer with a weight.
 pub struct Layer<'a> {
@@ -34,8 +34,7 @@ impl Layer<'_> {
         let Some(slope) = self.slope else { return Ok([dtype; 2]) };
         // This refuses and logs the slope. Its verdict lacks the result that PReLU gets as its input.
         call.autocast(Op::Prelu, [("slope", slope)].into_iter())?;
-        let cast =
-            scope::policy(Op::Prelu).and_then(|(policy, scope)| policy.cast(scope, dtype, dtype.widest(slope.dtype())));
+        let cast = scope::cast(Op::Prelu, dtype, dtype.widest(slope.dtype()));
         Ok([
             dtype,
             same_dtype(Op::Prelu, Cast(cast), [("the layer's result", dtype), ("slope", slope.dtype())].into_iter())?,
@@ -61,7 +60,7 @@ impl Layer<'_> {
         out.write(call, result, layout, Reads::Anywhere(&inputs), |isa, out| {
             let slope = self.slope.map(|slope| slope.cast(result));
             // PReLU's channel is always dimension 1. Where the features are not there, it is a pass of its own.
-            let apart = slope.as_ref().filter(|slope| slope.shape().elements() > 1 && features != Some(1));
+            let apart = slope.as_ref().filter(|slope| slope.shape().elements() > 1 && features != Some(CHANNEL));
             let plain = apart.map(|_| Owned::new(dtype, *layout)).transpose()?;
             let activation = slope.as_ref().filter(|_| apart.is_none()).map(|slope| Activation { slope, roundings });
             way = kernel(isa, activation, plain.as_ref().map_or(out, Owned::view))?;

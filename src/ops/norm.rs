@@ -6,9 +6,9 @@ use super::{Call, Output};
 use crate::autocast::Op;
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
-use crate::kernels::batch_norm::{self, CHANNEL};
+use crate::kernels::batch_norm;
 use crate::kernels::lines;
-use crate::tensor::{Layout, Shape, View};
+use crate::tensor::{CHANNEL, Layout, Shape, View};
 
 /// Asks the policy, and checks `eps` and the dtypes of the parameters.
 fn autocast<'a>(

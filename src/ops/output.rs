@@ -122,7 +122,7 @@ impl<'b> Output<'b> {
                 "{name} is {found} but the result is {dtype}; a zeroed {name} lets the library allocate it"
             );
             if reads.clash(bytes.start, bytes.len(), given.data().addr(), found, given.layout()) {
-                detour = Some(Owned::new(found, Layout::following(shape, &[given.layout()]))?);
+                detour = Some(Owned::new(found, given.layout().compacted())?);
             }
         } else {
             let may_overwrite = |start, len| !reads.clash(start, len, start, dtype, layout);

@@ -7,10 +7,7 @@ use crate::error::{Result, ensure};
 use crate::kernels::elementwise::map;
 use crate::kernels::prelu::{InputGradient, Prelu, WeightGradient};
 use crate::kernels::reduce::reduce;
-use crate::tensor::{Layout, Shape, View};
-
-/// The dimension that the weight runs along.
-const CHANNEL: usize = 1;
+use crate::tensor::{CHANNEL, Layout, Shape, View};
 
 /// Checks that `weight`, the argument `name`, has one value, or one for each channel of an input of `shape`.
 pub fn check_weight(shape: &Shape, name: &str, weight: &View) -> Result {

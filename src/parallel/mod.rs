@@ -7,6 +7,7 @@ mod scratch;
 mod tasks;
 
 pub use count::{set_thread_count, thread_count};
+pub use scratch::{carve, room_for};
 pub use tasks::Tasks;
 
 use crate::error::Result;

@@ -2,7 +2,7 @@
 #![forbid(unsafe_code)]
 
 use crate::error::Result;
-use crate::process::block::{Block, HUGE_PAGE};
+use crate::process::block::{ALIGN, Block, HUGE_PAGE};
 use crate::process::lock::{Guard, Lock};
 use std::cell::Cell;
 
@@ -66,4 +66,15 @@ impl Drop for Scratch {
             _ => self.block.take().into_iter().for_each(Block::recycle),
         }
     }
+}
+
+/// Splits `bytes` bytes, aligned to [`ALIGN`], off the front of `space`. They take [`room_for`] that many.
+pub fn carve<'a>(space: &mut &'a mut [u8], bytes: usize) -> &'a mut [u8] {
+    let (piece, rest) = std::mem::take(space).split_at_mut(room_for(bytes));
+    *space = rest;
+    &mut piece[..bytes]
+}
+
+pub const fn room_for(bytes: usize) -> usize {
+    bytes.next_multiple_of(ALIGN)
 }

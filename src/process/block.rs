@@ -168,17 +168,6 @@ pub fn has_headroom(bytes: usize) -> bool {
     std::hint::black_box(&mut Vec::<u8>::new()).try_reserve_exact(bytes).is_ok()
 }
 
-/// Splits `bytes` bytes, aligned to [`ALIGN`], off the front of `space`. They take [`room_for`] that many.
-pub fn carve<'a>(space: &mut &'a mut [u8], bytes: usize) -> &'a mut [u8] {
-    let (piece, rest) = std::mem::take(space).split_at_mut(room_for(bytes));
-    *space = rest;
-    &mut piece[..bytes]
-}
-
-pub const fn room_for(bytes: usize) -> usize {
-    bytes.next_multiple_of(ALIGN)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

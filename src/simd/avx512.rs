@@ -118,7 +118,9 @@ impl Avx512 {
             let bits = _mm512_castps_si512(a);
             let odd = _mm512_test_epi32_mask(bits, _mm512_set1_epi32(0x1_0000));
             let bias = _mm512_mask_blend_epi32(odd, _mm512_set1_epi32(0x7fff), _mm512_set1_epi32(0x8000));
-            _mm512_mask_add_epi32(_mm512_set1_epi32(0x7fc0_0000), _mm512_cmp_ps_mask::<_CMP_ORD_Q>(a, a), bits, bias)
+            // A NaN is made quiet and otherwise kept, as the extension does.
+            let quiet = _mm512_or_si512(bits, _mm512_set1_epi32(0x40_0000));
+            _mm512_mask_add_epi32(quiet, _mm512_cmp_ps_mask::<_CMP_ORD_Q>(a, a), bits, bias)
         }
     }
 }

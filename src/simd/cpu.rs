@@ -2,6 +2,9 @@
 
 use std::sync::OnceLock;
 
+/// Bytes in a cache line.
+pub const LINE: usize = 64;
+
 /// Bytes in one core's second-level cache. It sizes blocks, and has no bearing on results.
 pub fn second_level_cache() -> usize {
     static BYTES: OnceLock<usize> = OnceLock::new();

@@ -5,6 +5,8 @@ use std::fmt;
 use std::ops::{Deref, DerefMut};
 
 pub const MAX_DIMS: usize = 8;
+/// The dimension that parameters with a value for each channel run along.
+pub const CHANNEL: usize = 1;
 
 /// A value for each dimension.
 #[derive(Clone, Copy, Default)]
@@ -220,6 +222,18 @@ impl Layout {
         }
     }
 
+    /// A compact layout for an injective one, with a gap wherever that has one. Kernels choose their order of
+    /// summation by which dimensions are adjacent or merge, so they choose the same for both.
+    pub fn compacted(&self) -> Self {
+        let (mut layout, mut own_span, mut span) = (*self, 1, 1isize);
+        for &dim in self.order().iter().rev().filter(|&&dim| self.shape[dim] > 1) {
+            let Axis { size, stride } = self.axis(dim);
+            layout.strides[dim] = span.saturating_add(isize::from(stride != own_span));
+            (own_span, span) = (stride.wrapping_mul(size as isize), layout.strides[dim].saturating_mul(size as isize));
+        }
+        layout
+    }
+
     /// The dimensions by falling stride. Those of size 1, and ties, keep their places.
     fn order(&self) -> Dims<usize> {
         let mut long: Dims<usize> = (0..self.rank()).filter(|&dim| self.shape[dim] > 1).collect();
@@ -293,6 +307,12 @@ mod tests {
         assert_eq!(*Layout::following(&shape, &[&expanded, &flipped]).strides, [1, 8, 2]);
         assert_eq!(*Layout::following(&shape, &[&expanded]).strides, [12, 4, 1]);
         assert_eq!(*Layout::following(&shape, &[&layout(&shape, &[1, 1, 1])]).strides, [12, 4, 1]);
+    }
+
+    #[test]
+    fn a_compacted_layout_keeps_its_gaps() {
+        assert_eq!(*layout(&[8, 2, 64], &[192, 64, 1]).compacted().strides, [129, 64, 1]);
+        assert_eq!(*layout(&[3, 4, 5], &[-1, 1000, -3]).compacted().strides, [2, 31, 6]);
     }
 
     #[test]

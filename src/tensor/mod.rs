@@ -18,7 +18,7 @@ pub mod weights;
 pub use dense::Dense;
 pub use edits::{dim_index, distinct_dims};
 pub use frozen::{CopyKey, Frozen};
-pub use layout::{Axis, Dims, Layout, MAX_DIMS, Shape};
+pub use layout::{Axis, CHANNEL, Dims, Layout, MAX_DIMS, Shape};
 pub use matrix::{Matrix, MatrixMut};
 pub use nest::{Loop, Nest};
 pub use result::{Owned, PendingResult, Stored, dense_bytes, overlaps};

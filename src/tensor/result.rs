@@ -36,15 +36,18 @@ impl Stored {
     }
 }
 
-/// A dense tensor without a handle, that lasts for a part of one call.
+/// A tensor without a handle, that lasts for a part of one call.
 pub struct Owned {
     block: Option<Block>,
     view: ViewMut<'static>,
 }
 
 impl Owned {
+    /// No stride of `layout` is negative.
     pub fn new(dtype: DType, layout: Layout) -> Result<Self> {
-        let block = Block::new(dense_bytes(dtype, &layout)?, "a temporary tensor")?;
+        let spans =
+            layout.axes().map(|axis| axis.size.saturating_mul(axis.stride as usize).saturating_mul(dtype.size()));
+        let block = Block::new(spans.fold(dense_bytes(dtype, &layout)?, usize::max), "a temporary tensor")?;
         // SAFETY: the block is kept beside the view, which is lent out for no longer than `self`.
         let view = unsafe { inside(block.as_ptr(), block.capacity(), dtype, layout) };
         Ok(Self { block: Some(block), view })
@@ -64,7 +67,7 @@ impl Drop for Owned {
 /// A result that is being computed. Dropped, it leaves the result that it was to replace as it was.
 ///
 /// A result that is passed back keeps two blocks and alternates between them, and neither ever shrinks. A warm loop
-/// therefore allocates nothing, whatever its sizes.
+/// therefore allocates no result, whatever its sizes.
 pub struct PendingResult {
     slot: &'static Slot,
     holdings: Guard<'static, Holdings>,

@@ -245,6 +245,24 @@ impl<'a> RowMut<'a> {
         }
     }
 
+    /// As [`RowMut::copy_from`], for a 16-bit dtype and a row that is too short to repay a call.
+    #[inline(always)]
+    pub fn copy_halves<S: Simd>(&self, s: S, source: &Row) {
+        assert!(
+            source.start.format == self.start.format && self.start.format.dtype.size() == 2 && source.len == self.len
+        );
+        let (from, to, whole) = (source.start.address, self.start.address, self.len / S::LANES * S::LANES);
+        // SAFETY: both rows have that many elements of 16 bits.
+        unsafe {
+            for vector in 0..whole / S::LANES {
+                s.store_half(to.add(2 * vector * S::LANES), s.load_half(from.add(2 * vector * S::LANES)));
+            }
+            if let left @ 1.. = self.len - whole {
+                s.store_some_half(to.add(2 * whole), left, s.load_some_half(from.add(2 * whole), left));
+            }
+        }
+    }
+
     /// Copies the bits of a row of the same dtype and length.
     #[inline(always)]
     pub fn copy_from(&self, source: &Row) {

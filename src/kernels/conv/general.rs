@@ -10,8 +10,7 @@ use crate::kernels::product::block::{Blocking, Left, Right, Staged, TALL_STRIP, 
 use crate::kernels::product::engine::Engine;
 use crate::kernels::product::strip::{Segment, Strip};
 use crate::kernels::{even_step, piece};
-use crate::parallel::{self, Disjoint, Tasks};
-use crate::process::block::{carve, room_for};
+use crate::parallel::{self, Disjoint, Tasks, carve, room_for};
 use crate::simd::Isa;
 use crate::simd::cpu::second_level_cache;
 use crate::tensor::{Matrix, ViewMut};

@@ -43,6 +43,22 @@ fn every_rounding_boundary_is_cast_as_half_casts_it() {
     }
 }
 
+/// Which neighbours a NaN has in its vector depends on how the work is cut between threads.
+#[test]
+fn a_nan_is_cast_alike_beside_any_value() {
+    let line = Layout::row_major(&Shape::of(&[64]));
+    for isa in isas() {
+        let cast = |other: f32| {
+            let (mut values, mut halves) = ([other; 64], [0u16; 64]);
+            values[0] = f32::from_bits(0xffea_1234);
+            let to = ViewMut::over_mut(bytemuck::cast_slice_mut(&mut halves), DType::Bf16, line);
+            copy(isa, &View::over(bytemuck::cast_slice(&values), DType::F32, line), &to);
+            halves[0]
+        };
+        assert_eq!(cast(1.0), cast(1e-40), "on {}", isa.name());
+    }
+}
+
 #[test]
 fn copies_take_any_strides_and_dtypes() {
     for_cases(200, |isa, rng| {

@@ -10,8 +10,8 @@ use super::upcoming::Upcoming;
 use crate::dtype::DType;
 use crate::kernels::pieces;
 use crate::kernels::transfer::{fill, transfer};
-use crate::process::block::{carve, room_for};
-use crate::simd::cpu::second_level_cache;
+use crate::parallel::{carve, room_for};
+use crate::simd::cpu::{LINE, second_level_cache};
 use crate::tensor::{Format, Matrix, MatrixMut};
 use std::ops::Range;
 
@@ -187,8 +187,8 @@ pub struct Staged<'a> {
 /// Elements from one staged row to the next: whole cache lines, and never a multiple of 1 KiB.
 #[inline(always)]
 pub fn stage_stride(engine: &Engine, depth: usize) -> usize {
-    let (bytes, line) = (room_for(engine.padded_depth(depth) * engine.operand().size()), 64);
-    (if bytes.is_multiple_of(1024) { bytes + line } else { bytes }) >> engine.operand().size().ilog2()
+    let bytes = room_for(engine.padded_depth(depth) * engine.operand().size());
+    (if bytes.is_multiple_of(1024) { bytes + LINE } else { bytes }) >> engine.operand().size().ilog2()
 }
 
 impl Staged<'_> {

@@ -9,7 +9,8 @@ use super::method::{Method, Vector, with_widening};
 use crate::dtype::DType;
 use crate::kernels::pieces;
 use crate::kernels::transfer::transfer;
-use crate::process::block::{carve, room_for};
+use crate::parallel::{carve, room_for};
+use crate::simd::cpu::LINE;
 use crate::simd::{Simd, each, enter, prefetch, unrolled, with_token};
 use crate::tensor::{Format, Matrix, MatrixMut};
 
@@ -18,8 +19,8 @@ pub const MAX_ROWS: usize = 32;
 /// The most columns in a task.
 pub const MAX_COLS: usize = 1536;
 /// Elements of a row that are summed before the lanes are.
-const CHUNK: usize = 4096;
-const LINE: usize = 64;
+const MAX_DEPTH: usize = 4096;
+
 /// How many bytes further along its rows a single pass prefetches.
 const AHEAD: isize = 1024;
 
@@ -32,7 +33,7 @@ pub fn takes(engine: &Engine, format: Format) -> bool {
 /// Elements from one staged row to the next: an odd number of cache lines, with room for zeros after the row.
 fn stage_stride(engine: &Engine, depth: usize) -> usize {
     let size = engine.operand().size();
-    (room_for(depth.min(CHUNK) * size) | LINE) / size
+    (room_for(depth.min(MAX_DEPTH) * size) | LINE) / size
 }
 
 pub fn scratch_bytes(engine: &Engine, [rows, cols, depth]: [usize; 3]) -> usize {
@@ -46,7 +47,7 @@ pub fn multiply(engine: &Engine, a: &Matrix, b: &Matrix, finish: &Finish, mut sc
     let stage = carve(&mut scratch, rows * stride * dtype.size());
     let sums: &mut [f32] = bytemuck::cast_slice_mut(carve(&mut scratch, 4 * rows * width));
     sums.fill(0.0);
-    for span in pieces(depth, CHUNK) {
+    for span in pieces(depth, MAX_DEPTH) {
         let bytes = span.len() * dtype.size();
         stage.chunks_exact_mut(stride * dtype.size()).for_each(|row| row[bytes..room_for(bytes)].fill(0));
         let staged = MatrixMut::over_mut(stage, dtype, [rows, room_for(bytes) / dtype.size()], stride);

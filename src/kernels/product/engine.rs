@@ -26,6 +26,8 @@ pub struct Engine {
     pub lanes: usize,
     /// Columns in a tile, and in a panel of packed weights.
     pub panel: usize,
+    /// Whether the kernels are those of [`super::micro`], which can span panels and finish their own tiles.
+    pub in_vectors: bool,
     pub tile_rows: usize,
     /// Rows in a tile that is one vector wide.
     pub narrow_rows: usize,
@@ -53,6 +55,7 @@ impl Engine {
             native: None,
             lanes,
             panel,
+            in_vectors: true,
             tile_rows: TILE_ROWS,
             narrow_rows: NARROW_TILE_ROWS,
             group: 1,
@@ -76,6 +79,7 @@ impl Engine {
             #[cfg(target_arch = "x86_64")]
             Some(Native::Tiles) => Self {
                 panel: 32,
+                in_vectors: false,
                 tile_rows: 32,
                 narrow_rows: 32,
                 group: 2,
@@ -85,7 +89,9 @@ impl Engine {
                 ..base
             },
             #[cfg(target_arch = "aarch64")]
-            Some(Native::Quads) => Self { panel: 12, tile_rows: 8, group: 4, depth_unit: 4, cycles: 0.2, ..base },
+            Some(Native::Quads) => {
+                Self { panel: 12, in_vectors: false, tile_rows: 8, group: 4, depth_unit: 4, cycles: 0.2, ..base }
+            }
         }
     }
 

@@ -10,8 +10,8 @@ use super::{small, streams};
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::kernels::piece;
-use crate::parallel::{self, Disjoint, Tasks};
-use crate::process::block::{Block, carve, room_for};
+use crate::parallel::{self, Disjoint, Tasks, carve, room_for};
+use crate::process::block::Block;
 use crate::simd::Isa;
 use crate::tensor::{Axis, CopyKey, Loop, Matrix, Nest, View, ViewMut};
 

@@ -7,6 +7,7 @@ use super::method::{Method, with_widening};
 use super::strip::Strip;
 use super::upcoming::{BYTES_PER_PREFETCH, Upcoming};
 use crate::dtype::DType;
+use crate::simd::cpu::LINE;
 use crate::simd::{Isa, Simd, each, enter, prefetch, unrolled};
 use crate::tensor::{Format, Row, Span};
 
@@ -135,7 +136,7 @@ unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize>(s: M::Simd, o
                 if const { ROWS < VECTORS } {
                     // With widening between its loads, one pass has too few of them in flight to keep memory busy.
                     for v in 0..VECTORS {
-                        if M::BYTES == 2 && (v % panel * lanes * M::BYTES).is_multiple_of(64) {
+                        if M::BYTES == 2 && (v % panel * lanes * M::BYTES).is_multiple_of(LINE) {
                             prefetch::<1>(column(v).wrapping_add(AHEAD));
                         }
                     }

@@ -21,7 +21,7 @@ const STRIP_BYTES: usize = 16 << 10;
 /// A right operand that spans no more than this stays in the cache where it lies, whatever its stride.
 const COMPACT: usize = 64 << 10;
 /// Rows of a plain right operand that a product of few rows reads side by side; more would defeat the prefetchers.
-const STREAMS: usize = 16;
+const BAND: usize = 16;
 /// The most tiles down a product for which casting the right operand in each is cheaper than packing it.
 const IN_PLACE_TILES: usize = 2;
 /// The most rows that do not repay packing a right operand that needs no cast.
@@ -208,15 +208,13 @@ impl Plan {
         if small && threads == 1 && self.way.is_tiled() {
             return (blocking, true);
         }
-        let streams = problem.b.cols().stride == 1
+        let in_bands = problem.b.cols().stride == 1
             && rows <= 2 * IN_PLACE_TILES * tile_rows
             && cols.saturating_mul(depth) > COMPACT / 4;
         blocking.chunk = match self.way {
             _ if problem.frozen => CHUNK,
             Way::Dots | Way::Streams => depth,
-            _ if streams && cols >= 256 => {
-                (if rows <= tile_rows { STREAMS } else { 8 * STREAMS }).max(engine.depth_unit)
-            }
+            _ if in_bands && cols >= 256 => (if rows <= tile_rows { BAND } else { 8 * BAND }).max(engine.depth_unit),
             // Long chunks read the left operand's rows in order, and a narrow block leaves room for them.
             _ if cols <= 64 && problem.a.cols().is_contiguous() => {
                 even_step(depth, if problem.reads_a_in_place(engine) { 8 * CHUNK } else { 2 * CHUNK }, 64)

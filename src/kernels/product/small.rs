@@ -10,8 +10,7 @@ use super::strip::{self, Panels, Strip};
 use super::upcoming::Upcoming;
 use crate::dtype::DType;
 use crate::error::Result;
-use crate::parallel;
-use crate::process::block::{carve, room_for};
+use crate::parallel::{self, carve, room_for};
 use crate::simd::Isa;
 use crate::tensor::{Frozen, Matrix};
 

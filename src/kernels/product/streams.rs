@@ -10,7 +10,8 @@ use super::method::{Method, with_widening};
 use crate::dtype::DType;
 use crate::kernels::pieces;
 use crate::kernels::transfer::transfer;
-use crate::process::block::{carve, room_for};
+use crate::parallel::{carve, room_for};
+use crate::simd::cpu::LINE;
 use crate::simd::{Simd, each, enter, prefetch, unrolled, with_token};
 use crate::tensor::{Format, Matrix, MatrixMut, Span};
 
@@ -20,11 +21,11 @@ pub const MAX_SUMS: usize = 6144;
 /// A right operand of more bytes than this is taken to come from memory, and its next rows are prefetched.
 pub const FAR: usize = 12 << 20;
 /// Terms in a chain.
-const CHUNK: usize = 2048;
+const MAX_DEPTH: usize = 2048;
 
 fn sizes(engine: &Engine, [rows, cols, depth]: [usize; 3]) -> [usize; 3] {
     let sums = 4 * rows * engine.padded_cols(cols);
-    [4 * rows * depth.min(CHUNK), sums, sums]
+    [4 * rows * depth.min(MAX_DEPTH), sums, sums]
 }
 
 pub fn scratch_bytes(engine: &Engine, size: [usize; 3]) -> usize {
@@ -43,7 +44,7 @@ pub fn multiply(engine: &Engine, a: &Matrix, b: &Matrix, finish: &Finish, mut sc
     let [stage, sums, total] =
         sizes(engine, [rows, cols, depth]).map(|bytes| bytemuck::cast_slice_mut(carve(&mut scratch, bytes)));
     let total = MatrixMut::over_f32(total, [rows, engine.padded_cols(cols)]).some_cols(0..cols);
-    for span in pieces(depth, CHUNK) {
+    for span in pieces(depth, MAX_DEPTH) {
         sums.fill(0.0);
         let (staged, sums) = (
             MatrixMut::over_f32(stage, [rows, span.len()]),
@@ -111,7 +112,7 @@ fn add_steps<M: Method, const ROWS: usize, const STEPS: usize>(
         let (span, mut totals) = (Span::<VECTORS>::full(index * turn), [[s.zero(); VECTORS]; ROWS]);
         unrolled!(ROWS, at most 4, |row| totals[row] = sums.row(row).load(s, span));
         unrolled!(STEPS, at most 8, |step| {
-            if prefetches { for line in (0..turn * M::BYTES).step_by(64) { prefetch::<2>(b.row(step).address(span.at()).wrapping_offset(next).wrapping_add(line)); } }
+            if prefetches { for line in (0..turn * M::BYTES).step_by(LINE) { prefetch::<2>(b.row(step).address(span.at()).wrapping_offset(next).wrapping_add(line)); } }
             let b = b.row(step).load(s, span);
             for row in 0..ROWS {
                 totals[row] = each!(s, |i| s.settle(s.mul_add(values[row][step], b[i], totals[row][i])));

@@ -192,7 +192,7 @@ fn by_tiles<S: Simd>(
     upcoming: &mut Upcoming,
 ) {
     let mut sums = Sums(std::mem::MaybeUninit::uninit());
-    let (sums, in_vectors) = (sums.0.as_mut_ptr().cast::<f32>(), engine.tile_rows == TILE_ROWS);
+    let (sums, in_vectors) = (sums.0.as_mut_ptr().cast::<f32>(), engine.in_vectors);
     let widest = if in_vectors { micro::widest::<S>(strip.rows.min(TILE_ROWS)) * S::LANES } else { engine.panel };
     let (b_next_panel, simple) = (panels.next_panel, in_vectors && whole.finish.is_simple());
     let (mut b, mut col, mut room) = (panels.data, 0, None);

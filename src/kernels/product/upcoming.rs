@@ -1,13 +1,13 @@
 //! Memory that later tiles will need. A micro kernel asks for it bit by bit, so that it arrives during the arithmetic.
 #![forbid(unsafe_code)]
 
+use crate::simd::cpu::LINE;
 use crate::simd::prefetch;
 use crate::tensor::Matrix;
 
 /// A kernel makes one prefetch for each so many bytes of the right operand that it reads: enough for two passes over
 /// one block to bring in the next.
 pub const BYTES_PER_PREFETCH: usize = 128;
-const LINE: usize = 64;
 
 /// A walk along runs of addresses, which need not be mapped.
 #[derive(Clone, Copy)]
