@@ -10,10 +10,8 @@ say building
 build_programs . arm64 -DAUTOCAST_CARGO_TARGET_DIR="$CARGO_TARGET_DIR" -DCMAKE_SYSTEM_NAME=Linux \
     -DCMAKE_SYSTEM_PROCESSOR=aarch64 -DCMAKE_C_COMPILER=aarch64-linux-gnu-gcc \
     -DCMAKE_CROSSCOMPILING_EMULATOR=qemu-aarch64
-# Optimising the header's generator, which these tests do not use, would add a minute.
-options=(--target aarch64-unknown-linux-gnu --config=profile.release.package.{cbindgen,syn,toml,winnow}.opt-level=0)
-arbitrary=$(build_tests --test arbitrary "${options[@]}")
-tests=$(build_tests --lib "${options[@]}")
+arbitrary=$(build_tests --test arbitrary --target aarch64-unknown-linux-gnu)
+tests=$(build_tests --lib --target aarch64-unknown-linux-gnu)
 export CASES=200
 
 say neon
