@@ -64,8 +64,10 @@ pub fn is_worth_asking(nanoseconds: f32) -> bool {
     if nanoseconds >= WORTH_WAKING || watching() > 0 {
         return true;
     }
-    let now = (EPOCH.get_or_init(Instant::now).elapsed() + WATCH).as_nanos() as u64;
-    let follows = u128::from(now.saturating_sub(LAST_ASKED.swap(now, Ordering::Relaxed))) < WATCH.as_nanos();
+    let now = EPOCH.get_or_init(Instant::now).elapsed().as_nanos() as u64;
+    // The time since the last call includes that call, which may have taken a few times its estimate.
+    let since = now.saturating_sub(LAST_ASKED.swap(now, Ordering::Relaxed));
+    let follows = (since as f32) < WATCH.as_nanos() as f32 + 4.0 * nanoseconds;
     let before = if follows { BURST.load(Ordering::Relaxed) } else { 0 };
     BURST.store(before.saturating_add(nanoseconds as u64), Ordering::Relaxed);
     before as f32 >= 2.0 * WORTH_WAKING

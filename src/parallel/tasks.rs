@@ -1,9 +1,9 @@
 //! Hands out task numbers. Each thread starts on a range of its own, so that a repeated call finds its data in the
-//! same core's cache, and goes on to help with the others'.
+//! same core's cache, and goes on to help with the others' from their far ends, so that it stays clear of their owners.
 #![forbid(unsafe_code)]
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 /// Threads beyond this many share a range.
 const MAX_RANGES: usize = 16;
@@ -11,8 +11,25 @@ const MAX_RANGES: usize = 16;
 /// On a cache line of its own, and clear of the neighbour that is fetched with it.
 #[repr(align(128))]
 struct Counter {
-    next: AtomicUsize,
-    end: usize,
+    /// Tasks are reserved here before they are taken from either end, so the ends never cross.
+    left: AtomicUsize,
+    start: AtomicUsize,
+    end: AtomicUsize,
+}
+
+impl Counter {
+    fn new(range: Range<usize>) -> Self {
+        Self { left: range.len().into(), start: range.start.into(), end: range.end.into() }
+    }
+
+    fn take(&self, from_start: bool) -> Option<Range<usize>> {
+        // Taking an eighth of what is left keeps claims few, and the last ones small.
+        let share = |left: usize| (left / 8).max(1);
+        let count = share(self.left.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(share(left))).ok()?);
+        let first =
+            if from_start { self.start.fetch_add(count, Relaxed) } else { self.end.fetch_sub(count, Relaxed) - count };
+        Some(first..first + count)
+    }
 }
 
 pub struct Counters {
@@ -24,7 +41,7 @@ impl Counters {
     pub fn new(threads: usize, tasks: usize) -> Self {
         let used = threads.min(MAX_RANGES);
         let start = |range: usize| tasks / used * range + range.min(tasks % used);
-        let counter = |range| Counter { next: AtomicUsize::new(start(range)), end: start(range + 1) };
+        let counter = |range| Counter::new(start(range)..start(range + 1));
         Self { ranges: std::array::from_fn(|range| (range < used).then(|| counter(range))), used }
     }
 }
@@ -56,12 +73,9 @@ impl<'a> Tasks<'a> {
     fn claim(&mut self, counters: &Counters) -> Option<usize> {
         while self.finished < counters.used {
             let range = counters.ranges[(self.seat + self.finished) % counters.used].as_ref()?;
-            // Taking an eighth of what is left keeps claims few, and the last ones small.
-            let count = (range.end.saturating_sub(range.next.load(Ordering::Relaxed)) / 8).max(1);
-            let first = range.next.fetch_add(count, Ordering::Relaxed);
-            if first < range.end {
-                self.claimed = first + 1..range.end.min(first + count);
-                return Some(first);
+            if let Some(claimed) = range.take(self.finished == 0) {
+                self.claimed = claimed;
+                return self.claimed.next();
             }
             self.finished += 1;
         }

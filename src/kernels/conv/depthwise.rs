@@ -29,8 +29,12 @@ pub fn convolve(isa: Isa, conv: &Convolution, out: &ViewMut) -> Result {
     let most = if in_place { WEIGHTS / (4 * taps) } else { CHANNELS };
     let block = even_step(conv.groups, most, CHANNELS).min(conv.groups);
     let (images, blocks, pixel) = (out.shape()[0], conv.groups.div_ceil(block), 4 * engine.padded_cols(block));
-    let threads =
-        parallel::threads_for(out.shape().elements() as f32 * (taps as f32 + 4.0) * 0.2 / engine.lanes as f32);
+    // In nanoseconds for a vector of outputs, and for one that is read or written.
+    let (summing, moving) = (0.2 * taps as f32, if in_place { 0.6 } else { 2.0 });
+    let (outputs, inputs) = (out.shape().elements() as f32, conv.input.shape().elements() as f32);
+    let threads = parallel::threads_for(
+        (outputs * summing + (outputs + inputs.min(outputs * taps as f32)) * moving) / engine.lanes as f32,
+    );
     let window = second_level_cache() / 4;
     let wanted = if threads == 1 { 1 } else { (4 * threads).div_ceil(images * blocks) };
     let tiles = Tiles::new(conv.sweeps, out, &Limits { pixel, window, most: window / pixel, fewest: 48, wanted });

@@ -39,7 +39,7 @@ impl Loops {
 /// A function of `N` values, applied to each lane.
 pub trait Lanewise<const N: usize>: Sync {
     /// About how many nanoseconds an element takes.
-    const COST: f32 = 0.05;
+    const COST: f32 = 0.07;
     const LOOPS: Loops = Loops::SAME;
     const IS_IDENTITY: bool = false;
 

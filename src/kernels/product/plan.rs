@@ -20,6 +20,7 @@ const MAX_SUMS: usize = 1 << 20;
 const STRIP_BYTES: usize = 16 << 10;
 /// A right operand that spans no more than this stays in the cache where it lies, whatever its stride.
 const COMPACT: usize = 64 << 10;
+const LARGE_OUTPUT: usize = 1 << 20;
 /// Rows of a plain right operand that a product of few rows reads side by side; more would defeat the prefetchers.
 const BAND: usize = 16;
 /// The most tiles down a product for which casting the right operand in each is cheaper than packing it.
@@ -125,7 +126,9 @@ impl<'a> Problem<'a> {
         let store = if self.out[1].is_contiguous() {
             2.0
         } else {
-            2.0 + copying(&engine, Format::plain(DType::F32), self.out[1], self.out[0])
+            // An output that outgrows the cache is slow to write a few lines of each column at a time.
+            let far = (rows * cols).saturating_mul(self.dtype.size()) > LARGE_OUTPUT;
+            2.0 + copying(&engine, Format::plain(DType::F32), self.out[1], self.out[0]) * if far { 2.5 } else { 1.0 }
         };
         // A tile that is one vector wide makes a load for each multiply-add, and has few sums in flight.
         let multiply = engine.cycles * if padded == engine.lanes { 1.25 } else { 1.0 };
