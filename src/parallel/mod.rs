@@ -14,7 +14,7 @@ use crate::error::Result;
 use scratch::Scratch;
 
 /// Work, in nanoseconds, that makes another thread worth its share of the coordination.
-const WORK_PER_THREAD: f32 = 2_500.0;
+const WORK_PER_THREAD: f32 = 4_000.0;
 
 /// How many threads to use for work that would take one thread about so long.
 #[inline]

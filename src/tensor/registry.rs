@@ -48,7 +48,9 @@ pub struct Holdings {
     pub(super) copies: Copies,
 }
 
+/// Each result rewrites its slot, so threads must not find theirs in one cache line.
 #[derive(Default)]
+#[repr(align(128))]
 pub(super) struct Slot {
     /// The live handle, or 0.
     handle: AtomicU64,
