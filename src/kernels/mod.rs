@@ -15,6 +15,7 @@ pub mod reduce;
 #[cfg(test)]
 pub mod testing;
 pub mod transfer;
+mod transpose;
 
 use std::ops::Range;
 

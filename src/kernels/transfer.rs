@@ -2,9 +2,10 @@
 #![forbid(unsafe_code)]
 
 use super::pieces;
+use super::transpose::transpose;
 use crate::dtype::{DType, with_dtype};
-use crate::simd::{Isa, MAX_LANES, Simd, dispatch, unrolled};
-use crate::tensor::{Format, Matrix, MatrixMut, Span, for_spans};
+use crate::simd::{Isa, Simd, dispatch};
+use crate::tensor::{Format, Matrix, MatrixMut, for_spans};
 
 /// Rows of at least this many bytes are left to `memcpy` when nothing is converted.
 const LONG_ROW: usize = 2048;
@@ -40,7 +41,7 @@ pub fn transfer(isa: Isa, from: &Matrix, to: &MatrixMut) {
     } else if from.cols().stride == 0 {
         dispatch!(isa, |s| repeated(s, from, to));
     } else if from.rows().stride == 1 && rows > 1 {
-        dispatch!(isa, |s| transposing(s, &from.transposed(), to));
+        transpose(isa, &from.transposed(), to);
     } else {
         scattered(isa, from, to);
     }
@@ -86,61 +87,6 @@ fn repeated<S: Simd>(s: S, from: &Matrix, to: &MatrixMut) {
         let (value, to) = (from.element(row, 0).splat(s, 0), to.row(row));
         for_spans!(S, to.len(), |span| to.store(s, span, [value; _]));
     }
-}
-
-/// Writes the rows of `from` to the columns of `to`.
-#[inline(always)]
-fn transposing<S: Simd>(s: S, from: &Matrix, to: &MatrixMut) {
-    let (from, to) = (from.adjacent(), to.adjacent());
-    let [rows, cols] = from.size();
-    if rows < S::LANES || cols < S::LANES || const { !S::SPECIALISES } {
-        for across in pieces(rows, S::LANES) {
-            for down in pieces(cols, S::LANES) {
-                partial_square(s, &from.part(across.clone(), down.clone()), &to.part(down, across.clone()));
-            }
-        }
-        return;
-    }
-    // A side ends with a whole square, which may overlap the one before.
-    let sides = |len: usize| pieces(len, S::LANES).map(|side| side.end - S::LANES..side.end);
-    for across in sides(rows) {
-        for down in sides(cols) {
-            square(s, &from.part(across.clone(), down.clone()), &to.part(down, across.clone()));
-        }
-    }
-}
-
-/// Transposes one square in registers, which takes a branch on each format for the square and not for each row.
-#[inline(always)]
-fn square<S: Simd>(s: S, from: &Matrix, to: &MatrixMut) {
-    let (mut square, span) = ([s.zero(); MAX_LANES], Span::<1>::full(0));
-    with_dtype!(from.dtype(), |DTYPE| {
-        let from = from.cast(DType::F32).known_as(Format::plain(DTYPE));
-        unrolled!(S::LANES, at most 16, |row| [square[row]] = from.row(row).load(s, span));
-    });
-    if !from.format().is_plain() {
-        square = s.round(from.format().rounding, square);
-    }
-    s.transpose(&mut square);
-    with_dtype!(to.dtype(), |DTYPE| {
-        let to = to.known_as(Format::plain(DTYPE));
-        unrolled!(S::LANES, at most 16, |row| to.row(row).store(s, span, [square[row]]));
-    });
-}
-
-#[inline(always)]
-fn partial_square<S: Simd>(s: S, from: &Matrix, to: &MatrixMut) {
-    let (mut square, [rows, cols]) = ([s.zero(); MAX_LANES], from.size());
-    for row in 0..rows {
-        [square[row]] = from.row(row).load(s, Span::up_to(0, cols));
-    }
-    s.transpose(&mut square);
-    with_dtype!(to.dtype(), |DTYPE| {
-        let to = to.known_as(Format::plain(DTYPE));
-        for row in 0..cols {
-            to.row(row).store(s, Span::up_to(0, rows), [square[row]]);
-        }
-    });
 }
 
 /// Moves the bits one element at a time, and converts in between, where they are adjacent.

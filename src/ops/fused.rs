@@ -7,8 +7,7 @@ use super::{Call, Output};
 use crate::autocast::{Op, scope};
 use crate::dtype::DType;
 use crate::error::Result;
-use crate::kernels::elementwise::map;
-use crate::kernels::prelu::Prelu;
+use crate::kernels::prelu::prelu;
 use crate::kernels::product::Activation;
 use crate::simd::Isa;
 use crate::tensor::{CHANNEL, Layout, Owned, View, ViewMut};
@@ -65,7 +64,7 @@ impl Layer<'_> {
             let activation = slope.as_ref().filter(|_| apart.is_none()).map(|slope| Activation { slope, roundings });
             way = kernel(isa, activation, plain.as_ref().map_or(out, Owned::view))?;
             if let (Some(slope), Some(plain)) = (apart, &plain) {
-                map(isa, &Prelu, [&plain.view().reading().cast(result), &spread(*slope, out.rank())], out);
+                prelu(isa, [&plain.view().reading().cast(result), &spread(*slope, out.rank())], out);
             }
             Ok(())
         })?;

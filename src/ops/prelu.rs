@@ -5,7 +5,7 @@ use super::{Call, Output};
 use crate::autocast::Op;
 use crate::error::{Result, ensure};
 use crate::kernels::elementwise::map;
-use crate::kernels::prelu::{InputGradient, Prelu, WeightGradient};
+use crate::kernels::prelu::{self as kernel, InputGradient, WeightGradient};
 use crate::kernels::reduce::reduce;
 use crate::tensor::{CHANNEL, Layout, Shape, View};
 
@@ -35,7 +35,7 @@ pub fn prelu(call: &mut Call, input: &View, weight: &View, out: &mut Output) -> 
     let inputs = [&input.cast(dtype), &spread(weight.cast(dtype), input.rank())];
     let layout = Layout::following(input.shape(), &[input.layout()]);
     out.write(call, dtype, &layout, Reads::InStep(&inputs), |isa, out| {
-        map(isa, &Prelu, inputs, out);
+        kernel::prelu(isa, inputs, out);
         Ok(())
     })
 }

@@ -1,6 +1,7 @@
 //! AVX2 with FMA and F16C.
 
-use super::{MAX_LANES, Simd, hidden, intrinsics, partial, settle_in};
+use super::{MAX_LANES, Simd, each, hidden, intrinsics, load_and_transpose, partial, settle_in};
+use crate::dtype::DType;
 use bytemuck::cast;
 use std::arch::x86_64::*;
 
@@ -18,6 +19,12 @@ pub(super) fn largest_of_eight(a: F) -> f32 {
     _mm_cvtss_f32(_mm_max_ss(two, _mm_movehdup_ps(two)))
 }
 
+#[inline]
+#[target_feature(enable = "avx")]
+fn opaque(a: __m256i) -> __m256i {
+    hidden!(ymm_reg, a)
+}
+
 impl Avx2 {
     pub fn detect() -> Option<Self> {
         let has = is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma");
@@ -31,6 +38,43 @@ impl Avx2 {
             let odd = _mm256_and_si256(_mm256_srli_epi32::<16>(bits), _mm256_set1_epi32(1));
             let rounded = _mm256_add_epi32(_mm256_add_epi32(bits, _mm256_set1_epi32(0x7fff)), odd);
             _mm256_or_si256(rounded, _mm256_castps_si256(self.is_nan(a)))
+        }
+
+        /// Rounds sixteen values at once, from their upper and their lower halves. A NaN may come out as anything.
+        fn round_halves(self, upper: __m256i, lower: __m256i) -> __m256i {
+            // An even upper half makes a tie count as less than half.
+            let lower = _mm256_subs_epu16(lower, _mm256_andnot_si256(upper, _mm256_set1_epi16(1)));
+            _mm256_sub_epi16(upper, _mm256_cmpgt_epi16(self.opaque(_mm256_setzero_si256()), lower))
+        }
+
+        /// The upper halves of the lanes of both in turn, and their lower halves.
+        fn halves(self, first: F, second: F) -> [__m256i; 2] {
+            let (down, up) = (_mm256_srli_epi32::<16>(cast(first)), _mm256_slli_epi32::<16>(cast(second)));
+            [_mm256_blend_epi16::<0xaa>(self.opaque(down), cast(second)), _mm256_blend_epi16::<0xaa>(cast(first), self.opaque(up))]
+        }
+
+        /// Keeps the compiler from making shuffles and shifts, which only two pipes run, of what any pipe can do.
+        fn opaque(self, a: __m256i) -> __m256i { opaque(a) }
+
+        /// Transposes the square of four in each 128 bits.
+        fn transpose_quads(self, rows: [F; 4]) -> [F; 4] {
+            let [a, b, c, d] = rows;
+            let (ab_low, ab_high) = (_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b));
+            let (cd_low, cd_high) = (_mm256_unpacklo_ps(c, d), _mm256_unpackhi_ps(c, d));
+            [
+                _mm256_shuffle_ps::<0x44>(ab_low, cd_low),
+                _mm256_shuffle_ps::<0xee>(ab_low, cd_low),
+                _mm256_shuffle_ps::<0x44>(ab_high, cd_high),
+                _mm256_shuffle_ps::<0xee>(ab_high, cd_high),
+            ]
+        }
+
+        /// The columns of eight rows of four 32-bit words. The loads cross the 128 bits, which spares a third of the shuffles.
+        unsafe fn load_columns(self, from: *const u8, stride: isize) -> [F; 4] {
+            self.transpose_quads(each!(self, |row| {
+                let upper = cast(self.opaque(_mm256_broadcastsi128_si256(self.load_half(from.offset((row as isize + 4) * stride)))));
+                cast(self.opaque(cast(_mm256_blend_ps::<0xf0>(_mm256_castps128_ps256(cast(self.load_half(from.offset(row as isize * stride)))), upper))))
+            }))
         }
 
         /// In each 128 bits, puts the lower halves of the four lanes before their upper halves.
@@ -48,6 +92,7 @@ impl Simd for Avx2 {
 
     const LANES: usize = 8;
     const REGISTERS: usize = 16;
+    const READS_AHEAD: bool = false;
 
     #[inline(always)]
     fn enter<R>(self, kernel: impl FnOnce() -> R) -> R {
@@ -79,6 +124,16 @@ impl Simd for Avx2 {
         fn largest(self, a: F) -> f32 { largest_of_eight(a) }
         fn lookup(self, table: F, indices: F) -> F { _mm256_permutevar8x32_ps(table, cast(indices)) }
 
+        fn unzip(self, both: [F; 2]) -> [F; 2] {
+            let (a, b) = (_mm256_permute2f128_ps::<0x20>(both[0], both[1]), _mm256_permute2f128_ps::<0x31>(both[0], both[1]));
+            [_mm256_shuffle_ps::<0x88>(a, b), _mm256_shuffle_ps::<0xdd>(a, b)]
+        }
+
+        fn zip(self, both: [F; 2]) -> [F; 2] {
+            let (a, b) = (_mm256_unpacklo_ps(both[0], both[1]), _mm256_unpackhi_ps(both[0], both[1]));
+            [_mm256_permute2f128_ps::<0x20>(a, b), _mm256_permute2f128_ps::<0x31>(a, b)]
+        }
+
         fn sum(self, a: F) -> f32 {
             let four = _mm_add_ps(_mm256_castps256_ps128(a), _mm256_extractf128_ps::<1>(a));
             let two = _mm_add_ps(four, _mm_movehl_ps(four, four));
@@ -86,19 +141,13 @@ impl Simd for Avx2 {
         }
 
         fn transpose(self, square: &mut [F; MAX_LANES]) {
-            let mut quads = [self.zero(); 8];
-            for i in [0, 4] {
-                let [a, b, c, d] = [square[i], square[i + 1], square[i + 2], square[i + 3]];
-                let (ab_low, ab_high) = (_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b));
-                let (cd_low, cd_high) = (_mm256_unpacklo_ps(c, d), _mm256_unpackhi_ps(c, d));
-                quads[i] = _mm256_shuffle_ps::<0x44>(ab_low, cd_low);
-                quads[i + 1] = _mm256_shuffle_ps::<0xee>(ab_low, cd_low);
-                quads[i + 2] = _mm256_shuffle_ps::<0x44>(ab_high, cd_high);
-                quads[i + 3] = _mm256_shuffle_ps::<0xee>(ab_high, cd_high);
-            }
+            let [upper, lower] = [
+                self.transpose_quads([square[0], square[1], square[2], square[3]]),
+                self.transpose_quads([square[4], square[5], square[6], square[7]]),
+            ];
             for i in 0..4 {
-                square[i] = _mm256_permute2f128_ps::<0x20>(quads[i], quads[i + 4]);
-                square[i + 4] = _mm256_permute2f128_ps::<0x31>(quads[i], quads[i + 4]);
+                square[i] = _mm256_permute2f128_ps::<0x20>(upper[i], lower[i]);
+                square[i + 4] = _mm256_permute2f128_ps::<0x31>(upper[i], lower[i]);
             }
         }
 
@@ -115,6 +164,33 @@ impl Simd for Avx2 {
         }
         fn round_bf16(self, a: F) -> F { cast(_mm256_and_si256(self.round_upper_half(a), _mm256_set1_epi32(!0xffff))) }
         fn pair_bf16(self, first: F, second: F) -> F { _mm256_or_ps(cast(_mm256_srli_epi32::<16>(cast(first))), second) }
+
+        fn split_bf16(self, pairs: F) -> [F; 2] {
+            let upper = self.opaque(_mm256_set1_epi32(!0xffff));
+            [cast(_mm256_slli_epi32::<16>(cast(pairs))), cast(_mm256_and_si256(cast(pairs), upper))]
+        }
+        fn join_products_bf16(self, first: F, second: F) -> F {
+            let [upper, lower] = self.halves(first, second);
+            cast(self.round_halves(upper, lower))
+        }
+        fn join_bf16(self, first: F, second: F) -> F {
+            let [upper, lower] = self.halves(first, second);
+            let nans = _mm256_cmpgt_epi16(_mm256_and_si256(upper, _mm256_set1_epi16(0x7fff)), _mm256_set1_epi16(0x7f80));
+            cast(_mm256_or_si256(self.round_halves(upper, lower), nans))
+        }
+        fn narrow_two_bf16(self, a: F, b: F) -> F {
+            // Left to itself, the compiler takes these shuffles apart and makes twice as many.
+            let (first, second) = (self.opaque(self.sort_halves(cast(a))), self.opaque(self.sort_halves(cast(b))));
+            let mut both = self.round_halves(_mm256_unpackhi_epi64(first, second), _mm256_unpacklo_epi64(first, second));
+            if _mm256_movemask_ps(_mm256_cmp_ps::<_CMP_UNORD_Q>(a, b)) != 0 {
+                both = _mm256_or_si256(both, _mm256_packs_epi32(cast(self.is_nan(a)), cast(self.is_nan(b))));
+            }
+            cast(_mm256_permute4x64_epi64::<0xd8>(self.opaque(both)))
+        }
+        fn keep_positive_halves(self, halves: F, others: F) -> F {
+            let positive = _mm256_cmpgt_epi16(cast(halves), self.opaque(_mm256_setzero_si256()));
+            cast(_mm256_blendv_epi8(cast(others), cast(halves), positive))
+        }
 
         unsafe fn load(self, from: *const u8) -> F { _mm256_loadu_ps(from.cast()) }
         unsafe fn store(self, to: *mut u8, a: F) { _mm256_storeu_ps(to.cast(), a) }
@@ -146,20 +222,22 @@ impl Simd for Avx2 {
             if count == 8 { self.store_half(to, a) } else { partial::write(to, 2 * count, cast(a)) }
         }
 
-        // Rounds in 16-bit lanes, all sixteen at once.
-        unsafe fn store_two_bf16(self, to: *mut u8, a: F, b: F) {
-            if _mm256_movemask_ps(_mm256_cmp_ps::<_CMP_UNORD_Q>(a, b)) != 0 {
-                self.store_half(to, self.narrow_bf16(a));
-                return self.store_half(to.add(16), self.narrow_bf16(b));
+        unsafe fn load_transposed(self, dtype: DType, from: *const u8, stride: isize) -> [F; MAX_LANES] {
+            let mut square = [self.zero(); MAX_LANES];
+            match dtype {
+                DType::F16 => return load_and_transpose(self, DType::F16, from, stride),
+                DType::Bf16 => {
+                    let pairs = self.load_columns(from, stride);
+                    for i in 0..4 {
+                        [square[2 * i], square[2 * i + 1]] = self.split_bf16(pairs[i]);
+                    }
+                }
+                DType::F32 | DType::F64 => {
+                    square[..4].copy_from_slice(&self.load_columns(from, stride));
+                    square[4..8].copy_from_slice(&self.load_columns(from.add(16), stride));
+                }
             }
-            // Left to itself, the compiler takes these shuffles apart and makes twice as many.
-            let (a, b) = (cast(self.settle(cast(self.sort_halves(cast(a))))), cast(self.settle(cast(self.sort_halves(cast(b))))));
-            let (lower, upper) = (_mm256_unpacklo_epi64(a, b), _mm256_unpackhi_epi64(a, b));
-            // An odd upper half makes a tie count as more than half.
-            let lower = _mm256_or_si256(lower, _mm256_and_si256(upper, _mm256_set1_epi16(1)));
-            let carries = _mm256_cmpgt_epi16(_mm256_xor_si256(lower, _mm256_set1_epi16(i16::MIN)), _mm256_setzero_si256());
-            let both = cast(self.settle(cast(_mm256_sub_epi16(upper, carries))));
-            _mm256_storeu_si256(to.cast(), _mm256_permute4x64_epi64::<0xd8>(both))
+            square
         }
 
         // It needs no register for the order of a shuffle.

@@ -1,6 +1,7 @@
 //! AVX-512 (F, BW, DQ and VL), and its bf16 extension.
 
 use super::{MAX_LANES, Simd, hidden, intrinsics, settle_in};
+use bytemuck::cast;
 use std::arch::asm;
 use std::arch::x86_64::*;
 
@@ -113,6 +114,18 @@ impl Avx512 {
             _mm512_permutex2var_epi16(self.round_upper_half(a), order, self.round_upper_half(b))
         }
 
+        /// The upper halves of the lanes of both in turn, and which of them round up unless they are NaN.
+        fn halves(self, first: F, second: F) -> (__m512i, u32) {
+            let upper = _mm512_mask_blend_epi16(upper_halves(), _mm512_srli_epi32::<16>(cast(first)), cast(second));
+            let lower = _mm512_mask_blend_epi16(upper_halves(), cast(first), _mm512_slli_epi32::<16>(cast(second)));
+            // An odd upper half makes a tie count as more than half.
+            let lower = _mm512_or_si512(lower, _mm512_and_si512(upper, _mm512_set1_epi16(1)));
+            (upper, _mm512_cmpgt_epu16_mask(lower, _mm512_set1_epi16(i16::MIN)))
+        }
+
+        /// The lanes at these places of two vectors.
+        fn gather_two(self, both: [F; 2], places: [i32; 16]) -> F { _mm512_permutex2var_ps(both[0], cast(places), both[1]) }
+
         /// Leaves the nearest bf16 in the upper half of each lane, and anything in the lower.
         fn round_upper_half(self, a: F) -> __m512i {
             let bits = _mm512_castps_si512(a);
@@ -132,7 +145,6 @@ impl Simd for Avx512 {
 
     const LANES: usize = 16;
     const REGISTERS: usize = 32;
-    const MASKS: bool = true;
 
     #[inline(always)]
     fn enter<R>(self, kernel: impl FnOnce() -> R) -> R {
@@ -166,6 +178,20 @@ impl Simd for Avx512 {
         fn shift_into_exponent(self, a: F) -> F { _mm512_castsi512_ps(_mm512_slli_epi32::<23>(_mm512_castps_si512(a))) }
         fn sum(self, a: F) -> f32 { _mm512_reduce_add_ps(a) }
         fn lookup(self, table: F, indices: F) -> F { _mm512_permutexvar_ps(_mm512_castps_si512(indices), table) }
+
+        fn unzip(self, both: [F; 2]) -> [F; 2] {
+            [
+                self.gather_two(both, [0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30]),
+                self.gather_two(both, [1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31]),
+            ]
+        }
+
+        fn zip(self, both: [F; 2]) -> [F; 2] {
+            [
+                self.gather_two(both, [0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23]),
+                self.gather_two(both, [8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31]),
+            ]
+        }
 
         fn largest(self, a: F) -> f32 {
             super::avx2::largest_of_eight(_mm256_max_ps(_mm512_castps512_ps256(a), _mm512_extractf32x8_ps::<1>(a)))
@@ -213,6 +239,25 @@ impl Simd for Avx512 {
             _mm512_or_ps(_mm512_castsi512_ps(_mm512_srli_epi32::<16>(_mm512_castps_si512(first))), second)
         }
 
+        fn split_bf16(self, pairs: F) -> [F; 2] {
+            [cast(_mm512_slli_epi32::<16>(cast(pairs))), cast(_mm512_and_si512(cast(pairs), _mm512_set1_epi32(!0xffff)))]
+        }
+        fn join_products_bf16(self, first: F, second: F) -> F {
+            let (upper, carries) = self.halves(first, second);
+            cast(_mm512_mask_add_epi16(upper, carries, upper, _mm512_set1_epi16(1)))
+        }
+        fn join_bf16(self, first: F, second: F) -> F {
+            let (upper, carries) = self.halves(first, second);
+            let magnitudes = _mm512_and_si512(upper, _mm512_set1_epi16(0x7fff));
+            let carries = _mm512_mask_cmplt_epi16_mask(carries, magnitudes, _mm512_set1_epi16(0x7f80));
+            cast(_mm512_mask_add_epi16(upper, carries, upper, _mm512_set1_epi16(1)))
+        }
+        fn narrow_two_bf16(self, a: F, b: F) -> F { cast(self.narrow_two(a, b)) }
+        fn keep_positive_halves(self, halves: F, others: F) -> F {
+            let positive = _mm512_cmpgt_epi16_mask(cast(halves), _mm512_setzero_si512());
+            cast(_mm512_mask_blend_epi16(positive, cast(others), cast(halves)))
+        }
+
         unsafe fn load(self, from: *const u8) -> F { _mm512_loadu_ps(from.cast()) }
         unsafe fn store(self, to: *mut u8, a: F) { _mm512_storeu_ps(to.cast(), a) }
         unsafe fn load_half(self, from: *const u8) -> Half { _mm256_loadu_si256(from.cast()) }
@@ -229,7 +274,5 @@ impl Simd for Avx512 {
         unsafe fn store_some_half(self, to: *mut u8, count: usize, a: Half) {
             _mm256_mask_storeu_epi16(to.cast(), first_lanes(count), a)
         }
-
-        unsafe fn store_two_bf16(self, to: *mut u8, a: F, b: F) { _mm512_storeu_si512(to.cast(), self.narrow_two(a, b)) }
     }
 }

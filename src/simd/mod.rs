@@ -18,7 +18,7 @@ pub mod portable;
 
 pub use isa::{Isa, Native, Vectors};
 
-use crate::dtype::DType;
+use crate::dtype::{DType, with_dtype};
 
 /// The most lanes that any vector has.
 pub const MAX_LANES: usize = 16;
@@ -38,10 +38,10 @@ pub trait Simd: Copy + Send + Sync + 'static {
     const LANES: usize;
     /// How many vector registers there are.
     const REGISTERS: usize;
-    /// Whether a load or store of some lanes is as cheap as one of all.
-    const MASKS: bool = false;
     /// Whether it pays to unroll loops, and to compile them once for each dtype. If not, code is kept short.
     const SPECIALISES: bool = true;
+    /// Whether one pass along memory gains from prefetches. On Zen 3 they cost it a quarter of its speed.
+    const READS_AHEAD: bool = true;
 
     /// Runs `kernel`, which must be inlined, with this set's instructions enabled.
     fn enter<R>(self, kernel: impl FnOnce() -> R) -> R;
@@ -72,6 +72,10 @@ pub trait Simd: Copy + Send + Sync + 'static {
     fn transpose(self, square: &mut [Self::F; MAX_LANES]);
     /// The lanes of `table` that are named by the bits of `indices`, each of which is below `LANES`.
     fn lookup(self, table: Self::F, indices: Self::F) -> Self::F;
+    /// The values at the even places of two vectors, and those at the odd places.
+    fn unzip(self, both: [Self::F; 2]) -> [Self::F; 2];
+    /// The inverse of [`Simd::unzip`].
+    fn zip(self, both: [Self::F; 2]) -> [Self::F; 2];
 
     fn widen_bf16(self, a: Self::Half) -> Self::F;
     fn widen_f16(self, a: Self::Half) -> Self::F;
@@ -81,6 +85,13 @@ pub trait Simd: Copy + Send + Sync + 'static {
     fn round_bf16(self, a: Self::F) -> Self::F;
     /// Joins values that are exact in bf16 into 32-bit lanes, with `first` at the lower address.
     fn pair_bf16(self, first: Self::F, second: Self::F) -> Self::F;
+    /// The inverse of [`Simd::pair_bf16`]: of `2 * LANES` adjacent bf16, those at the even places and those at the odd.
+    /// It takes no shuffle, and so is the cheapest way to widen them.
+    fn split_bf16(self, pairs: Self::F) -> [Self::F; 2];
+    /// The nearest bf16 values of both, in their order, as the bits of one vector.
+    fn narrow_two_bf16(self, a: Self::F, b: Self::F) -> Self::F;
+    /// Each 16 bits of `halves` if they are above zero as an integer, and otherwise those of `others`.
+    fn keep_positive_halves(self, halves: Self::F, others: Self::F) -> Self::F;
 
     unsafe fn load(self, from: *const u8) -> Self::F;
     unsafe fn store(self, to: *mut u8, a: Self::F);
@@ -106,13 +117,12 @@ pub trait Simd: Copy + Send + Sync + 'static {
         self.widen_bf16(unsafe { self.load_half(from) })
     }
 
-    /// `LANES` values of `dtype`, which is not f64, in a loop that keeps so many other vectors in registers.
+    /// `LANES` values of `dtype`, which is not f64.
     #[inline(always)]
-    unsafe fn load_as(self, dtype: DType, from: *const u8, others: usize) -> Self::F {
+    unsafe fn load_as(self, dtype: DType, from: *const u8) -> Self::F {
         // SAFETY: the caller vouches for a vector of this dtype.
         unsafe {
             match dtype {
-                DType::Bf16 if others + 2 > Self::REGISTERS => self.load_bf16_sparingly(from),
                 DType::Bf16 => self.widen_bf16(self.load_half(from)),
                 DType::F16 => self.widen_f16(self.load_half(from)),
                 DType::F32 | DType::F64 => self.load(from),
@@ -120,14 +130,45 @@ pub trait Simd: Copy + Send + Sync + 'static {
         }
     }
 
-    /// Stores `2 * LANES` values as bf16, which some sets do for little more than the price of `LANES`.
+    /// Rounds to `dtype`, which is not f64.
     #[inline(always)]
-    unsafe fn store_two_bf16(self, to: *mut u8, a: Self::F, b: Self::F) {
-        // SAFETY: the two halves of what the caller vouches for.
+    unsafe fn store_as(self, dtype: DType, to: *mut u8, a: Self::F) {
+        // SAFETY: the caller vouches for a vector of this dtype.
         unsafe {
-            self.store_half(to, self.narrow_bf16(a));
-            self.store_half(to.add(2 * Self::LANES), self.narrow_bf16(b));
+            match dtype {
+                DType::Bf16 => self.store_half(to, self.narrow_bf16(a)),
+                DType::F16 => self.store_half(to, self.narrow_f16(a)),
+                DType::F32 | DType::F64 => self.store(to, a),
+            }
         }
+    }
+
+    /// The columns of a square of `dtype`, whose rows are `stride` bytes apart.
+    #[inline(always)]
+    unsafe fn load_transposed(self, dtype: DType, from: *const u8, stride: isize) -> [Self::F; MAX_LANES] {
+        // SAFETY: the caller's promise.
+        unsafe { load_and_transpose(self, dtype, from, stride) }
+    }
+
+    /// As [`Simd::pair_bf16`], but rounds first. A NaN must be quiet, as any result of arithmetic is.
+    #[inline(always)]
+    fn join_bf16(self, first: Self::F, second: Self::F) -> Self::F {
+        self.pair_bf16(self.round_bf16(first), self.round_bf16(second))
+    }
+
+    /// As [`Simd::join_bf16`], for products of two bf16. Their NaNs have no bits to round, and need no care.
+    #[inline(always)]
+    fn join_products_bf16(self, first: Self::F, second: Self::F) -> Self::F {
+        self.join_bf16(first, second)
+    }
+
+    /// As [`Simd::round_bf16`] in half the instructions, but an infinity becomes NaN and a zero loses its sign.
+    #[inline(always)]
+    fn round_finite_bf16(self, a: Self::F) -> Self::F {
+        const SCALE: f32 = 65536.0;
+        // The product is rounded at the last bit of `a`, so what it lacks of `a` is `a / SCALE`, rounded to eight bits.
+        let less = self.mul(a, self.splat(1.0 - 1.0 / SCALE));
+        self.mul(self.sub(a, less), self.splat(SCALE))
     }
 
     /// `test > 0 ? a : a * b`.
@@ -172,6 +213,19 @@ pub trait Simd: Copy + Send + Sync + 'static {
             DType::F32 | DType::F64 => a,
         }
     }
+}
+
+/// # Safety
+/// As for [`Simd::load_transposed`].
+#[inline(always)]
+unsafe fn load_and_transpose<S: Simd>(s: S, dtype: DType, from: *const u8, stride: isize) -> [S::F; MAX_LANES] {
+    let mut square = [s.zero(); MAX_LANES];
+    with_dtype!(dtype, |DTYPE| {
+        // SAFETY: the caller vouches for each row.
+        unrolled!(S::LANES, at most 16, |row| square[row] = unsafe { s.load_as(DTYPE, from.offset(row as isize * stride)) });
+    });
+    s.transpose(&mut square);
+    square
 }
 
 /// Asks for the cache line at `address`, which need not be mapped, to be brought to the cache of `LEVEL`, 1 or 2.

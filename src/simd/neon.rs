@@ -90,6 +90,9 @@ impl Simd for Neon {
             [square[1], square[3]] = self.zip_halves(vtrn2q_f32(a, b), vtrn2q_f32(c, d));
         }
 
+        fn unzip(self, both: [F; 2]) -> [F; 2] { [vuzp1q_f32(both[0], both[1]), vuzp2q_f32(both[0], both[1])] }
+        fn zip(self, both: [F; 2]) -> [F; 2] { [vzip1q_f32(both[0], both[1]), vzip2q_f32(both[0], both[1])] }
+
         fn lookup(self, table: F, indices: F) -> F {
             cast(vqtbl1q_u8(cast(table), cast(vmlaq_n_u32(vdupq_n_u32(0x0302_0100), cast(indices), 0x0404_0404))))
         }
@@ -101,6 +104,23 @@ impl Simd for Neon {
         fn narrow_f16(self, a: F) -> Half { std::mem::transmute::<float16x4_t, Half>(vcvt_f16_f32(a)) }
         fn round_bf16(self, a: F) -> F { cast(vandq_u32(self.round_upper_half(a), vdupq_n_u32(!0xffff))) }
         fn pair_bf16(self, first: F, second: F) -> F { cast(vsriq_n_u32::<16>(cast(second), cast(first))) }
+        fn split_bf16(self, pairs: F) -> [F; 2] {
+            [cast(vshlq_n_u32::<16>(cast(pairs))), cast(vandq_u32(cast(pairs), vdupq_n_u32(!0xffff)))]
+        }
+        fn join_bf16(self, first: F, second: F) -> F {
+            cast(vtrn2q_u16(cast(self.round_upper_half(first)), cast(self.round_upper_half(second))))
+        }
+        fn join_products_bf16(self, first: F, second: F) -> F {
+            let (upper, lower) = (vtrn2q_u16(cast(first), cast(second)), vtrn1q_u16(cast(first), cast(second)));
+            // An even upper half makes a tie count as less than half.
+            cast(vsraq_n_u16::<15>(upper, vqsubq_u16(lower, vbicq_u16(vdupq_n_u16(1), upper))))
+        }
+        fn narrow_two_bf16(self, a: F, b: F) -> F {
+            cast(vuzp2q_u16(cast(self.round_upper_half(a)), cast(self.round_upper_half(b))))
+        }
+        fn keep_positive_halves(self, halves: F, others: F) -> F {
+            cast(vbslq_u16(vcgtzq_s16(cast(halves)), cast(halves), cast(others)))
+        }
 
         unsafe fn load(self, from: *const u8) -> F { from.cast::<F>().read_unaligned() }
         unsafe fn store(self, to: *mut u8, a: F) { to.cast::<F>().write_unaligned(a) }

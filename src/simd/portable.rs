@@ -105,6 +105,33 @@ impl Simd for Portable {
     }
 
     #[inline(always)]
+    fn split_bf16(self, pairs: F) -> [F; 2] {
+        let bits: [u32; LANES] = cast(pairs);
+        [cast(lanewise(|i| bits[i] << 16)), cast(lanewise(|i| bits[i] & !0xffff))]
+    }
+
+    #[inline(always)]
+    fn narrow_two_bf16(self, a: F, b: F) -> F {
+        cast([self.narrow_bf16(a), self.narrow_bf16(b)])
+    }
+
+    #[inline(always)]
+    fn keep_positive_halves(self, halves: F, others: F) -> F {
+        let [halves, others]: [[i16; 2 * LANES]; 2] = cast([halves, others]);
+        cast::<[i16; 2 * LANES], _>(std::array::from_fn(|i| if halves[i] > 0 { halves[i] } else { others[i] }))
+    }
+
+    #[inline(always)]
+    fn unzip(self, [a, b]: [F; 2]) -> [F; 2] {
+        [[a[0], a[2], b[0], b[2]], [a[1], a[3], b[1], b[3]]]
+    }
+
+    #[inline(always)]
+    fn zip(self, [a, b]: [F; 2]) -> [F; 2] {
+        [[a[0], b[0], a[1], b[1]], [a[2], b[2], a[3], b[3]]]
+    }
+
+    #[inline(always)]
     fn sum(self, a: F) -> f32 {
         (a[0] + a[2]) + (a[1] + a[3])
     }

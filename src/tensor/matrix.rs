@@ -94,6 +94,14 @@ impl<'a, A: Copy> Matrix<'a, A> {
         Some(Self::within(self.start, Axis::UNIT, self.rows.merge(self.cols)?))
     }
 
+    /// Each `count` rows as one. They divide the rows, and unless `count` is 1 they follow each other.
+    #[inline(always)]
+    pub fn joining(&self, count: usize) -> Self {
+        let cols = Axis::new(count, self.rows.stride).merge(self.cols).expect("the rows follow each other");
+        assert!(self.rows.size.is_multiple_of(count));
+        Self::within(self.start, Axis::new(self.rows.size / count, self.rows.stride.wrapping_mul(count as isize)), cols)
+    }
+
     /// The same matrix, whose columns must be adjacent. Loops over its rows then need not check that.
     #[inline(always)]
     pub fn adjacent(&self) -> Self {

@@ -203,7 +203,7 @@ impl<'a> RowMut<'a> {
             match (self.start.format.dtype, span.partial) {
                 (DType::Bf16, None) => {
                     for i in 0..N / 2 {
-                        s.store_two_bf16(at(2, 2 * i), values[2 * i], values[2 * i + 1]);
+                        s.store(at(2, 2 * i), s.narrow_two_bf16(values[2 * i], values[2 * i + 1]));
                     }
                     if N % 2 == 1 {
                         s.store_half(at(2, N - 1), s.narrow_bf16(values[N - 1]));

@@ -6,7 +6,7 @@ use crate::dtype::{DType, with_dtype};
 
 use crate::kernels::product::finish::Finish;
 use crate::simd::{Isa, Simd, each, enter, hidden, unrolled, with_token};
-use crate::tensor::{Axis, Format, Matrix, Span, View};
+use crate::tensor::{Axis, Format, Matrix, MatrixMut, Row, Span, View};
 use std::marker::PhantomData;
 use std::ops::Range;
 
@@ -168,7 +168,7 @@ impl<'a> Source<'a> {
             let first = step(first, place, self.output_steps[1]);
             // SAFETY: the channels are among the weights', and the taps fall on the input for each of the pixels.
             let sums = unsafe { self.add_taps::<S, GROUP, N>(s, dtype, (first, &taps), &weights) };
-            finish.store(s, sums, (top + place, Span::<N>::full(at)), bias, dtype);
+            store(s, sums, bias, &finish.out.part(top + place..top + place + GROUP, at..at + N * S::LANES), dtype);
             next += GROUP;
         }
         N * S::LANES
@@ -202,8 +202,9 @@ impl<'a> Source<'a> {
                         let weights: [_; $taps] =
                             each!(s, |tap| s.load(step(weights, tap, weight_step).add(4 * v * S::LANES)));
                         unrolled!(GROUP + $taps - 1, at most 8, |place| {
-                            let value =
-                                s.load_as(dtype, step(values, place, self.output_steps[1]).add(size * v * S::LANES), GROUP * N + $taps);
+                            let from = step(values, place, self.output_steps[1]).add(size * v * S::LANES);
+                            let is_tight = dtype == DType::Bf16 && GROUP * N + $taps + 2 > S::REGISTERS;
+                            let value = if is_tight { s.load_bf16_sparingly(from) } else { s.load_as(dtype, from) };
                             unrolled!($taps, at most 3, |tap| if let Some(sum) = sums.get_mut(place.wrapping_sub(tap)) {
                                 sum[v] = s.settle(s.mul_add(value, weights[tap], sum[v]));
                             });
@@ -223,6 +224,26 @@ impl<'a> Source<'a> {
         }
         sums
     }
+}
+
+/// Adds the bias and rounds. `half` is a constant: the one 16-bit dtype that the output may have, or f32 for either.
+#[inline(always)]
+fn store<S: Simd, const GROUP: usize, const N: usize>(
+    s: S,
+    mut sums: [[S::F; N]; GROUP],
+    bias: Option<Row>,
+    out: &MatrixMut,
+    half: DType,
+) {
+    if let Some(bias) = bias {
+        let bias = bias.load(s, Span::<N>::full(0));
+        unrolled!(GROUP, at most 6, |row| sums[row] = each!(s, |i| s.add(sums[row][i], bias[i])));
+    }
+    with_dtype!(out.dtype(), |DTYPE| {
+        assert!(half == DType::F32 || DTYPE == half || DTYPE == DType::F32);
+        let out = out.adjacent().known_as(Format::plain(DTYPE));
+        unrolled!(GROUP, at most 6, |row| out.row(row).store(s, Span::full(0), sums[row]));
+    });
 }
 
 #[inline(always)]

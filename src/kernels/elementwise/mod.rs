@@ -10,6 +10,7 @@ mod tests;
 mod tiling;
 
 pub use mapper::Mapper;
+pub use stages::{Room, STAGE, Stages};
 pub use sweep::few;
 pub use tiling::for_each_tile;
 
@@ -23,17 +24,14 @@ pub struct Loops {
     half: bool,
     /// From a 16-bit dtype to f32.
     widening: bool,
-    /// From any dtype, cast to the 16-bit one of the output.
-    casting: bool,
 }
 
 impl Loops {
-    pub const NONE: Self = Self { half: false, widening: false, casting: false };
+    pub const NONE: Self = Self { half: false, widening: false };
     pub const SAME: Self = Self { half: true, ..Self::NONE };
     /// For the terms of a sum.
     pub const WIDENING: Self = Self { widening: true, ..Self::NONE };
     pub const PROMOTING: Self = Self { widening: true, ..Self::SAME };
-    pub const ALL: Self = Self { casting: true, ..Self::PROMOTING };
 }
 
 /// A function of `N` values, applied to each lane.

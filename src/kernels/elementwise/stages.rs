@@ -45,3 +45,13 @@ impl<'a, const N: usize> Stages<'a, N> {
         unsafe { self.values[index][..self.cleared[index]].assume_init_ref() }
     }
 }
+
+impl Stages<'_, 2> {
+    /// As [`Stages::get_mut`], of both.
+    pub fn both_mut(&mut self, len: usize) -> [&mut [f32]; 2] {
+        self.get_mut(0, len);
+        self.get_mut(1, len);
+        // SAFETY: that many of each are initialised.
+        self.values.each_mut().map(|values| unsafe { values[..len].assume_init_mut() })
+    }
+}

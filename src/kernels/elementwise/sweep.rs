@@ -63,7 +63,7 @@ const fn exists<S: Simd>(loops: Loops, format: Format, out: DType) -> bool {
     match (rounding, out) {
         (F32, F32) => stored == F32 || (S::SPECIALISES && loops.widening),
         (F32, _) => S::SPECIALISES && loops.half && stored == out,
-        _ => S::SPECIALISES && loops.casting && rounding == out,
+        _ => false,
     }
 }
 
@@ -90,7 +90,6 @@ pub fn run<const N: usize, Op: Lanewise<N>>(isa: Isa, op: &Op, sweep: &Sweep<N>)
             })*};
         }
         loops!(F32 F32 F32, Bf16 F32 Bf16, F16 F32 F16, Bf16 F32 F32, F16 F32 F32);
-        loops!(F32 Bf16 Bf16, F16 Bf16 Bf16, F32 F16 F16, Bf16 F16 F16);
         unreachable!("a sweep has a format that there is a loop for");
     }
     with_token!(isa, |s| on(s, op, sweep));

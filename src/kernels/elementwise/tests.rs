@@ -73,7 +73,7 @@ fn copies_take_any_strides_and_dtypes() {
 }
 
 #[test]
-fn prelu_is_exact_for_any_strides_and_broadcast() {
+fn a_function_of_two_is_exact_for_any_strides_and_broadcast() {
     for_cases(300, |isa, rng| {
         let ([x, w, dtype], shape) = ([(); 3].map(|()| pick(rng, &FLOATS)), shape(rng));
         let (w_shape, stored) = (with_some_ones(rng, &shape), pick(rng, &[dtype, DType::F32]));

@@ -29,20 +29,29 @@ pub struct Tiles<'a, 'b, const N: usize> {
 }
 
 impl<'a, const N: usize> Tiles<'a, '_, N> {
+    /// The whole matrices at one step of the outer loops, before they are cut.
+    #[inline(always)]
+    pub fn matrices(&self, step: usize) -> ([Matrix<'a>; N], MatrixMut<'a>) {
+        let Tiling { inputs, out, outer, rows, cols, .. } = self.tiling;
+        let (lead, others) = outer.offsets(step);
+        let out = out.get().matrix(lead, rows.lead_axis(), cols.lead_axis());
+        let mut matrices = [out.reading(); N];
+        for i in 0..N {
+            matrices[i] = inputs[i].matrix(others[i], rows.axis(i), cols.axis(i));
+        }
+        (matrices, out)
+    }
+
     pub fn for_each(self, work: &mut dyn FnMut(&[Matrix<'a>; N], &MatrixMut)) {
-        let Tiling { inputs, out, outer, rows, cols, size, counts } = self.tiling;
+        let Tiling { rows, cols, size, counts, .. } = self.tiling;
         let tiles = counts[0] * counts[1];
-        for task in self.tasks {
+        while let Some(task) = self.tasks.next() {
             let (step, tile) = if tiles == 1 { (task, 0) } else { (task / tiles, task % tiles) };
             let (down, across) = if tile == 0 { (0, 0) } else { (tile / counts[1], tile % counts[1]) };
             let (down, across) = (piece(rows.size, size[0], down), piece(cols.size, size[1], across));
-            let (lead, others) = outer.offsets(step);
-            let out = out.get().matrix(lead, rows.lead_axis(), cols.lead_axis()).part(down.clone(), across.clone());
-            let mut parts = [out.reading(); N];
-            for i in 0..N {
-                parts[i] = inputs[i].matrix(others[i], rows.axis(i), cols.axis(i)).part(down.clone(), across.clone());
-            }
-            work(&parts, &out);
+            let (mut parts, out) = self.matrices(step);
+            parts.iter_mut().for_each(|input| *input = input.part(down.clone(), across.clone()));
+            work(&parts, &out.part(down, across));
         }
     }
 }

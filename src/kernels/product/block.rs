@@ -4,8 +4,9 @@
 
 use super::engine::Engine;
 use super::finish::Finish;
+use super::grid;
 use super::pack::{Form, pack, packed_bytes};
-use super::strip::{self, Panels, Strip};
+use super::strip::{Panels, Strip};
 use super::upcoming::Upcoming;
 use crate::dtype::DType;
 use crate::kernels::pieces;
@@ -67,13 +68,13 @@ impl<'a> Right<'a> {
     }
 
     #[inline(always)]
-    fn upcoming(&self, engine: &Engine, depth: &Range<usize>, cols: Range<usize>, reads: usize) -> Upcoming {
+    fn upcoming(&self, engine: &Engine, depth: &Range<usize>, cols: Range<usize>, steps: usize) -> Upcoming {
         match self {
             Self::Packed(form, bytes) => {
                 let len = packed_bytes(engine, form.dtype, [depth.len(), cols.len()]);
-                Upcoming::bytes(&bytes[form.offset(engine, depth, cols.start)..][..len], reads)
+                Upcoming::bytes(&bytes[form.offset(engine, depth, cols.start)..][..len], steps)
             }
-            Self::Plain(matrix, _) => Upcoming::matrix(&matrix.part(depth.clone(), cols), reads),
+            Self::Plain(matrix, _) => Upcoming::matrix(&matrix.part(depth.clone(), cols), steps),
         }
     }
 }
@@ -138,11 +139,11 @@ impl<'a> Workspace<'a> {
         finish: &Finish,
     ) {
         let (Blocking { chunk, block, strip, .. }, [rows, cols]) = (self.blocking, finish.out.size());
-        let ((right, first_col), size) = (right, if depth > chunk { [rows, cols] } else { [0, 0] });
+        let ((right, first_col), size) = (right, if depth > chunk { [rows, engine.padded_cols(cols)] } else { [0, 0] });
         let sums = MatrixMut::over_mut(self.sums, DType::F32, size, Self::sums_stride(size[1]));
         // The last few columns may not be readable in place, so they are a block of their own.
         let ragged = match right {
-            Right::Plain(matrix, true) => cols & !(engine.in_place_unit(matrix.format()) - 1),
+            Right::Plain(_, true) => cols & !(engine.lanes - 1),
             _ => cols,
         };
         let block_from = |col: usize| col..(col + block).min(if col < ragged { ragged } else { cols });
@@ -159,15 +160,17 @@ impl<'a> Workspace<'a> {
             let mut upcoming = match &next {
                 // One pass reads a packed operand in order, which needs no help.
                 _ if matches!(right, Right::Packed(..)) && rows <= engine.tile_rows => Upcoming::idle(),
-                Some((span, across)) => right.upcoming(engine, span, own(across), panels.reads(engine, rows)),
+                Some((span, across)) => right.upcoming(engine, span, own(across), panels.steps(engine, rows)),
                 None => Upcoming::idle(),
             };
+            // The sums of earlier chunks have room for whole vectors.
+            let width = if last { across.len() } else { engine.padded_cols(across.len()) };
             for down in pieces(rows, strip) {
                 if let Some(matrix) = left.upcoming(&down, &span) {
-                    upcoming = Upcoming::matrix(&matrix, panels.reads(engine, down.len()));
+                    upcoming = Upcoming::matrix(&matrix, panels.steps(engine, down.len()));
                 }
                 let operands = (&left.strip(down.clone(), span.clone(), across.start > 0), &panels);
-                strip::multiply(engine, operands, (&whole, [down.start, across.start], across.len()), &mut upcoming);
+                grid::multiply(engine, operands, (&whole, [down.start, across.start], width), &mut upcoming);
             }
             let Some(next) = next else { return };
             (span, across) = next;

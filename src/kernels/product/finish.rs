@@ -5,7 +5,7 @@ use crate::dtype::{DType, with_dtype};
 use crate::kernels::elementwise::Lanewise;
 use crate::kernels::prelu::Prelu;
 use crate::kernels::transfer::transfer;
-use crate::simd::{Isa, MAX_LANES, Simd, dispatch, each, unrolled};
+use crate::simd::{Isa, MAX_LANES, Simd, dispatch, each};
 use crate::tensor::{Format, Matrix, MatrixMut, Row, Span};
 use std::ops::Range;
 
@@ -32,7 +32,7 @@ impl<T> Activation<T> {
 /// What becomes of a matrix of sums. All the matrices have its size.
 #[derive(Clone, Copy)]
 pub struct Finish<'a> {
-    /// The total of the chunks so far, in f32 with adjacent columns.
+    /// The total of the chunks so far, in f32 with adjacent columns. It may go on to whole vectors.
     pub carry: Option<Matrix<'a>>,
     pub bias: Option<Matrix<'a>>,
     pub activation: Option<Activation<Matrix<'a>>>,
@@ -67,46 +67,11 @@ impl<'a> Finish<'a> {
         }
     }
 
-    /// Whether [`Finish::store`] can do it all.
+    /// Whether a [`super::sink::Sink`] can do it all.
     #[inline(always)]
     pub fn is_simple(&self) -> bool {
         let is_one_row = |bias: &Matrix| bias.rows().stride == 0 || bias.rows().size == 1;
         self.out.cols().is_contiguous() && self.activation.is_none() && self.bias.as_ref().is_none_or(is_one_row)
-    }
-
-    /// Some columns of the bias of a simple finish, in `room`.
-    #[inline(always)]
-    pub fn wide_bias<'b>(&self, isa: Isa, cols: Range<usize>, room: &'b mut [f32]) -> Option<&'b [f32]> {
-        let bias = self.bias.as_ref()?.part(0..1, cols);
-        transfer(isa, &bias, &MatrixMut::over_f32(room, bias.size()));
-        Some(room)
-    }
-
-    /// Finishes a tile in registers as the rows from `top`, if this is simple. `bias` starts at the span. `half` is a
-    /// constant: the one 16-bit dtype that the output may have, or f32 for either.
-    #[inline(always)]
-    pub fn store<S: Simd, const ROWS: usize, const N: usize>(
-        &self,
-        s: S,
-        mut sums: [[S::F; N]; ROWS],
-        (top, span): (usize, Span<N>),
-        bias: Option<Row>,
-        half: DType,
-    ) {
-        if let Some(carry) = &self.carry {
-            let carry = carry.some_rows(top..top + ROWS).adjacent().known_as(Format::plain(DType::F32));
-            unrolled!(ROWS, at most 12, |row| sums[row] = add(s, carry.row(row).load(s, span), sums[row]));
-        }
-        if let Some(bias) = bias {
-            let bias = bias.load(s, span.moved_to(0));
-            unrolled!(ROWS, at most 12, |row| sums[row] = add(s, sums[row], bias));
-        }
-        let out = self.out.some_rows(top..top + ROWS).adjacent();
-        with_dtype!(out.dtype(), |DTYPE| {
-            assert!(half == DType::F32 || DTYPE == half || DTYPE == DType::F32);
-            let out = out.known_as(Format::plain(DTYPE));
-            unrolled!(ROWS, at most 12, |row| out.row(row).store(s, span, sums[row]));
-        });
     }
 
     /// Finishes all of `sums`, which it may overwrite. They go on to whole vectors. The output may have any strides.

@@ -160,7 +160,7 @@ fn run(plan: &Plan, problem: &Problem, batch: &Batch) -> Result {
         if !plan.way.is_tiled() {
             let multiply = if plan.way == Way::Dots { dots::multiply } else { streams::multiply };
             for (a, b, finish, cols, _) in tasks.map(operands) {
-                multiply(engine, &a, &b.some_cols(cols), &finish, scratch);
+                multiply(engine, &a, (&b, cols, problem.is_far()), &finish, scratch);
             }
             return;
         }

@@ -2,8 +2,8 @@
 
 use super::engine::NARROW_TILE_ROWS;
 use crate::dtype::DType;
-use crate::simd::{Isa, Simd};
-use crate::tensor::Format;
+use crate::simd::{Isa, Simd, dispatch};
+use crate::tensor::{Format, MatrixMut, Span};
 
 /// The left operand comes in 32-bit words, and each lane of the right one meets one word.
 pub trait Method {
@@ -15,14 +15,31 @@ pub trait Method {
     const NARROW_ROWS: usize = NARROW_TILE_ROWS;
     /// Whether a word holds two elements, so that a row may end in half of one.
     const PAIRS: bool = false;
+    /// Whether [`Method::load_of_two`] gives the elements at the even places and those at the odd.
+    const SPLITS: bool = false;
+    /// Whether a load needs registers beside the one that it fills.
+    const NEEDS_ROOM: bool = false;
 
     fn token(isa: Isa) -> Self::Simd;
 
-    /// The loop keeps `others` other vectors in registers.
-    ///
     /// # Safety
     /// `from` is readable for all the lanes, and the CPU has this method's instructions.
-    unsafe fn load(s: Self::Simd, from: *const u8, others: usize) -> Vector<Self>;
+    unsafe fn load(s: Self::Simd, from: *const u8) -> Vector<Self>;
+
+    /// The first or the second of the two vectors at `from`.
+    ///
+    /// # Safety
+    /// As for [`Method::load`], of both.
+    #[inline(always)]
+    unsafe fn load_of_two(s: Self::Simd, from: *const u8, which: usize) -> Vector<Self> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match Self::SPLITS {
+                true => s.split_bf16(s.load(from))[which],
+                false => Self::load(s, from.add(which * Self::Simd::LANES * Self::BYTES)),
+            }
+        }
+    }
 
     /// # Safety
     /// The CPU has this method's instructions.
@@ -50,7 +67,24 @@ pub trait Method {
 
 pub type Vector<M> = <<M as Method>::Simd as Simd>::F;
 
-/// Fused multiply-adds on a right operand in the format with these numbers of dtypes.
+/// Puts the columns of an f32 matrix in the order of a method that [splits](Method::SPLITS), or `back` from it.
+pub fn reorder(isa: Isa, matrix: &MatrixMut, back: bool) {
+    #[inline(always)]
+    fn on<S: Simd>(s: S, matrix: MatrixMut, back: bool) {
+        for row in 0..matrix.rows().size {
+            let row = matrix.row(row).known_f32();
+            for index in 0..row.len() / (2 * S::LANES) {
+                let span = Span::full(index * 2 * S::LANES);
+                let both = row.load(s, span);
+                row.store(s, span, if back { s.zip(both) } else { s.unzip(both) });
+            }
+        }
+    }
+    dispatch!(isa, |s| on(s, *matrix, back));
+}
+
+/// Fused multiply-adds on a right operand in the format with these numbers of dtypes. A cast to bf16 makes NaN of an
+/// infinity, so its sums go through [`super::mend`].
 pub struct Widening<S, const DTYPE: u8, const ROUNDING: u8>(S);
 
 impl<S: Simd, const DTYPE: u8, const ROUNDING: u8> Method for Widening<S, DTYPE, ROUNDING> {
@@ -58,6 +92,8 @@ impl<S: Simd, const DTYPE: u8, const ROUNDING: u8> Method for Widening<S, DTYPE,
     const BYTES: usize = DType::numbered(DTYPE).size();
 
     const FORMAT: Format = Format { dtype: DType::numbered(DTYPE), rounding: DType::numbered(ROUNDING) };
+    const SPLITS: bool = S::SPECIALISES && DTYPE == DType::Bf16 as u8;
+    const NEEDS_ROOM: bool = DTYPE == DType::Bf16 as u8 || ROUNDING == DType::Bf16 as u8;
 
     #[inline(always)]
     fn token(isa: Isa) -> S {
@@ -65,9 +101,13 @@ impl<S: Simd, const DTYPE: u8, const ROUNDING: u8> Method for Widening<S, DTYPE,
     }
 
     #[inline(always)]
-    unsafe fn load(s: S, from: *const u8, others: usize) -> S::F {
+    unsafe fn load(s: S, from: *const u8) -> S::F {
         // SAFETY: the caller vouches for a vector of this dtype.
-        s.round(Self::FORMAT.rounding, [unsafe { s.load_as(Self::FORMAT.dtype, from, others) }])[0]
+        let values = unsafe { s.load_as(Self::FORMAT.dtype, from) };
+        match Self::FORMAT.rounding {
+            DType::Bf16 => s.round_finite_bf16(values),
+            dtype => s.round(dtype, [values])[0],
+        }
     }
 }
 
@@ -113,7 +153,7 @@ mod pairs {
         }
 
         #[inline(always)]
-        unsafe fn load(s: Avx512, from: *const u8, _: usize) -> Vector<Self> {
+        unsafe fn load(s: Avx512, from: *const u8) -> Vector<Self> {
             // SAFETY: the caller vouches for the bytes and the instruction.
             unsafe {
                 // The conversion flushes subnormals, as the product would.

@@ -2,57 +2,48 @@
 //! and kind of right operand.
 
 use super::engine::{TALLEST_TILE, TILE_ROWS, panel_vectors};
-use super::finish::Finish;
 use super::method::{Method, with_widening};
+use super::sink::Sink;
 use super::strip::Strip;
-use super::upcoming::{BYTES_PER_PREFETCH, Upcoming};
+use super::upcoming::Upcoming;
 use crate::dtype::DType;
 use crate::simd::cpu::LINE;
-use crate::simd::{Isa, Simd, each, enter, prefetch, unrolled};
-use crate::tensor::{Format, Row, Span};
+use crate::simd::{Isa, Simd, enter, hidden, prefetch, unrolled};
+use crate::tensor::Format;
+use std::ops::Range;
 
 /// The most vectors across a tile. One of few rows spans several panels, to have eight sums in flight.
-pub const MAX_VECTORS: usize = 8;
+const MAX_VECTORS: usize = 8;
+/// The most rows in a tile that casts its right operand, which takes registers.
+pub const CASTING_ROWS: usize = TILE_ROWS - 1;
 /// How many bytes further on in its panels a tile of few rows prefetches.
 const AHEAD: usize = 2048;
 
-/// Where one tile's operands are. Distances are in bytes.
+/// Some tiles of one size, and where their operands are.
 pub struct Operands<'a> {
-    /// The left operand, and the tile's first row in it.
+    /// The left operand, and its rows that the tiles cover.
     pub strip: &'a Strip<'a>,
-    pub row: usize,
+    pub rows: Range<usize>,
+    /// The first panel, and the bytes from one group along the depth to the next, and from one panel to the next.
     pub b: *const u8,
-    /// From one group along the depth to the next.
     pub b_step: isize,
     pub b_next_panel: isize,
+    /// The first panel of each tile across: `0..end` in steps of `next_tile`.
+    pub end: usize,
+    pub next_tile: usize,
+    /// How many panels apart those of one tile are.
+    pub apart: usize,
     pub upcoming: &'a mut Upcoming,
-    /// Where the kernels of this file can send a tile straight from their registers.
-    pub target: Option<Target<'a>>,
+    /// It starts at the first of the rows and at the first panel.
+    pub sink: Sink,
 }
 
-/// A part of a [`Finish`] that is simple: the strip's first row there, and the tile's first column and their count.
-#[derive(Clone, Copy)]
-pub struct Target<'a> {
-    pub finish: &'a Finish<'a>,
-    pub top: usize,
-    pub left: usize,
-    pub cols: usize,
-    /// For those columns, in f32.
-    pub bias: Option<&'a [f32]>,
-}
-
-/// Whether a tile of this width can take a [`Target`] of so many columns.
-#[inline(always)]
-pub fn can_finish<S: Simd>(width: usize, cols: usize) -> bool {
-    S::SPECIALISES && (cols == width || (S::MASKS && width == S::LANES))
-}
-
-/// Finishes a tile if it has a target, and otherwise writes its sums to `sums`, row after row without gaps.
+/// Multiplies tiles, and gives them to their sink.
 ///
 /// # Safety
-/// The operands describe readable memory for a tile of the kernel's size, `sums` has room for it, and `Isa` is the
-/// one that the kernel was chosen for.
-pub type Micro = unsafe fn(isa: Isa, operands: &mut Operands, sums: *mut f32);
+/// The operands describe at least one tile of the kernel's size, whole tiles alone, readable memory for them and a
+/// sink that takes them. `Isa` is the one that the kernel was chosen for.
+pub type Micro = unsafe fn(isa: Isa, operands: &mut Operands);
 
 /// The kernel of fused multiply-adds for a tile of this size, on a right operand in `format`.
 #[inline(always)]
@@ -60,30 +51,33 @@ pub fn widening<S: Simd>(format: Format, rows: usize, vectors: usize) -> Micro {
     with_widening!(S, format, select::<_>(rows, vectors))
 }
 
-/// The most vectors across a tile of so many rows.
+/// The most vectors across a tile of so many rows, where a panel has `panel`.
 #[inline(always)]
-pub const fn widest<S: Simd>(rows: usize) -> usize {
+pub const fn widest(rows: usize, panel: usize) -> usize {
     match rows {
         1 => MAX_VECTORS,
         2 | 3 => MAX_VECTORS / 2,
-        0..=TILE_ROWS => panel_vectors::<S>(),
+        0..=TILE_ROWS => panel,
         _ => 1,
     }
 }
 
 /// A tile is either at most a panel wide, or as wide as [`widest`] allows. One that casts is of whole panels.
 const fn exists<M: Method>(rows: usize, vectors: usize) -> bool {
-    let widest = widest::<M::Simd>(rows);
     let panel = panel_vectors::<M::Simd>();
+    let widest = widest(rows, panel);
     let fits = vectors == widest || (vectors < widest && vectors <= panel);
-    rows <= M::NARROW_ROWS && fits && (vectors >= panel || M::FORMAT.is_plain())
+    rows <= M::NARROW_ROWS && fits && (M::FORMAT.is_plain() || (vectors >= panel && rows <= CASTING_ROWS))
 }
 
-/// Steps in a turn of the loop, so that its own instructions are few beside the multiply-adds.
-const fn unroll<M: Method>(vectors: usize) -> usize {
+/// Steps in a turn of the loop, so that its own instructions are few beside the multiply-adds. They count most when two
+/// threads share a core. Large products spend their time in the tallest tiles, which get the longest turns.
+const fn unroll<M: Method>(rows: usize, vectors: usize) -> usize {
     match () {
-        () if !M::Simd::SPECIALISES || !M::FORMAT.is_plain() => 1,
+        () if !M::Simd::SPECIALISES => 1,
+        () if !M::FORMAT.is_plain() => 2,
         () if vectors == 1 => 4,
+        () if rows > 3 && vectors == panel_vectors::<M::Simd>() => 128 / M::Simd::REGISTERS,
         () => 64 / M::Simd::REGISTERS,
     }
 }
@@ -100,105 +94,119 @@ pub fn select<M: Method>(rows: usize, vectors: usize) -> Micro {
     table[rows - 1][vectors - 1].expect("tiles have the sizes that there are kernels for")
 }
 
+/// Goes down each panel in turn, so that it stays in the nearest cache that can hold it.
+///
 /// # Safety
 /// As for [`Micro`].
-unsafe fn kernel<M: Method, const ROWS: usize, const VECTORS: usize>(
-    isa: Isa,
-    operands: &mut Operands,
-    sums: *mut f32,
-) {
+unsafe fn kernel<M: Method, const ROWS: usize, const VECTORS: usize>(isa: Isa, operands: &mut Operands) {
     let s = M::token(isa);
-    // SAFETY: the caller's promise.
-    enter!(s, unsafe { tile::<M, ROWS, VECTORS>(s, operands, sums) });
+    enter!(s, {
+        let (mut row, mut panel) = (operands.rows.start, 0);
+        while panel < operands.end {
+            // SAFETY: this is one of the tiles that the caller vouches for.
+            unsafe { tile::<M, ROWS, VECTORS>(s, operands, row, panel) };
+            row += ROWS;
+            if row == operands.rows.end {
+                (row, panel) = (operands.rows.start, panel + operands.next_tile);
+            }
+        }
+    });
 }
 
 /// # Safety
-/// As for [`Micro`].
+/// As for [`Micro`], of whose tiles one starts at this row and this panel.
 #[inline(always)]
-unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize>(s: M::Simd, operands: &mut Operands, out: *mut f32) {
-    let (lanes, panel) = (M::Simd::LANES, panel_vectors::<M::Simd>());
-
-    let unroll = unroll::<M>(VECTORS);
-    // One pass over a block needs no help: it reads memory in order.
-    let prefetches = if ROWS < 3 { 0 } else { (unroll * VECTORS * lanes * M::BYTES).div_ceil(BYTES_PER_PREFETCH) };
-    let Operands { strip, mut b, b_step, b_next_panel, .. } = *operands;
-    let a = strip.starts::<ROWS>(operands.row);
-    let mut upcoming = *operands.upcoming.position();
+unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize>(
+    s: M::Simd,
+    operands: &mut Operands,
+    top: usize,
+    first_panel: usize,
+) {
+    let (lanes, panel, unroll) = (M::Simd::LANES, panel_vectors::<M::Simd>(), unroll::<M>(ROWS, VECTORS));
+    // The shorter side stays in registers while the longer passes through one or two.
+    let held = if ROWS >= VECTORS { VECTORS } else { 1 + usize::from(M::NEEDS_ROOM) };
+    // Where even that is too much, the words are loaded again, which takes an offset that the compiler does not know.
+    let reloads = M::NEEDS_ROOM && ROWS < VECTORS && ROWS * VECTORS + ROWS + 3 > M::Simd::REGISTERS;
+    let Operands { strip, b_step, b_next_panel, apart, .. } = *operands;
+    let (a, b_apart) = (strip.starts::<ROWS>(top), b_next_panel.wrapping_mul(apart as isize));
+    let mut b = operands.b.wrapping_offset(b_next_panel.wrapping_mul(first_panel as isize));
+    let corner = [top - operands.rows.start, first_panel * panel * lanes];
+    operands.sink.prepare::<M, ROWS, VECTORS>(corner);
     let mut sums = [[s.zero(); VECTORS]; ROWS];
     macro_rules! step {
-        (@ |$row:ident| $word:expr) => {{
-            let column = |v: usize| {
-                b.wrapping_offset((v / panel) as isize * b_next_panel).wrapping_add(v % panel * lanes * M::BYTES)
-            };
-            // SAFETY: this step is inside a segment, for which the caller vouches, as for the instruction.
-            unsafe {
-                // The shorter side stays in registers while the longer passes through one.
-                if const { ROWS < VECTORS } {
-                    // With widening between its loads, one pass has too few of them in flight to keep memory busy.
-                    for v in 0..VECTORS {
-                        if M::BYTES == 2 && (v % panel * lanes * M::BYTES).is_multiple_of(LINE) {
-                            prefetch::<1>(column(v).wrapping_add(AHEAD));
-                        }
+        (@ $b:expr, |$row:ident, $later:pat_param| $word:expr) => {{
+            let b: *const u8 = $b;
+            let column =
+                |v: usize| b.wrapping_offset((v / panel) as isize * b_apart).wrapping_add(v % panel * lanes * M::BYTES);
+            // With widening between its loads, one pass has too few of them in flight to keep memory busy.
+            if const { M::Simd::READS_AHEAD && ROWS < VECTORS && M::BYTES == 2 } {
+                for v in (0..VECTORS).filter(|v| (v % panel * lanes * M::BYTES).is_multiple_of(LINE)) {
+                    prefetch::<1>(column(v).wrapping_add(AHEAD));
+                }
+            }
+            for first in (0..VECTORS.div_ceil(held)).map(|group| group * held) {
+                let (mut values, end, $later) = ([s.zero(); VECTORS], VECTORS.min(first + held), first > 0);
+                // SAFETY: this step is inside a segment, for which the caller vouches, as for the instruction.
+                unsafe {
+                    for v in first..end {
+                        values[v] =
+                            if v | 1 < VECTORS { M::load_of_two(s, column(v & !1), v & 1) } else { M::load(s, column(v)) };
                     }
-                    let a: [_; ROWS] = each!(s, |$row| $word);
-                    for v in 0..VECTORS {
-                        let b = M::load(s, column(v), ROWS * VECTORS + ROWS);
-                        for row in 0..ROWS {
-                            sums[row][v] = M::multiply(s, a[row], b, sums[row][v]);
-                        }
-                    }
-                } else {
-                    let b: [_; VECTORS] = each!(s, |v| M::load(s, column(v), ROWS * VECTORS + VECTORS));
                     for $row in 0..ROWS {
-                        let a = $word;
-                        for v in 0..VECTORS {
-                            sums[$row][v] = M::multiply(s, a, b[v], sums[$row][v]);
+                        let word = $word;
+                        for v in first..end {
+                            sums[$row][v] = M::multiply(s, word, values[v], sums[$row][v]);
                         }
                     }
                 }
             }
-            b = b.wrapping_offset(b_step);
         }};
-        ($at:expr) => {{
-            let at: isize = $at;
+        ($b:expr, $at:expr, $more:expr) => {{
+            let (at, more): (isize, isize) = ($at, $more);
             if const { VECTORS == 1 } {
                 // SAFETY: this step is inside a segment, for which the caller vouches, as for the instruction.
                 unsafe {
-                    let b = M::load(s, b, ROWS);
-                    unrolled!(ROWS, at most 12, |row| sums[row][0] = M::multiply_word(s, a[row], at, b, sums[row][0]));
+                    let b = M::load(s, $b);
+                    unrolled!(ROWS, at most 12, |row| sums[row][0] = M::multiply_word(s, a[row], at + more, b, sums[row][0]));
                 }
-                b = b.wrapping_offset(b_step);
             } else {
-                step!(@ |row| s.load_splat(a[row].offset(at)));
+                let again = if reloads { hidden!(reg, at) } else { at };
+                step!(@ $b, |row, later| s.load_splat(a[row].offset(if later { again } else { at } + more)));
             }
         }};
     }
+    // Four steps can be addressed from one register, but only if the compiler does not see through these values.
+    let (b_steps, turn) =
+        ([0, b_step, b_step.wrapping_mul(2), hidden!(reg, b_step.wrapping_mul(3))], 4 * unroll as isize);
     for segment in strip.segments() {
         let (mut at, end) = (segment.offset as isize, (segment.offset + segment.bytes) as isize);
-        while at + 4 * unroll as isize <= end {
-            unrolled!(self::unroll::<M>(VECTORS), at most 4, |step| step!(at + 4 * step as isize));
-            operands.upcoming.advance(&mut upcoming, prefetches);
-            at += 4 * unroll as isize;
+        while at + turn <= end {
+            // One pass over a block needs no help: it reads memory in order.
+            let pace = if ROWS < 3 || !M::FORMAT.is_plain() { end } else { operands.upcoming.advance() };
+            let stop = hidden!(reg, (at + pace).min(end - turn + 1));
+            loop {
+                unrolled!(self::unroll::<M>(ROWS, VECTORS), at most 8, |step| {
+                    step!(b.wrapping_offset(b_steps[step % 4]), at, 4 * step as isize);
+                    if (step + 1) % unroll.min(4) == 0 {
+                        b = b.wrapping_offset(b_step.wrapping_mul(unroll.min(4) as isize));
+                        b = b.with_addr(hidden!(reg, b.addr()));
+                    }
+                });
+                at = hidden!(reg, at + turn);
+                if at >= stop {
+                    break;
+                }
+            }
         }
         while unroll > 1 && at + 4 <= end {
-            step!(at);
-            at += 4;
+            step!(b, at, 0);
+            (at, b) = (at + 4, b.wrapping_offset(b_step));
         }
         if const { M::PAIRS } && at < end {
-            step!(@ |row| s.splat(f32::from_bits(a[row].offset(at).cast::<u16>().read_unaligned().into())));
+            step!(@ b, |row, _| s.splat(f32::from_bits(a[row].offset(at).cast::<u16>().read_unaligned().into())));
+            b = b.wrapping_offset(b_step);
         }
     }
-    *operands.upcoming.position() = upcoming;
-    if const { M::Simd::SPECIALISES }
-        && let Some(Target { finish, top, left, cols, bias }) = operands.target
-    {
-        let span = if const { M::Simd::MASKS && VECTORS == 1 } { Span::first(left, cols) } else { Span::full(left) };
-        return finish.store(s, sums, (top + operands.row, span), bias.map(Row::over), M::FORMAT.precision());
-    }
-    for row in 0..ROWS {
-        for v in 0..VECTORS {
-            // SAFETY: the caller vouches for room for the tile.
-            unsafe { s.store(out.add((row * VECTORS + v) * lanes).cast(), sums[row][v]) };
-        }
-    }
+    // SAFETY: the caller vouches that the sink takes this tile.
+    unsafe { operands.sink.take::<M, ROWS, VECTORS>(s, sums, corner, operands.apart * panel * lanes) };
 }

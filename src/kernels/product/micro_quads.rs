@@ -4,7 +4,7 @@ use super::micro::{Micro, Operands};
 use crate::simd::neon::{Neon, multiply_quads};
 use crate::simd::{Isa, Simd, each};
 
-/// The kernel for so many rows and vectors. It writes an even number of rows.
+/// The kernel for so many rows and vectors. It makes one tile of sums, and writes an even number of rows.
 pub fn select(rows: usize, vectors: usize) -> Micro {
     macro_rules! table {
         ($($pairs:literal)*) => { [$([kernel::<$pairs, 2> as Micro, kernel::<$pairs, 4>, kernel::<$pairs, 6>]),*] };
@@ -17,12 +17,12 @@ pub fn select(rows: usize, vectors: usize) -> Micro {
 /// # Safety
 /// As for [`Micro`] and [`select`], on a CPU with the bf16 extension. Segments are whole groups of four.
 #[target_feature(enable = "bf16")]
-unsafe fn kernel<const ROWS: usize, const COLS: usize>(_: Isa, operands: &mut Operands, out: *mut f32) {
+unsafe fn kernel<const ROWS: usize, const COLS: usize>(_: Isa, operands: &mut Operands) {
     const GROUP: usize = 8;
-    let (s, strip, mut b) = (Neon, operands.strip, operands.b);
+    let (s, strip, mut b, out) = (Neon, operands.strip, operands.b, operands.sink.sums());
     // A strip with an odd number of rows repeats its last.
     let starts: [_; 8] =
-        std::array::from_fn(|index| strip.starts::<1>((operands.row + index).min(strip.rows() - 1))[0]);
+        std::array::from_fn(|index| strip.starts::<1>((operands.rows.start + index).min(strip.rows() - 1))[0]);
     let mut sums = [[s.zero(); COLS]; ROWS];
     // SAFETY: every load and store is of a part of what the caller vouches for.
     unsafe {

@@ -4,8 +4,8 @@ use super::micro::{Micro, Operands};
 use crate::simd::Isa;
 use crate::simd::amx::{self, SIDE};
 
-/// The kernel for so many rows and vectors. It reads and writes whole tiles of 16 rows, and the thread must hold
-/// [`amx::Tiles`].
+/// The kernel for so many rows and vectors. It makes one tile of sums, reads and writes 16 rows at a time, and the
+/// thread must hold [`amx::Tiles`].
 pub fn select(rows: usize, vectors: usize) -> Micro {
     match (rows > SIDE, vectors > 1) {
         (false, false) => kernel::<false, false>,
@@ -17,10 +17,10 @@ pub fn select(rows: usize, vectors: usize) -> Micro {
 
 /// # Safety
 /// As for [`Micro`] and [`select`]. Segments are whole rows of tiles.
-unsafe fn kernel<const TALL: bool, const WIDE: bool>(_: Isa, operands: &mut Operands, sums: *mut f32) {
+unsafe fn kernel<const TALL: bool, const WIDE: bool>(_: Isa, operands: &mut Operands) {
     const ROW: usize = 4 * SIDE;
-    let Operands { strip, row, mut b, b_step, .. } = *operands;
-    let [first, second] = strip.starts(row);
+    let Operands { strip, mut b, b_step, .. } = *operands;
+    let [first, second] = strip.starts(operands.rows.start);
     let a_stride = second.addr().wrapping_sub(first.addr()) as isize;
     // SAFETY: every tile that is loaded or stored is a part of what the caller vouches for.
     unsafe {
@@ -48,7 +48,7 @@ unsafe fn kernel<const TALL: bool, const WIDE: bool>(_: Isa, operands: &mut Oper
                 b = b.wrapping_offset(SIDE as isize * b_step);
             }
         }
-        let (upper, stride) = (sums.cast::<u8>(), if WIDE { 2 * ROW } else { ROW });
+        let (upper, stride) = (operands.sink.sums().cast::<u8>(), if WIDE { 2 * ROW } else { ROW });
         amx::store::<0>(upper, stride as isize);
         if WIDE {
             amx::store::<1>(upper.add(ROW), stride as isize);

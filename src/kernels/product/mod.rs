@@ -4,15 +4,17 @@
 //! multiply-adds for each [`CHUNK`] of the depth, the chunks are added in order, and the bias comes last. Vectors run
 //! across outputs, so neither their width, nor the tiles, nor the threads have any bearing on the result.
 //!
-//! [`plan`] picks a way, [`matmul`] cuts the work into tasks, [`block`] feeds one task's operands to [`strip`], which
-//! runs a [`micro`] kernel on each tile and [`finish`]es it. A [`small`] product goes straight to its one strip.
+//! [`plan`] picks a way, [`matmul`] cuts the work into tasks, [`block`] feeds one task's operands to [`grid`], which
+//! runs [`micro`] kernels on its tiles and [`finish`]es them. A [`small`] product goes straight to its one strip.
 //! Few rows against a weight that is not frozen take [`dots`] or [`streams`].
 
 pub mod block;
 mod dots;
 pub mod engine;
 pub mod finish;
+mod grid;
 mod matmul;
+mod mend;
 mod method;
 mod micro;
 #[cfg(target_arch = "aarch64")]
@@ -21,6 +23,7 @@ mod micro_quads;
 mod micro_tiles;
 pub mod pack;
 mod plan;
+mod sink;
 pub mod small;
 mod streams;
 pub mod strip;

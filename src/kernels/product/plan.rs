@@ -20,13 +20,17 @@ const MAX_SUMS: usize = 1 << 20;
 const STRIP_BYTES: usize = 16 << 10;
 /// A right operand that spans no more than this stays in the cache where it lies, whatever its stride.
 const COMPACT: usize = 64 << 10;
+const FAR: usize = 12 << 20;
 const LARGE_OUTPUT: usize = 1 << 20;
 /// Rows of a plain right operand that a product of few rows reads side by side; more would defeat the prefetchers.
 const BAND: usize = 16;
-/// The most tiles down a product for which casting the right operand in each is cheaper than packing it.
-const IN_PLACE_TILES: usize = 2;
+/// The most tiles down a product that reads a plain right operand in bands.
+const BANDED_TILES: usize = 4;
 /// The most rows that do not repay packing a right operand that needs no cast.
-const FEW_ROWS: usize = 200;
+const FEW_ROWS: usize = 128;
+/// The same in tiles, where the operand's rows are a multiple of so many bytes apart.
+const COLLIDING_TILES: usize = 3;
+const COLLIDING: usize = 512;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Way {
@@ -74,8 +78,15 @@ pub struct Plan {
 fn copying(engine: &Engine, format: Format, along: Axis, across: Axis) -> f32 {
     let per_vector = match (along.is_contiguous(), across.stride == 1) {
         (true, _) => 2.0,
-        (false, true) if engine.group > 1 && format.dtype == DType::Bf16 => 4.0,
-        (false, true) => 6.0,
+        (false, true) => {
+            let square = match (engine.lanes, format.dtype) {
+                (8, DType::F32) => 4.5,
+                (8, _) => 2.5,
+                (_, DType::Bf16) if engine.group > 1 => 4.0,
+                _ => 6.0,
+            };
+            square * engine.padded_cols(across.size) as f32 / across.size.max(1) as f32
+        }
         (false, false) => 2.0 * engine.lanes as f32,
     };
     per_vector + if format.is_plain() { 0.0 } else { 1.5 }
@@ -93,6 +104,13 @@ impl<'a> Problem<'a> {
         [self.out[0].size, self.out[1].size, self.a.cols().size]
     }
 
+    /// Whether the right operand is taken to come from memory, and not from a cache.
+    #[inline(always)]
+    pub fn is_far(&self) -> bool {
+        let [_, cols, depth] = self.size();
+        cols.saturating_mul(depth).saturating_mul(self.b.dtype().size()) > FAR
+    }
+
     #[inline(always)]
     fn reads_a_in_place(&self, engine: &Engine) -> bool {
         self.a.format() == Format::plain(engine.operand()) && self.a.cols().is_contiguous() && engine.row_unit == 1
@@ -104,20 +122,21 @@ impl<'a> Problem<'a> {
         let (padded, per_lane) = (engine.padded_cols(cols), 1.0 / engine.lanes as f32);
         let (vectors, steps) = (padded as f32 * per_lane, engine.padded_depth(depth) as f32);
         let compact = b.rows().stride.unsigned_abs().saturating_mul(depth * b.dtype().size()) <= COMPACT;
-        let readable = engine.native.is_none()
-            && engine.can_widen(b.format())
-            && b.cols().stride == 1
-            && cols >= engine.in_place_unit(b.format());
+        let readable =
+            engine.native.is_none() && engine.can_widen(b.format()) && b.cols().stride == 1 && cols >= engine.lanes;
         // A copy that would be mostly padding is not worth keeping.
         let wasteful = padded > 2 * cols && padded.saturating_mul(depth) > COMPACT;
         // The portable kernels widen slowly, so for more than a tile of rows they had better do it once.
         let slow = !engine.isa.specialises() && self.dtype != DType::F32 && rows > engine.tile_rows;
+        // Rows that far apart share a few sets of the cache, so each tile would fetch them again.
+        let collides = b.rows().stride.unsigned_abs().wrapping_mul(b.dtype().size()).is_multiple_of(COLLIDING);
+        let few_rows = if collides { COLLIDING_TILES * engine.tile_rows } else { FEW_ROWS };
         let (way, right) = match () {
             () if cached && !wasteful && !slow => (Way::Frozen, 0.0),
-            () if readable && rows <= IN_PLACE_TILES * engine.tile_rows && !b.format().is_plain() => {
-                (Way::InPlace, 1.5 * rows.div_ceil(engine.tile_rows) as f32)
+            () if readable && self.suits_streams(&engine) => {
+                (Way::Streams, if b.format().is_plain() { 0.0 } else { 1.5 * rows.div_ceil(engine.tile_rows) as f32 })
             }
-            () if readable && !slow && b.format().is_plain() && (rows <= FEW_ROWS || (compact && padded == cols)) => {
+            () if readable && !slow && b.format().is_plain() && (rows <= few_rows || (compact && padded == cols)) => {
                 (Way::InPlace, 0.0)
             }
             () => (Way::Packing, copying(&engine, b.format(), b.cols(), b.rows())),
@@ -154,17 +173,16 @@ impl<'a> Problem<'a> {
         })
     }
 
-    /// It does the work of tiles over a right operand in place, but suits memory better where that is large.
-    fn by_streams(&self, plan: Plan) -> Plan {
+    /// Streams do the work of tiles over a right operand in place. They suit memory better where that is large, and
+    /// can cast it on the way.
+    fn suits_streams(&self, engine: &Engine) -> bool {
         let [rows, cols, depth] = self.size();
-        // From memory, tiles keep up once they have enough rows to prefetch behind.
-        let far = cols.saturating_mul(depth * self.b.dtype().size()) > streams::FAR;
-        let most = if far { streams::MAX_ROWS / 2 } else { streams::MAX_ROWS };
-        let suits = plan.way == Way::InPlace && rows <= most && cols >= 256 && cols.saturating_mul(depth) > COMPACT;
-        Plan {
-            way: if suits && !self.frozen && plan.engine.isa.specialises() { Way::Streams } else { plan.way },
-            ..plan
-        }
+        let is_large = cols >= 256 && cols.saturating_mul(depth) > COMPACT;
+        let suits = match self.b.format().is_plain() {
+            true => rows <= if self.is_far() { streams::MAX_ROWS } else { engine.tile_rows } && is_large,
+            false => rows <= streams::MAX_ROWS && cols >= engine.panel,
+        };
+        suits && depth > 0 && !self.frozen && engine.isa.specialises()
     }
 
     pub fn plan(&self, isa: Isa) -> Plan {
@@ -184,7 +202,7 @@ impl<'a> Problem<'a> {
                 consider(Some(swapped.by_tiles(widening, true, false)));
             }
         }
-        if best.swapped { &swapped } else { self }.by_streams(best)
+        best
     }
 }
 
@@ -212,7 +230,7 @@ impl Plan {
             return (blocking, true);
         }
         let in_bands = problem.b.cols().stride == 1
-            && rows <= 2 * IN_PLACE_TILES * tile_rows
+            && rows <= BANDED_TILES * tile_rows
             && cols.saturating_mul(depth) > COMPACT / 4;
         blocking.chunk = match self.way {
             _ if problem.frozen => CHUNK,
@@ -225,28 +243,34 @@ impl Plan {
             _ => even_step(depth, CHUNK, 64),
         };
         let chunk = blocking.chunk.min(depth).max(1);
-        // Few rows are staged once, and leave room for the next block to arrive. Many get the largest blocks.
-        let few = !self.way.is_tiled() || rows.saturating_mul(chunk * operand) <= second_level_cache() / 4;
-        blocking.block =
-            block_cols(engine, chunk, packed, if few { 8 } else { 3 }).min(2048usize.next_multiple_of(engine.panel));
+        let (cache, row_bytes) = (second_level_cache(), chunk * operand);
+        // Rows that fit the cache are staged once, and small blocks stream past them. A packed weight costs nothing to
+        // make ready again, so many rows are cut into such tasks, unless the weight itself fits.
+        let streams_weight = self.way == Way::Frozen && cols.saturating_mul(chunk * packed) > cache / 4 * 3;
+        let held = cache / 2 / row_bytes;
+        let holds_rows = !self.way.is_tiled() || rows <= held || streams_weight;
+        blocking.block = match () {
+            // One pass keeps nothing in the cache.
+            () if self.way == Way::Frozen && rows <= tile_rows => cols,
+            () => block_cols(engine, chunk, packed, if holds_rows { 6 } else { 3 }).min(2048),
+        }
+        .next_multiple_of(engine.panel);
         let transposes = !problem.a.cols().is_contiguous() || !problem.out[1].is_contiguous();
-        let low = (STRIP_BYTES / (chunk * operand * tile_rows)).clamp(1, TALL_STRIP / tile_rows) * tile_rows;
+        let strip_of = |bytes: usize| (bytes / (row_bytes * tile_rows)).clamp(1, TALL_STRIP / tile_rows) * tile_rows;
         blocking.strip = match () {
-            () if transposes => {
-                if engine.row_unit == 1 {
-                    TALL_STRIP / 2
-                } else {
-                    tile_rows
-                }
-            }
-            () if problem.reads_a_in_place(engine) || rows <= 4 * tile_rows => TALL_STRIP,
-            () => low,
+            () if transposes && engine.row_unit == 1 => TALL_STRIP / 2,
+            () if transposes => tile_rows,
+            () if rows <= 4 * tile_rows || (holds_rows && cols > blocking.block) => TALL_STRIP,
+            // A panel that stays in the first-level cache serves several tiles, and otherwise the strip stays.
+            () if chunk * engine.panel * packed <= 2 * STRIP_BYTES => strip_of(3 * STRIP_BYTES),
+            () if problem.reads_a_in_place(engine) => TALL_STRIP,
+            () => strip_of(STRIP_BYTES),
         };
         let carries = depth > blocking.chunk;
         let [most_rows, most_cols] = match () {
             () if self.way == Way::Dots => [rows, dots::MAX_COLS],
             () if self.way == Way::Streams => [rows, streams::MAX_SUMS / rows],
-            () if few => [rows, if carries { MAX_SUMS / 4 / 4 / rows } else { cols }],
+            () if holds_rows => [held, if carries { MAX_SUMS / 4 / 2 / rows.min(held) } else { cols }],
             () => [if carries { MAX_SUMS / 4 / blocking.block.min(cols) } else { rows }, blocking.block],
         };
         let units = [if self.way.is_tiled() { tile_rows } else { rows }, engine.panel];
@@ -256,7 +280,7 @@ impl Plan {
             steps = self.share([rows, cols], steps, units, batch, threads);
         }
         [blocking.rows, blocking.cols] = steps;
-        (blocking, few)
+        (blocking, holds_rows)
     }
 
     /// Shrinks the tasks until the threads can share them evenly. Each cut makes one operand ready once more, so the

@@ -5,8 +5,9 @@ use super::CHUNK;
 use super::block::{Left, Staged};
 use super::engine::Engine;
 use super::finish::Finish;
+use super::grid;
 use super::pack::{Form, pack};
-use super::strip::{self, Panels, Strip};
+use super::strip::{Panels, Strip};
 use super::upcoming::Upcoming;
 use crate::dtype::DType;
 use crate::error::Result;
@@ -47,11 +48,11 @@ pub fn multiply(isa: Isa, dtype: DType, a: &Matrix, (b, frozen): (&Matrix, Optio
     };
     let panels = match &copy {
         Some(copy) => Some(Panels::packed(engine, copy.bytes(), dtype, size)),
-        None if b.format().is_plain() || rows <= engine.tile_rows => Panels::in_place(engine, b),
+        None if b.format().is_plain() => Panels::in_place(engine, b),
         None => None,
     };
     let run = |strip: &Strip, panels: &Panels| {
-        strip::multiply(engine, (strip, panels), (finish, [0, 0], cols), &mut Upcoming::idle());
+        grid::multiply(engine, (strip, panels), (finish, [0, 0], cols), &mut Upcoming::idle());
     };
     if let Some(panels) = &panels
         && let Some(strip) = &Strip::of(engine, a, rows)

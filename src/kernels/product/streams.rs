@@ -1,140 +1,92 @@
 //! Products of very few rows with a right operand that lies across the depth, such as a plain `[K, N]` matrix.
 //!
-//! Tiles would read it in short pieces of many rows. This reads a few whole rows side by side, which the CPU's
-//! prefetchers follow, and keeps the sums in the first-level cache.
+//! Tiles over a whole chunk would read it in short pieces of many rows. These take a band of a few rows, which the
+//! CPU's prefetchers follow, and keep the sums in the cache.
 #![forbid(unsafe_code)]
 
 use super::engine::Engine;
 use super::finish::Finish;
-use super::method::{Method, with_widening};
+use super::grid;
+use super::mend::mend;
+use super::method::reorder;
+use super::strip::{Panels, Strip};
 use crate::dtype::DType;
 use crate::kernels::pieces;
 use crate::kernels::transfer::transfer;
 use crate::parallel::{carve, room_for};
-use crate::simd::cpu::LINE;
-use crate::simd::{Simd, each, enter, prefetch, unrolled, with_token};
-use crate::tensor::{Format, Matrix, MatrixMut, Span};
+use crate::tensor::{Matrix, MatrixMut};
+use std::ops::Range;
 
 /// The most rows that this path takes, and the most sums in a task.
-pub const MAX_ROWS: usize = 8;
-pub const MAX_SUMS: usize = 6144;
-/// A right operand of more bytes than this is taken to come from memory, and its next rows are prefetched.
-pub const FAR: usize = 12 << 20;
-/// Terms in a chain.
+pub const MAX_ROWS: usize = 10;
+pub const MAX_SUMS: usize = 32 << 10;
+/// Terms that are summed apart from the rest.
 const MAX_DEPTH: usize = 2048;
+const PAGE: usize = 4096;
+
+/// Elements from one row of sums or of staged values to the next: an odd number of cache lines.
+fn stride(len: usize) -> usize {
+    len.next_multiple_of(16) | 16
+}
 
 fn sizes(engine: &Engine, [rows, cols, depth]: [usize; 3]) -> [usize; 3] {
-    let sums = 4 * rows * engine.padded_cols(cols);
-    [4 * rows * depth.min(MAX_DEPTH), sums, sums]
+    [depth.min(MAX_DEPTH), cols + engine.panel, cols].map(|len| 4 * rows * stride(len))
 }
 
 pub fn scratch_bytes(engine: &Engine, size: [usize; 3]) -> usize {
     sizes(engine, size).into_iter().map(room_for).sum()
 }
 
-/// Finishes the product of `a` and `b`, whose columns are adjacent. The depth is not 0.
-pub fn multiply(engine: &Engine, a: &Matrix, b: &Matrix, finish: &Finish, mut scratch: &mut [u8]) {
-    fn on<S: Simd>(_: S, engine: &Engine, operands: [&Matrix; 2], sums: &MatrixMut) {
-        assert!(S::SPECIALISES);
-        if const { S::SPECIALISES } {
-            with_widening!(S, operands[1].format(), add_products::<_>(engine, operands, sums));
-        }
-    }
-    let ([rows, depth], cols) = (a.size(), b.cols().size);
-    let [stage, sums, total] =
-        sizes(engine, [rows, cols, depth]).map(|bytes| bytemuck::cast_slice_mut(carve(&mut scratch, bytes)));
-    let total = MatrixMut::over_f32(total, [rows, engine.padded_cols(cols)]).some_cols(0..cols);
+/// Finishes the product of `a` and some columns of `b`, which may be `far`, in memory. They start at a panel. The depth
+/// is not 0, and the columns of `b` are adjacent and at least [`Engine::in_place_unit`].
+pub fn multiply(
+    engine: &Engine,
+    a: &Matrix,
+    (b, cols, far): (&Matrix, Range<usize>, bool),
+    finish: &Finish,
+    mut scratch: &mut [u8],
+) {
+    let [rows, depth] = a.size();
+    let [stage, sums, total] = sizes(engine, [rows, cols.len(), depth]).map(|bytes| carve(&mut scratch, bytes));
+    let total = MatrixMut::over_mut(total, DType::F32, [rows, cols.len()], stride(cols.len()));
+    // The prefetchers follow only so many rows, and fewer from memory. Short ones share pages, and count as fewer.
+    let band = match b.rows().stride.unsigned_abs().saturating_mul(b.dtype().size()) {
+        _ if far => 8,
+        ..=PAGE => 32,
+        _ => 16,
+    };
     for span in pieces(depth, MAX_DEPTH) {
-        sums.fill(0.0);
-        let (staged, sums) = (
-            MatrixMut::over_f32(stage, [rows, span.len()]),
-            MatrixMut::over_f32(sums, [rows, engine.padded_cols(cols)]),
-        );
+        let staged = MatrixMut::over_mut(stage, DType::F32, [rows, span.len()], stride(span.len()));
         transfer(engine.isa, &a.some_cols(span.clone()), &staged);
-        with_token!(engine.isa, |s| on(
-            s,
-            engine,
-            [&staged.reading(), &b.some_rows(span.clone())],
-            &sums.some_cols(0..cols)
-        ));
+        let (a, b, stride) = (staged.reading(), b.some_rows(span.clone()), stride(cols.len() + engine.panel));
+        sum_products(engine, &a, (&b, &cols), band, sums);
+        mend(&a, &b.some_cols(cols.clone()), bytemuck::cast_slice_mut(sums), stride);
+        let sums = MatrixMut::over_mut(sums, DType::F32, [rows, engine.padded_cols(cols.len())], stride);
         let carry = (span.start > 0).then(|| total.reading());
         Finish { carry, ..if span.end == depth { *finish } else { Finish::plain(total) } }.all(engine.isa, &sums);
     }
 }
 
-/// Vectors across a turn of the loop.
-const VECTORS: usize = 2;
-
-/// `a` is in f32.
-fn add_products<M: Method>(engine: &Engine, [a, b]: [&Matrix; 2], sums: &MatrixMut) {
-    let (s, [rows, depth], cols) = (M::token(engine.isa), a.size(), b.cols().size);
-    // The values of `a` for some rows and steps stay in registers, and take up to half of them.
-    let (steps, most) = if rows * 16 <= M::Simd::REGISTERS { (8, rows) } else { (4, M::Simd::REGISTERS / 8) };
-    let far = b.rows().stride.unsigned_abs().saturating_mul(depth * M::BYTES) > FAR;
-    let [deep, wide] = [depth / steps * steps, cols & !(VECTORS * M::Simd::LANES - 1)];
-    for span in pieces(deep, steps) {
-        for down in pieces(rows, most) {
-            let (a, b) = (a.part(down.clone(), span.clone()), b.part(span.clone(), 0..wide));
-            let sums = sums.part(down, 0..wide);
-            match a.size() {
-                [1, 8] => enter!(s, add_steps::<M, 1, 8>(s, &a, &b, &sums, far)),
-                [1, _] => enter!(s, add_steps::<M, 1, 4>(s, &a, &b, &sums, far)),
-                [2, 8] if const { M::Simd::REGISTERS >= 32 } => enter!(s, add_steps::<M, 2, 8>(s, &a, &b, &sums, far)),
-                [3, _] if const { M::Simd::REGISTERS >= 32 } => enter!(s, add_steps::<M, 3, 4>(s, &a, &b, &sums, far)),
-                [4, _] if const { M::Simd::REGISTERS >= 32 } => enter!(s, add_steps::<M, 4, 4>(s, &a, &b, &sums, far)),
-                _ => enter!(s, add_steps::<M, 2, 4>(s, &a, &b, &sums, far)),
-            }
+/// Writes `a`, which is in f32, times its `own` columns of `b` to `sums`, whose rows have a [`stride`] with room for a panel more.
+fn sum_products(engine: &Engine, a: &Matrix, (b, own): (&Matrix, &Range<usize>), band: usize, sums: &mut [u8]) {
+    let ([rows, depth], cols, unit) = (a.size(), own.len(), engine.in_place_unit(b.format()));
+    // The kernels take whole units, so the last columns are summed in one that overlaps the unit before.
+    let (whole, stride) = (cols & !(unit - 1), stride(cols + engine.panel));
+    sums.fill(0);
+    let all = MatrixMut::over_mut(sums, DType::F32, [rows, whole + unit], stride);
+    let parts = [(own.start..own.start + whole, 0..whole), (own.end - unit..own.end, whole..whole + unit)];
+    let parts = parts.map(|(from, to)| (b.some_cols(from), all.some_cols(to)));
+    for span in pieces(depth, band) {
+        let strip = Strip::of(engine, &a.some_cols(span.clone()), rows).expect("a staged strip suits its engine");
+        for (b, sums) in &parts[..1 + usize::from(whole < cols)] {
+            let panels = Panels::in_place(engine, &b.some_rows(span.clone())).expect("this way was planned for it");
+            grid::accumulate(engine, &strip, &panels, sums);
         }
     }
-    for (span, across) in [(deep..depth, 0..wide), (0..depth, wide..cols)] {
-        let (a, b, sums) = (a.some_cols(span.clone()), b.part(span, across.clone()), sums.some_cols(across));
-        enter!(s, add_edge(s, &a, &b.known_as(M::FORMAT), &sums));
+    if b.dtype() == DType::Bf16 {
+        reorder(engine.isa, &parts[0].1, true);
     }
-}
-
-/// The columns are whole turns.
-#[inline(always)]
-fn add_steps<M: Method, const ROWS: usize, const STEPS: usize>(
-    s: M::Simd,
-    a: &Matrix,
-    b: &Matrix,
-    sums: &MatrixMut,
-    prefetches: bool,
-) {
-    let (wide, turn) = (Format::plain(DType::F32), VECTORS * M::Simd::LANES);
-    let (a, b, sums) = (a.known_as(wide), b.adjacent().known_as(M::FORMAT), sums.adjacent().known_as(wide));
-    assert!(a.size() == [ROWS, STEPS] && b.rows().size == STEPS && sums.size() == [ROWS, b.cols().size]);
-    let mut values = [[s.zero(); STEPS]; ROWS];
-    unrolled!(ROWS, at most 4, |row| values[row] = each!(s, |step| a.element(row, step).splat(s, 0)));
-
-    let next = b.rows().stride.wrapping_mul((STEPS * M::BYTES) as isize);
-    for index in 0..b.cols().size / turn {
-        let (span, mut totals) = (Span::<VECTORS>::full(index * turn), [[s.zero(); VECTORS]; ROWS]);
-        unrolled!(ROWS, at most 4, |row| totals[row] = sums.row(row).load(s, span));
-        unrolled!(STEPS, at most 8, |step| {
-            if prefetches { for line in (0..turn * M::BYTES).step_by(LINE) { prefetch::<2>(b.row(step).address(span.at()).wrapping_offset(next).wrapping_add(line)); } }
-            let b = b.row(step).load(s, span);
-            for row in 0..ROWS {
-                totals[row] = each!(s, |i| s.settle(s.mul_add(values[row][step], b[i], totals[row][i])));
-            }
-        });
-        unrolled!(ROWS, at most 4, |row| sums.row(row).store(s, span, totals[row]));
-    }
-}
-
-/// Any rows, steps and columns, a vector at a time.
-#[inline(always)]
-fn add_edge<S: Simd>(s: S, a: &Matrix, b: &Matrix, sums: &MatrixMut) {
-    let (wide, [rows, cols]) = (Format::plain(DType::F32), sums.size());
-    let (a, sums) = (a.known_as(wide), sums.known_as(wide));
-    for across in pieces(cols, S::LANES) {
-        let span = Span::up_to(across.start, cols);
-        for row in 0..rows {
-            let [mut total] = sums.row(row).load(s, span);
-            for step in 0..b.rows().size {
-                total = s.mul_add(a.element(row, step).splat(s, 0), b.row(step).load(s, span)[0], total);
-            }
-            sums.row(row).store(s, span, [total]);
-        }
+    for row in sums.chunks_exact_mut(4 * stride) {
+        row.copy_within(4 * (2 * whole + unit - cols)..4 * (whole + unit), 4 * whole);
     }
 }

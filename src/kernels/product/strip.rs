@@ -1,15 +1,11 @@
-//! Multiplies some rows of the left operand by a block of the right one, tile by tile.
+//! The operands of the micro kernels: some rows of the left one, and a block of the right one.
 //!
-//! [`Strip`] and [`Panels`] are checked when they are made, so this is where the micro kernels become safe to call.
+//! Both are checked when they are made, which is what lets [`super::grid`] call the kernels.
+#![forbid(unsafe_code)]
 
-use super::engine::{Engine, TILE_ROWS};
-use super::finish::Finish;
-
-use super::micro::{self, Micro, Operands, Target};
-use super::upcoming::Upcoming;
+use super::engine::Engine;
 use crate::dtype::DType;
-use crate::simd::{MAX_LANES, Native, Simd, with_token};
-use crate::tensor::{Format, Matrix, MatrixMut};
+use crate::tensor::{Format, Matrix};
 use std::marker::PhantomData;
 
 /// A run of adjacent elements in each row of a [`Strip`], in bytes from the row's start.
@@ -61,7 +57,7 @@ impl<'a> Strip<'a> {
         Self { data: bytes.as_ptr(), rows: starts.len(), depth, places: Places::Listed(starts, segments) }
     }
 
-    #[cfg(target_arch = "aarch64")]
+    #[inline(always)]
     pub fn rows(&self) -> usize {
         self.rows
     }
@@ -149,108 +145,35 @@ impl<'a> Panels<'a> {
         })
     }
 
-    /// How many bytes the kernels read of these panels for so many rows.
+    /// Whether the kernels can multiply `strip` by these panels for so many columns of output.
     #[inline(always)]
-    pub fn reads(&self, engine: &Engine, rows: usize) -> usize {
-        rows.div_ceil(engine.tile_rows_for(self.cols)) * self.cols * self.depth * self.format.dtype.size()
+    pub fn matches(&self, engine: &Engine, strip: &Strip, cols: usize) -> bool {
+        strip.depth == self.depth && engine.padded_cols(cols) == self.cols
     }
-}
 
-/// Sums that are finished together: some tiles' worth, within the first-level cache.
-const SUMS: usize = 3072;
-
-#[repr(align(64))]
-struct Sums(std::mem::MaybeUninit<[f32; SUMS]>);
-
-/// Finishes the product of `strip` and `panels` as the part of `finish` from `corner` that is `cols` wide.
-#[inline(never)]
-pub fn multiply(
-    engine: &Engine,
-    (strip, panels): (&Strip, &Panels),
-    (finish, [top, left], cols): (&Finish, [usize; 2], usize),
-    upcoming: &mut Upcoming,
-) {
-    assert!(strip.depth == panels.depth && engine.padded_cols(cols) == panels.cols);
-    #[cfg(target_arch = "x86_64")]
-    let _tiles = (engine.native == Some(Native::Tiles)).then(crate::simd::amx::Tiles::configure);
-    with_token!(engine.isa, |s| by_tiles(
-        s,
-        engine,
-        (strip, panels),
-        Target { finish, top, left, cols, bias: None },
-        upcoming
-    ));
-}
-
-/// Goes down each panel in turn, so that it stays in the nearest cache that can hold it.
-#[inline(always)]
-fn by_tiles<S: Simd>(
-    _: S,
-    engine: &Engine,
-    (strip, panels): (&Strip, &Panels),
-    whole: Target,
-    upcoming: &mut Upcoming,
-) {
-    let mut sums = Sums(std::mem::MaybeUninit::uninit());
-    let (sums, in_vectors) = (sums.0.as_mut_ptr().cast::<f32>(), engine.in_vectors);
-    let widest = if in_vectors { micro::widest::<S>(strip.rows.min(TILE_ROWS)) * S::LANES } else { engine.panel };
-    let (b_next_panel, simple) = (panels.next_panel, in_vectors && whole.finish.is_simple());
-    let (mut b, mut col, mut room) = (panels.data, 0, None);
-    while col < whole.cols {
-        let width = if panels.cols - col >= widest { widest } else { engine.panel.min(panels.cols - col) };
-        let part = Target { left: whole.left + col, cols: width.min(whole.cols - col), ..whole };
-        let packed_step = width.min(engine.panel) * engine.group * panels.format.dtype.size();
-        let b_step = panels.step.unwrap_or(packed_step as isize);
-        let mut target = (simple && micro::can_finish::<S>(width, part.cols)).then_some(part);
-        if let Some(target) = target.as_mut().filter(|_| whole.finish.bias.is_some()) {
-            let room = room.get_or_insert([0.0; micro::MAX_VECTORS * MAX_LANES]);
-            target.bias = whole.finish.wide_bias(engine.isa, part.left..part.left + part.cols, room);
-        }
-        let mut operands = Operands { strip, row: 0, b, b_step, b_next_panel, upcoming, target };
-        let (most, mut waiting, mut kernel) = (engine.tile_rows_for(width), 0, None);
-
-        while operands.row < strip.rows {
-            // The last two tiles share their rows, so that neither is too low to keep the multipliers busy.
-            let height = match strip.rows - operands.row {
-                left_over if left_over <= most => left_over,
-                left_over if left_over < 2 * most && engine.row_unit == 1 => left_over.div_ceil(2),
-                _ => most,
-            };
-            kernel.take_if(|_| height < most);
-            let kernel = kernel.get_or_insert_with(|| select::<S>(engine, panels.format, height, width / S::LANES));
-            // SAFETY: the strip and the panels were checked to be readable over the same depth, and this tile is a
-            // part of both. The engine exists only with its instructions, and the sums have room for a whole tile.
-            unsafe { kernel(engine.isa, &mut operands, sums.add(waiting * width)) };
-            operands.row += height;
-            if operands.target.is_some() {
-                continue;
-            }
-            waiting += height;
-            if operands.row == strip.rows || (waiting + most) * width > SUMS {
-                // SAFETY: the kernels have written that many sums.
-                let sums = unsafe { std::slice::from_raw_parts_mut(sums, waiting * width) };
-                let rows = part.top + operands.row - waiting..part.top + operands.row;
-                let finish = part.finish.part(rows, part.left..part.left + part.cols);
-                finish.all(engine.isa, &MatrixMut::over_f32(sums, [waiting, width]));
-                waiting = 0;
-            }
-        }
-        let end = col + width;
-        while col < end {
-            (b, col) = (b.wrapping_offset(panels.next_panel), col + engine.panel);
-        }
+    #[inline(always)]
+    pub fn format(&self) -> Format {
+        self.format
     }
-}
 
-#[inline(always)]
-fn select<S: Simd>(engine: &Engine, format: Format, rows: usize, vectors: usize) -> Micro {
-    match engine.native {
-        None => micro::widening::<S>(format, rows, vectors),
-        #[cfg(target_arch = "x86_64")]
-        Some(Native::Pairs) => micro::select::<super::method::Pairs<false>>(rows, vectors),
-        #[cfg(target_arch = "x86_64")]
-        Some(Native::Tiles) => super::micro_tiles::select(rows, vectors),
-        #[cfg(target_arch = "aarch64")]
-        Some(Native::Quads) => super::micro_quads::select(rows, vectors),
+    #[inline(always)]
+    pub fn is_packed(&self) -> bool {
+        self.step.is_none()
+    }
+
+    /// For tiles `width` columns wide, from the panel `index` on: its address, the bytes from one group along the
+    /// depth to the next, and those from one panel to the next.
+    #[inline(always)]
+    pub fn place(&self, engine: &Engine, index: usize, width: usize) -> (*const u8, isize, isize) {
+        let packed_step = width.min(engine.panel) * engine.group * self.format.dtype.size();
+        let first = self.data.wrapping_offset(self.next_panel.wrapping_mul(index as isize));
+        (first, self.step.unwrap_or(packed_step as isize), self.next_panel)
+    }
+
+    /// How many steps the tiles of so many rows take on these panels.
+    #[inline(always)]
+    pub fn steps(&self, engine: &Engine, rows: usize) -> usize {
+        let tiles = rows.div_ceil(engine.tile_rows_for(self.cols)) * self.cols.div_ceil(engine.panel);
+        tiles * (self.depth >> engine.group.ilog2())
     }
 }

@@ -2,7 +2,7 @@ use super::{Activation, CHUNK, Product, multiply};
 use crate::dtype::DType;
 use crate::kernels::testing::{FLOATS, Frozen, Sample, assert_rounded, at, for_cases, indices, isas, pick, size};
 use crate::simd::Isa;
-use crate::tensor::View;
+use crate::tensor::{Layout, Shape, View, ViewMut};
 use fastrand::Rng;
 
 /// Rows, columns and depth, of which at most two are large.
@@ -119,4 +119,61 @@ fn large_products_cover_every_output() {
             }
         }
     }
+}
+
+/// Few rows cast a plain weight as they load it, in fewer instructions than any other cast takes.
+#[test]
+fn a_weight_is_cast_exactly_whatever_its_values() {
+    const ODD: [u32; 10] = [
+        0x7f80_0000,
+        0x7f7f_ffff,
+        0x7f7f_7fff,
+        0x7f80_0001,
+        0x7fff_ffff,
+        0x8000,
+        0x1_8000,
+        0x7f_ffff,
+        0x3f7f_ffff,
+        0x3f80_8000,
+    ];
+    for_cases(60, |isa, rng| {
+        let (dtype, [m, n, k]) =
+            (pick(rng, &[DType::Bf16, DType::F16]), [size(rng, 12), 256 + size(rng, 70), size(rng, 70)]);
+        // Each output is one weight, so it shows that weight's cast.
+        let (step, mut weights) = (rng.usize(..k), vec![0f32; n * k]);
+        let values: Vec<f32> = (0..n)
+            .map(|_| if rng.bool() { pick(rng, &ODD) } else { rng.u32(..) & pick(rng, &[!0, !0x7fff]) } | u32::from(rng.bool()) << 31)
+            .map(f32::from_bits)
+            .collect();
+        let mut layout = Layout::row_major(&Shape::of(&[1, k, n]));
+        if rng.bool() {
+            (layout.strides[1], layout.strides[2]) = (1, k as isize);
+        }
+        for (col, &value) in values.iter().enumerate() {
+            weights[step * layout.strides[1] as usize + col * layout.strides[2] as usize] = value;
+        }
+        let a = Sample::from_fn(rng, dtype, &[1, m, k], |index| f64::from(index[2] == step));
+        let b = View::over(bytemuck::cast_slice(&weights), DType::F32, layout).cast(dtype);
+        let got = product(isa.without_native(), rng, [&a.view(), &b], None, dtype, DType::F32);
+        for (got, &value) in got.into_iter().zip(values.iter().cycle()) {
+            assert!(got == f64::from(dtype.round(value)) || (got.is_nan() && value.is_nan()), "{got:e} for {value:e}");
+        }
+    });
+}
+
+/// A tile may be rounded in registers or in memory, and which it is depends on the other rows and the strides.
+#[test]
+fn a_nan_has_the_same_bits_in_any_column() {
+    for_cases(20, |isa, rng| {
+        let [m, n] = [size(rng, 20), size(rng, 150)];
+        let (nan, ones) = (pick(rng, &[0x7fc0u16, 0xffc0, 0x7fff, 0xffff, 0x7f81]), vec![0x3f80u16; n]);
+        let (nans, mut out) = (vec![nan; m], vec![0u16; m * n]);
+        let layout = |rows: usize, cols: usize| Layout::row_major(&Shape::of(&[rows, cols]));
+        let a = View::over(bytemuck::cast_slice(&nans), DType::Bf16, layout(m, 1));
+        let b = Frozen::new(View::over(bytemuck::cast_slice(&ones), DType::Bf16, layout(1, n)));
+        let product = Product { a: &a, b: &b.view, bias: None, activation: None, dtype: DType::Bf16 };
+        multiply(isa, &product, &ViewMut::over_mut(bytemuck::cast_slice_mut(&mut out), DType::Bf16, layout(m, n)))
+            .unwrap();
+        assert!(out.iter().all(|&bits| bits == out[0] && half::bf16::from_bits(bits).is_nan()));
+    });
 }

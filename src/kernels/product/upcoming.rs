@@ -5,83 +5,74 @@ use crate::simd::cpu::LINE;
 use crate::simd::prefetch;
 use crate::tensor::Matrix;
 
-/// A kernel makes one prefetch for each so many bytes of the right operand that it reads: enough for two passes over
-/// one block to bring in the next.
-pub const BYTES_PER_PREFETCH: usize = 128;
+/// Lines that a kernel asks for at a time.
+const BURST: usize = 4;
+/// A pace that no chunk reaches.
+const NEVER: isize = 1 << 30;
 
 /// A walk along runs of addresses, which need not be mapped.
 #[derive(Clone, Copy)]
 pub struct Upcoming {
     next: usize,
-    /// From one prefetch to the next.
-    step: usize,
-    /// The end of this run, the length of each, and the distance from each to the next.
+    /// The end of this run, the length of each, the distance from each to the next, and how many are left.
     end: usize,
     run: usize,
     stride: isize,
+    runs: usize,
+    /// Bytes along a row of the left operand from one burst to the next.
+    pace: isize,
 }
 
 impl Upcoming {
-    /// Asks for nothing new.
+    /// Asks for nothing.
     #[inline(always)]
     pub fn idle() -> Self {
-        static CACHED: u8 = 0;
-        Self { next: (&raw const CACHED).addr(), step: 0, end: usize::MAX, run: 0, stride: 0 }
+        Self { next: 0, end: 0, run: 0, stride: 0, runs: 0, pace: NEVER }
     }
 
-    /// Spreads `bytes` over kernels that read `reads` bytes of their right operand.
+    /// Spreads `bytes` over tiles that take `steps` steps between them.
     #[inline(always)]
-    pub fn bytes(bytes: &[u8], reads: usize) -> Self {
-        Self::runs(bytes.as_ptr(), 1, bytes.len(), 0, reads)
+    pub fn bytes(bytes: &[u8], steps: usize) -> Self {
+        Self::runs(bytes.as_ptr(), 1, bytes.len(), 0, steps)
     }
 
     /// As [`Upcoming::bytes`], for a matrix whose rows or whose columns are adjacent in memory.
     #[inline(always)]
-    pub fn matrix(matrix: &Matrix, reads: usize) -> Self {
+    pub fn matrix(matrix: &Matrix, steps: usize) -> Self {
         let matrix = if matrix.cols().stride == 1 { *matrix } else { matrix.transposed() };
         let (matrix, size) = (matrix.flattened().unwrap_or(matrix), matrix.dtype().size());
         let (rows, cols) = (matrix.rows(), matrix.cols());
         if cols.stride != 1 {
             return Self::idle();
         }
-        Self::runs(matrix.data(), rows.size, cols.size * size, rows.stride * size as isize, reads)
+        Self::runs(matrix.data(), rows.size, cols.size * size, rows.stride * size as isize, steps)
     }
 
     #[inline(always)]
-    fn runs(first: *const u8, count: usize, run: usize, stride: isize, reads: usize) -> Self {
-        if count == 0 || run == 0 {
+    fn runs(first: *const u8, runs: usize, run: usize, stride: isize, steps: usize) -> Self {
+        if runs == 0 || run == 0 {
             return Self::idle();
         }
-        let step = (count * run).div_ceil((reads / BYTES_PER_PREFETCH).max(1)).min(LINE);
-        Self { next: first.addr(), step, end: first.addr() + run, run, stride }
+        let steps = steps / (runs * run.div_ceil(BURST * LINE));
+        // A power of two is whole turns of any kernel's loop, or less than one.
+        let pace = 4 << steps.clamp(1, NEVER as usize / 4).ilog2();
+        Self { next: first.addr(), end: first.addr().wrapping_add(run), run, stride, runs, pace }
     }
 
-    /// Makes `count` prefetches from `next`, which stands in for the field so that it can stay in a register.
+    /// Asks for the next few lines, and returns how many bytes further along its rows a kernel should call again.
     #[inline(always)]
-    pub fn advance(&mut self, next: &mut usize, count: usize) {
-        for _ in 0..count {
-            prefetch::<2>(std::ptr::without_provenance(*next));
-            *next = next.wrapping_add(self.step);
+    pub fn advance(&mut self) -> isize {
+        if self.runs == 0 {
+            return NEVER;
         }
-        if count > 0 && *next >= self.end {
-            self.next_run();
-            *next = self.next;
+        for line in 0..BURST {
+            prefetch::<2>(std::ptr::without_provenance(self.next.wrapping_add(line * LINE)));
         }
-    }
-
-    #[inline(always)]
-    fn next_run(&mut self) {
-        if self.stride == 0 {
-            (self.next, self.step, self.end) = (self.end.wrapping_sub(1), 0, usize::MAX);
-        } else {
-            self.end = self.end.wrapping_add_signed(self.stride);
+        self.next = self.next.wrapping_add(BURST * LINE);
+        if self.next >= self.end {
+            (self.end, self.runs) = (self.end.wrapping_add_signed(self.stride), self.runs - 1);
             self.next = self.end.wrapping_sub(self.run);
         }
-    }
-
-    /// Where [`Upcoming::advance`] goes on from.
-    #[inline(always)]
-    pub fn position(&mut self) -> &mut usize {
-        &mut self.next
+        self.pace
     }
 }

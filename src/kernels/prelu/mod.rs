@@ -1,9 +1,28 @@
-//! PReLU and its gradients, a lane at a time.
-#![forbid(unsafe_code)]
+//! PReLU and its gradients. Usual layouts take [`lines`] and its loops, and the rest the elementwise engine.
 
-use super::elementwise::{self, Lanewise, Loops};
+mod lines;
+mod loops;
+#[cfg(test)]
+mod tests;
+
+use super::elementwise::{self, Lanewise, Loops, Mapper, Room, Stages, for_each_tile};
 use crate::simd::{Isa, MAX_LANES, Simd, dispatch};
-use crate::tensor::{Matrix, MatrixMut};
+use crate::tensor::{Matrix, MatrixMut, View, ViewMut};
+
+/// Writes PReLU of the input and the slopes to `out`, on the terms of [`elementwise::map`].
+pub fn prelu(isa: Isa, inputs: [&View; 2], out: &ViewMut) {
+    for_each_tile(inputs, out, Prelu::COST, &|tiles| {
+        // The two ways give NaNs different bits, so the choice must not depend on how the threads cut the work.
+        let (inputs, out) = tiles.matrices(0);
+        if lines::suits(isa, &inputs, &out) {
+            let mut room = Room::new();
+            let mut stages = Stages::new(&mut room);
+            tiles.for_each(&mut |inputs, out| lines::apply(isa, inputs, out, &mut stages));
+        } else {
+            Mapper::with(isa, |mapper| tiles.for_each(&mut |inputs, out| mapper.apply(&Prelu, inputs, out)));
+        }
+    });
+}
 
 /// Whether [`few`] takes less time for a matrix of this size than the engine takes to start.
 #[inline(always)]
@@ -29,8 +48,6 @@ pub fn few(isa: Isa, input: Matrix, slopes: Matrix, out: MatrixMut) {
 pub struct Prelu;
 
 impl Lanewise<2> for Prelu {
-    const LOOPS: Loops = Loops::ALL;
-
     #[inline(always)]
     fn apply<S: Simd>(&self, s: S, [x, weight]: [S::F; 2]) -> S::F {
         InputGradient.apply(s, [x, x, weight])

@@ -1,0 +1,80 @@
+//! Brings a tile into the long lines that [`loops`] takes, and stages its slopes.
+#![forbid(unsafe_code)]
+
+use super::loops::{self, Slopes};
+use crate::kernels::elementwise::{STAGE, Stages};
+use crate::kernels::transfer::transfer;
+use crate::kernels::{even_step, pieces};
+use crate::simd::{Isa, MAX_LANES};
+use crate::tensor::{Matrix, MatrixMut};
+
+/// The most elements in a step of the loops.
+const LONGEST_STEP: usize = 2 * MAX_LANES;
+/// Rows of this many steps are long enough to be lines of their own.
+const LONG_ROW: usize = 8;
+
+/// Whether [`apply`] takes these matrices and every part of them, and is the faster way.
+pub fn suits(isa: Isa, [input, slopes]: &[Matrix; 2], out: &MatrixMut) -> bool {
+    let ([rows, cols], step) = (out.size(), loops::step(isa));
+    let is_adjacent = input.cols().stride == 1 && out.cols().stride == 1;
+    let is_long = match () {
+        () if joined(input, out).is_none() => cols >= LONG_ROW * step,
+        () if slopes.cols().stride == 0 => cols >= step,
+        () => rows * cols >= step,
+    };
+    let is_spread = slopes.cols().stride == 0 || slopes.rows().stride == 0 || rows == 1;
+    is_adjacent && is_long && is_spread && loops::exists(isa, input.format(), out.dtype())
+}
+
+/// Both as one row, if their rows follow each other.
+fn joined<'a>(input: &Matrix<'a>, out: &MatrixMut<'a>) -> Option<(Matrix<'a>, MatrixMut<'a>)> {
+    Some((input.flattened()?, out.flattened()?))
+        .filter(|(input, out)| input.cols().is_contiguous() && out.cols().is_contiguous())
+}
+
+pub fn apply(isa: Isa, [input, slopes]: &[Matrix; 2], out: &MatrixMut, stages: &mut Stages<2>) {
+    let ([rows, cols], joins) = (out.size(), joined(input, out).is_some());
+    if slopes.cols().stride == 0 || cols == 1 {
+        for down in pieces(rows, if joins && cols >= loops::step(isa) { STAGE } else { 1 }) {
+            let values = stages.get_mut(0, down.len());
+            transfer(isa, &slopes.part(down.clone(), 0..1), &MatrixMut::over_f32(values, [down.len(), 1]));
+            let (input, out) = joined(&input.some_rows(down.clone()), &out.some_rows(down)).expect("these rows join");
+            run(isa, &input, &out, Slopes::Stretched { values, period: cols.max(loops::step(isa)) });
+        }
+        return;
+    }
+    for across in pieces(cols, even_step(cols, STAGE, LONGEST_STEP)) {
+        let repeats = if joins && across.len() == cols { repeats(cols, loops::step(isa)).min(rows) } else { 1 };
+        // The last line also takes the rows that are left over.
+        let (lines, last) = (rows / repeats - 1, repeats + rows % repeats);
+        let [values, room] = stages.both_mut((last * across.len()).max(LONGEST_STEP));
+        let size = [last, across.len()];
+        transfer(isa, &slopes.part(0..1, across.clone()).broadcast(size), &MatrixMut::over_f32(values, size));
+        for (down, height) in [(0..lines * repeats, repeats), (lines * repeats..rows, last)] {
+            let (input, out) = (input.part(down.clone(), across.clone()), out.part(down, across.clone()));
+            run(isa, &input.joining(height), &out.joining(height), Slopes::Repeated { values, room });
+        }
+    }
+}
+
+/// How many rows of `cols` to join into a line: whole steps if twice that fits a stage, and else as many as fit.
+fn repeats(cols: usize, step: usize) -> usize {
+    let (unit, most) = (step >> cols.trailing_zeros().min(step.ilog2()), (STAGE / 2 / cols).max(1));
+    if unit <= most { most / unit * unit } else { most }
+}
+
+/// Runs the loops, on a longer copy of each line that is short of a step.
+fn run(isa: Isa, input: &Matrix, out: &MatrixMut, mut slopes: Slopes) {
+    let ([lines, len], step) = (out.size(), loops::step(isa));
+    if len >= step {
+        return loops::run(isa, input, out, &mut slopes);
+    }
+    for line in 0..lines {
+        let [mut from, mut to] = [[0; 4 * LONGEST_STEP]; 2];
+        let from = MatrixMut::over_mut(&mut from, input.dtype(), [1, step], step);
+        let to = MatrixMut::over_mut(&mut to, out.dtype(), [1, step], step);
+        from.some_cols(0..len).row(0).copy_from(&input.row(line));
+        loops::run(isa, &from.reading().cast(input.format().rounding), &to, &mut slopes);
+        out.row(line).copy_from(&to.reading().some_cols(0..len).row(0));
+    }
+}

@@ -1,0 +1,83 @@
+use super::{lines, prelu};
+use crate::dtype::DType;
+use crate::kernels::elementwise::{Room, Stages};
+use crate::kernels::testing::{FLOATS, Sample, at, for_cases, indices, is_emulated, isas, pick, size};
+use crate::tensor::{Layout, Matrix, MatrixMut, Shape, View, ViewMut};
+
+fn expected(x: f32, slope: f32, dtype: DType, stored: DType) -> f32 {
+    let [x, slope] = [x, slope].map(|value| dtype.round(value));
+    stored.round(if x > 0.0 { x } else { slope * x })
+}
+
+fn is_same(a: f32, b: f32) -> bool {
+    a.to_bits() == b.to_bits() || (a.is_nan() && b.is_nan())
+}
+
+#[test]
+fn it_is_exact_for_any_strides_and_broadcast() {
+    for_cases(600, |isa, rng| {
+        let (rank, [x, w, dtype]) = (rng.usize(..5), [(); 3].map(|()| pick(rng, &FLOATS)));
+        let limits =
+            pick(rng, &[[20_000, 5, 2, 2], [300, 300, 2, 2], [3, 5000, 3, 2], [40, 40, 40, 3], [3000, 40, 1, 1]]);
+        let shape: Vec<_> = limits[..rank].iter().map(|&limit| size(rng, limit)).collect();
+        let w_shape: Vec<_> = shape.iter().map(|&size| if rng.bool() { size } else { 1 }).collect();
+        let (x, w, stored) =
+            (Sample::random(rng, x, &shape), Sample::random(rng, w, &w_shape), pick(rng, &[dtype, DType::F32]));
+        let (inputs, mut out) = ([x.view().cast(dtype), w.view().cast(dtype)], Sample::nans(rng, stored, &shape));
+        prelu(isa, inputs.each_ref(), &out.view_mut());
+        for (index, got) in indices(&shape).zip(out.into_values()) {
+            let [x, w] = inputs.each_ref().map(|input| at(input, &index) as f32);
+            assert_eq!(got, f64::from(expected(x, w, dtype, stored)));
+        }
+    });
+}
+
+/// Lines of any length, down to those that only a thread's last tile has.
+#[test]
+fn lines_are_exact_in_place() {
+    for_cases(400, |isa, rng| {
+        let (dtype, [most_rows, most_cols]) =
+            (pick(rng, &FLOATS), pick(rng, &[[3, 40], [2500, 40], [70, 300], [3, 4500]]));
+        let size @ [rows, cols] = [size(rng, most_rows), size(rng, most_cols)];
+        let by_rows = rng.bool();
+        let slopes: Vec<f32> = (0..if by_rows { rows } else { cols }).map(|_| rng.f32() - 0.5).collect();
+        let values: Vec<f32> = (0..rows * cols).map(|_| rng.f32() - 0.5).collect();
+        let mut bytes = vec![0; rows * cols * dtype.size()];
+        let out = MatrixMut::over_mut(&mut bytes, dtype, size, cols);
+        values.iter().enumerate().for_each(|(at, &value)| out.row(at / cols).set(at % cols, value.into()));
+        let spread = Matrix::of_f32(&slopes, if by_rows { [rows, 1] } else { [1, cols] }).cast(dtype).broadcast(size);
+        if isa.specialises() {
+            lines::apply(isa, &[out.reading(), spread], &out, &mut Stages::new(&mut Room::new()));
+            for (at, &x) in values.iter().enumerate() {
+                let slope = slopes[if by_rows { at / cols } else { at % cols }];
+                assert_eq!(out.row(at / cols).exact(at % cols), f64::from(expected(x, slope, dtype, dtype)));
+            }
+        }
+    });
+}
+
+#[test]
+fn every_16_bit_value_meets_the_odd_slopes() {
+    let step = if is_emulated() { 61 } else { 1 };
+    let every: Vec<u16> =
+        (0..=u16::MAX).step_by(step).chain([0x8000, 0x7f80, 0xff80, 0x7c00, 0xfc00, 0xffff]).collect();
+    let line = |len: usize| Layout::row_major(&Shape::of(&[len]));
+    let nan = f32::from_bits(u32::MAX >> 1);
+    let slopes = [0.25, -0.3, 1.5, 0.0, -0.0, 1e-30, -1e-39, 3e38, 6e4, f32::INFINITY, nan, -nan];
+    for (isa, stored) in isas().into_iter().flat_map(|isa| [(isa, DType::Bf16), (isa, DType::F16)]) {
+        let input = View::over(bytemuck::cast_slice(&every), stored, line(every.len()));
+        for (slope, dtype) in slopes.into_iter().flat_map(|slope| FLOATS.map(|dtype| (slope, dtype))) {
+            let (bits, mut bytes) = (slope.to_ne_bytes(), vec![0; 4 * every.len()]);
+            let out = ViewMut::over_mut(&mut bytes, dtype, line(every.len()));
+            prelu(isa, [&input.cast(dtype), &View::over(&bits, DType::F32, line(1)).cast(dtype)], &out);
+            for index in 0..every.len() {
+                let (x, got) = (at(&input, &[index]) as f32, at(&out.reading(), &[index]) as f32);
+                assert!(
+                    is_same(got, expected(x, slope, dtype, dtype)),
+                    "{x:e} * {slope:e} in {dtype} on {}",
+                    isa.name()
+                );
+            }
+        }
+    }
+}

@@ -1,0 +1,247 @@
+//! Cuts the product of a strip and some panels into tiles, and runs the micro kernels on them.
+
+use super::engine::{Engine, TILE_ROWS};
+use super::finish::Finish;
+use super::micro::{self, Micro, Operands};
+use super::sink::Sink;
+use super::strip::{Panels, Strip};
+use super::upcoming::Upcoming;
+use crate::dtype::DType;
+use crate::kernels::pieces;
+use crate::kernels::transfer::transfer;
+use crate::simd::{Native, Simd, with_token};
+use crate::tensor::{Format, Matrix, MatrixMut};
+use std::mem::MaybeUninit;
+use std::ops::Range;
+
+/// Sums that are finished together: some tiles' worth, within the first-level cache.
+const SUMS: usize = 3072;
+/// The most columns in a panel.
+const WIDEST_PANEL: usize = 64;
+
+#[repr(align(64))]
+struct Room([MaybeUninit<f32>; SUMS]);
+
+/// Finishes the product of `strip` and `panels` as the part of `finish` from `corner` that is `cols` wide.
+#[inline(never)]
+pub fn multiply(
+    engine: &Engine,
+    (strip, panels): (&Strip, &Panels),
+    (finish, [top, left], cols): (&Finish, [usize; 2], usize),
+    upcoming: &mut Upcoming,
+) {
+    assert!(panels.matches(engine, strip, cols) && panels.format().is_plain());
+    #[cfg(target_arch = "x86_64")]
+    let _tiles = (engine.native == Some(Native::Tiles)).then(crate::simd::amx::Tiles::configure);
+    let (mut grid, down) = (Grid { engine, strip, panels, upcoming }, top..top + strip.rows());
+    let simple = engine.in_vectors && engine.isa.specialises() && finish.is_simple();
+    let direct = match () {
+        () if !simple => 0,
+        () if cols & (engine.lanes - 1) == 0 => cols,
+        () => cols & !(engine.panel - 1),
+    };
+    if direct > 0 {
+        let out = finish.out.part(down.clone(), left..left + direct);
+        let carry = finish.carry.as_ref().map(|carry| carry.part(down.clone(), left..left + direct));
+        grid.check_dtype(out.dtype());
+        let sink = Sink::of(&out).with_carry(carry.as_ref());
+        match &finish.bias {
+            // SAFETY: the sink was made of these rows and columns.
+            None => unsafe { grid.run(0..direct, sink) },
+            // SAFETY: as above.
+            Some(bias) => unsafe { grid.run_with_bias(sink, &bias.part(0..1, left..left + direct)) },
+        }
+    }
+    if direct < cols {
+        let rest = finish.part(down.clone(), left + direct..left + cols);
+        if simple && direct == 0 && rest.out.rows().stride == cols as isize {
+            let carry = finish.carry.as_ref().map(|carry| carry.part(down, left..left + engine.padded_cols(cols)));
+            grid.narrow(&rest, carry.as_ref());
+        } else {
+            grid.buffered(direct, &rest);
+        }
+    }
+}
+
+/// Adds the product of `strip` and `panels` to `sums`, which are whole vectors wide, in the kernels' order of columns.
+#[inline(always)]
+pub fn accumulate(engine: &Engine, strip: &Strip, panels: &Panels, sums: &MatrixMut) {
+    let [rows, cols] = sums.size();
+    assert!(panels.matches(engine, strip, cols) && engine.padded_cols(cols) == cols && rows == strip.rows());
+    assert!(engine.in_vectors && engine.isa.specialises());
+    // SAFETY: the sink is made of these rows and columns.
+    unsafe { Grid { engine, strip, panels, upcoming: &mut Upcoming::idle() }.run(0..cols, Sink::adding_to(sums)) };
+}
+
+/// A strip and panels that match.
+struct Grid<'a> {
+    engine: &'a Engine,
+    strip: &'a Strip<'a>,
+    panels: &'a Panels<'a>,
+    upcoming: &'a mut Upcoming,
+}
+
+impl Grid<'_> {
+    /// A kernel for one 16-bit dtype does not store the other.
+    #[inline(always)]
+    fn check_dtype(&self, out: DType) {
+        let own = self.panels.format().precision();
+        assert!(out != DType::F64 && (own == DType::F32 || out == DType::F32 || out == own));
+    }
+
+    /// How wide the next tile is, with so many columns to go.
+    #[inline(always)]
+    fn width(&self, left_over: usize) -> usize {
+        let Engine { lanes, panel, in_vectors, .. } = *self.engine;
+        let widest = micro::widest(self.strip.rows().min(TILE_ROWS), panel >> lanes.ilog2()) * lanes;
+        if in_vectors && left_over >= widest { widest } else { panel.min(self.engine.padded_cols(left_over)) }
+    }
+
+    /// Gives all the rows of some columns, which start at a panel and are whole vectors, to `sink`.
+    ///
+    /// # Safety
+    /// The engine is [`Engine::in_vectors`]. The sink takes all the rows, from the first of `cols` to the last.
+    #[inline(always)]
+    unsafe fn run(&mut self, cols: Range<usize>, sink: Sink) {
+        let mut col = cols.start;
+        while col < cols.end {
+            let width = self.width(cols.end - col);
+            let count = if width < self.engine.panel { 1 } else { (cols.end - col) >> width.ilog2() };
+            let (sink, first) = (sink.moved(0, col - cols.start), col >> self.engine.panel.ilog2());
+            // SAFETY: the caller's promise.
+            unsafe { self.tiles(0..self.strip.rows(), (first, width, count), sink) };
+            col += count * width;
+        }
+    }
+
+    /// Runs the kernels on some rows of `count` tiles of `width` columns, from the panel `first` on.
+    ///
+    /// # Safety
+    /// The strip and the panels have those rows and columns, and the sink takes them. Unless the engine is
+    /// [`Engine::in_vectors`], they are one tile, and the sink has room for the rows that its kernel writes.
+    #[inline(always)]
+    unsafe fn tiles(&mut self, rows: Range<usize>, (first, width, count): (usize, usize, usize), mut sink: Sink) {
+        let engine = self.engine;
+        let most = if self.panels.format().is_plain() { engine.tile_rows_for(width) } else { micro::CASTING_ROWS };
+        let (b, b_step, b_next_panel) = self.panels.place(engine, first, width);
+        // Packed panels that are far apart make long streams, which the CPU's prefetchers follow best.
+        let (next_tile, apart) = match width > engine.panel {
+            true if self.panels.is_packed() => (1, count),
+            true => (width >> engine.panel.ilog2(), 1),
+            false => (1, 1),
+        };
+        // The tiles share the rows evenly, so that none is too low to keep the multipliers busy.
+        let (mut height, mut tall) = (rows.len(), 1);
+        if height > most {
+            let tiles = (height as u32).div_ceil(most as u32);
+            height = (height as u32).div_ceil(tiles) as usize;
+            tall = rows.len() - tiles as usize * (height - 1);
+        }
+        let mut run = rows.start..rows.start + tall * height;
+        while !run.is_empty() {
+            let kernel = select(engine, self.panels.format(), height, width >> engine.lanes.ilog2());
+            let (strip, upcoming, end) = (self.strip, &mut *self.upcoming, count * next_tile);
+            let mut operands =
+                Operands { strip, rows: run.clone(), b, b_step, b_next_panel, end, next_tile, apart, upcoming, sink };
+            // SAFETY: the strip and the panels were checked to be readable over the same depth, and these tiles are
+            // parts of both. The engine exists only with its instructions, and the caller vouches for the sink.
+            unsafe { kernel(engine.isa, &mut operands) };
+            (sink, run, height) = (sink.moved(run.len(), 0), run.end..rows.end, height - 1);
+        }
+    }
+
+    /// # Safety
+    /// As for [`Grid::run`], on as many columns as `bias` has.
+    #[inline(never)]
+    unsafe fn run_with_bias(&mut self, sink: Sink, bias: &Matrix) {
+        let cols = bias.cols().size;
+        if bias.format() == Format::plain(DType::F32) && bias.cols().stride == 1 {
+            // SAFETY: the caller's promise, and the bias has those columns.
+            return unsafe { self.run(0..cols, sink.with_bias(bias.data().cast())) };
+        }
+        let mut room = Room([MaybeUninit::uninit(); _]);
+        for across in pieces(cols, SUMS) {
+            let wide = &mut room.0[..across.len()];
+            wide.fill(MaybeUninit::new(0.0));
+            // SAFETY: they were just initialised.
+            let wide = unsafe { wide.assume_init_mut() };
+            transfer(self.engine.isa, &bias.some_cols(across.clone()), &MatrixMut::over_f32(wide, [1, across.len()]));
+            // SAFETY: the caller's promise, and the bias has those columns.
+            unsafe { self.run(across.clone(), sink.moved(0, across.start).with_bias(wide.as_ptr())) };
+        }
+    }
+
+    /// Finishes rows that follow each other and are short of a panel. Each is stored as whole vectors, over the end of
+    /// the one before, so that one copy moves them all. `carry` is the finish's, with the rest of its last vector.
+    #[inline(never)]
+    fn narrow(&mut self, finish: &Finish, carry: Option<&Matrix>) {
+        let ([rows, cols], dtype) = (finish.out.size(), finish.out.dtype());
+        let (mut room, mut bias) = (Room([MaybeUninit::uninit(); _]), [0.0; WIDEST_PANEL]);
+        let (start, width) = (room.0.as_mut_ptr().cast::<u8>(), self.engine.padded_cols(cols));
+        let mut sink = Sink::at(start, dtype, cols as isize);
+        if let Some(from) = &finish.bias {
+            transfer(self.engine.isa, &from.some_rows(0..1), &MatrixMut::over_f32(&mut bias, [1, cols]));
+            sink = sink.with_bias(bias.as_ptr());
+        }
+        self.check_dtype(dtype);
+        assert!(width <= self.engine.panel && width <= WIDEST_PANEL);
+        for down in pieces(rows, SUMS >> width.next_power_of_two().ilog2()) {
+            let sink = sink.with_carry(carry.map(|carry| carry.part(down.clone(), 0..width)).as_ref());
+            // SAFETY: there is room for that many whole rows, which the carry has too, and a bias for a whole row.
+            unsafe { self.tiles(down.clone(), (0, width, 1), sink) };
+            // SAFETY: the kernels have written that many bytes.
+            let bytes = unsafe { std::slice::from_raw_parts(start, down.len() * cols * dtype.size()) };
+            let out = finish.out.some_rows(down).flattened().expect("the rows follow each other");
+            out.row(0).copy_from(&Matrix::over(bytes, dtype, out.size(), 0).row(0));
+        }
+    }
+
+    /// Finishes the columns from `col` on in any way, from sums in memory.
+    #[inline(never)]
+    fn buffered(&mut self, mut col: usize, finish: &Finish) {
+        let (mut room, engine, [rows, cols]) = (Room([MaybeUninit::uninit(); _]), self.engine, finish.out.size());
+        let (sums, left, mut panel) = (room.0.as_mut_ptr().cast::<f32>(), col, col / engine.panel);
+        while col < left + cols {
+            let (left_over, width) = (left + cols - col, self.width(left + cols - col));
+            // Few rows leave room for several tiles across.
+            let fit = if engine.in_vectors && width >= engine.panel {
+                left_over.min(SUMS / rows) >> width.ilog2()
+            } else {
+                1
+            };
+            let (count, most) = (fit.max(1), engine.tile_rows_for(width));
+            let (stride, across) = (count * width, col - left..cols.min(col - left + count * width));
+            let batch = if engine.in_vectors && rows * stride <= SUMS { rows } else { SUMS / (width * most) * most };
+            for down in pieces(rows, batch) {
+                for part in pieces(down.len(), if engine.in_vectors { batch } else { most }) {
+                    let sink = Sink::at(sums.cast(), DType::F32, stride as isize).moved(part.start, 0);
+                    // SAFETY: there is room for these rows, and for the rest of a tile that ends among them.
+                    unsafe { self.tiles(down.start + part.start..down.start + part.end, (panel, width, count), sink) };
+                }
+                // SAFETY: the kernels have written that many sums.
+                let sums = unsafe { std::slice::from_raw_parts_mut(sums, down.len() * stride) };
+                let size = [down.len(), stride];
+                finish.part(down, across.clone()).all(engine.isa, &MatrixMut::over_f32(sums, size));
+            }
+            (col, panel) =
+                (col + stride, panel + if stride > engine.panel { stride >> engine.panel.ilog2() } else { 1 });
+        }
+    }
+}
+
+#[inline(always)]
+fn select(engine: &Engine, format: Format, rows: usize, vectors: usize) -> Micro {
+    #[inline(always)]
+    fn widening<S: Simd>(_: S, format: Format, rows: usize, vectors: usize) -> Micro {
+        micro::widening::<S>(format, rows, vectors)
+    }
+    match engine.native {
+        None => with_token!(engine.isa, |s| widening(s, format, rows, vectors)),
+        #[cfg(target_arch = "x86_64")]
+        Some(Native::Pairs) => micro::select::<super::method::Pairs<false>>(rows, vectors),
+        #[cfg(target_arch = "x86_64")]
+        Some(Native::Tiles) => super::micro_tiles::select(rows, vectors),
+        #[cfg(target_arch = "aarch64")]
+        Some(Native::Quads) => super::micro_quads::select(rows, vectors),
+    }
+}

@@ -1,0 +1,217 @@
+//! Where a micro kernel sends a tile, straight from its registers.
+
+use super::engine::panel_vectors;
+use super::method::{Method, Vector};
+use crate::dtype::{DType, with_dtype};
+use crate::simd::cpu::LINE;
+use crate::simd::{Simd, each, prefetch, unrolled};
+use crate::tensor::{Format, Matrix, MatrixMut};
+
+/// The addresses of matrices with adjacent columns. Whoever runs a kernel vouches for their size.
+#[derive(Clone, Copy)]
+pub struct Sink {
+    out: *mut u8,
+    /// Strides are in bytes.
+    out_stride: isize,
+    dtype: DType,
+    /// The total of the chunks so far and a row of biases, in f32, or null.
+    carry: *const u8,
+    carry_stride: isize,
+    bias: *const f32,
+    /// Whether `out` and `carry` keep their columns in the kernel's own order. See [`Method::SPLITS`].
+    unordered: bool,
+}
+
+impl Sink {
+    /// Stores sums as they are, in rows `stride` elements apart. Only a kernel that specialises can round them.
+    #[inline(always)]
+    pub fn at(out: *mut u8, dtype: DType, stride: isize) -> Self {
+        let (out_stride, null) = (stride.wrapping_mul(dtype.size() as isize), std::ptr::null());
+        Self { out, out_stride, dtype, carry: null, carry_stride: 0, bias: null.cast(), unordered: false }
+    }
+
+    #[inline(always)]
+    pub fn of(out: &MatrixMut) -> Self {
+        Self::at(out.adjacent().data(), out.dtype(), out.rows().stride)
+    }
+
+    #[inline(always)]
+    pub fn with_carry(self, carry: Option<&Matrix>) -> Self {
+        let Some(carry) = carry else { return self };
+        let carry = carry.adjacent().known_as(Format::plain(DType::F32));
+        Self { carry: carry.data(), carry_stride: carry.rows().stride.wrapping_mul(4), ..self }
+    }
+
+    /// Adds to `sums`, whose columns are in the kernel's own order.
+    #[inline(always)]
+    pub fn adding_to(sums: &MatrixMut) -> Self {
+        Self { unordered: true, ..Self::of(sums).with_carry(Some(&sums.reading())) }
+    }
+
+    #[inline(always)]
+    pub fn with_bias(self, bias: *const f32) -> Self {
+        Self { bias, ..self }
+    }
+
+    /// The same from a later row and column.
+    #[inline(always)]
+    pub fn moved(self, row: usize, col: usize) -> Self {
+        let out = self.out.wrapping_offset(self.out_stride.wrapping_mul(row as isize));
+        let carry = self.carry.wrapping_offset(self.carry_stride.wrapping_mul(row as isize)).wrapping_add(4 * col);
+        let carry = if self.carry.is_null() { self.carry } else { carry };
+        let bias = if self.bias.is_null() { self.bias } else { self.bias.wrapping_add(col) };
+        Self { out: out.wrapping_add(col * self.dtype.size()), carry, bias, ..self }
+    }
+
+    /// For a kernel that only writes f32 sums, row after row without gaps.
+    #[inline(always)]
+    pub fn sums(&self) -> *mut f32 {
+        self.out.cast()
+    }
+
+    /// Asks for a tile's carry, which it would otherwise wait for at its end. That of a few rows is never far.
+    #[inline(always)]
+    pub fn prepare<M: Method, const ROWS: usize, const N: usize>(&self, [top, left]: [usize; 2]) {
+        if const { M::Simd::SPECIALISES && M::FORMAT.is_plain() && ROWS > 4 }
+            && !self.carry.is_null()
+            && !self.unordered
+        {
+            let mut carry = Rows::new(self.carry, self.carry_stride, top, 4 * left);
+            for at in (0..ROWS).map(|_| carry.next()) {
+                (0..(4 * N * M::Simd::LANES).div_ceil(LINE))
+                    .for_each(|line| prefetch::<1>(at.wrapping_add(line * LINE)));
+            }
+        }
+    }
+
+    /// Finishes a tile, whose panels are `apart` columns from each other. Its rows are stored in order, so they may
+    /// overlap.
+    ///
+    /// # Safety
+    /// The matrices and the bias have the tile's elements, and the output's dtype is f32 or one that `M` may compute in.
+    #[inline(always)]
+    pub unsafe fn take<M: Method, const ROWS: usize, const N: usize>(
+        &self,
+        s: M::Simd,
+        mut sums: [[Vector<M>; N]; ROWS],
+        [top, left]: [usize; 2],
+        apart: usize,
+    ) {
+        let rows = |start: *const u8, stride: isize, size: usize| Rows::new(start, stride, top, left * size);
+        // SAFETY: every load and store is of the tile's elements.
+        unsafe {
+            // Only streams cast as they load.
+            if const { !M::FORMAT.is_plain() } || (const { M::SPLITS } && self.unordered) {
+                let mut out = rows(self.out, self.out_stride, 4);
+                return unrolled!(ROWS, at most 12, |row| {
+                    let at = out.next();
+                    store(s, at, apart, DType::F32, add(s, load(s, at, apart), sums[row]));
+                });
+            }
+            if const { M::Simd::SPECIALISES } && !self.carry.is_null() {
+                let mut carry = rows(self.carry, self.carry_stride, 4);
+                unrolled!(ROWS, at most 12, |row| {
+                    sums[row] = add(s, reordered::<M, N>(s, load(s, carry.next(), apart), false), sums[row]);
+                });
+            }
+            if const { M::Simd::SPECIALISES } && !self.bias.is_null() {
+                let bias = reordered::<M, N>(s, load(s, self.bias.add(left).cast(), apart), false);
+                unrolled!(ROWS, at most 12, |row| sums[row] = add(s, sums[row], bias));
+            }
+            let dtype = match M::FORMAT.precision() {
+                _ if !M::Simd::SPECIALISES || self.dtype == DType::F32 => DType::F32,
+                DType::F32 => self.dtype,
+                half => half,
+            };
+            with_dtype!(dtype, |DTYPE| {
+                let mut out = rows(self.out, self.out_stride, DTYPE.size());
+                unrolled!(ROWS, at most 12, |row| match M::SPLITS && DTYPE == DType::Bf16 {
+                    true => store_split(s, out.next(), apart, sums[row]),
+                    false => store(s, out.next(), apart, DTYPE, reordered::<M, N>(s, sums[row], true)),
+                });
+            });
+        }
+    }
+}
+
+/// The addresses of a tile's rows.
+struct Rows {
+    next: *mut u8,
+    stride: isize,
+}
+
+impl Rows {
+    #[inline(always)]
+    fn new(start: *const u8, stride: isize, top: usize, bytes: usize) -> Self {
+        Self { next: start.wrapping_offset(stride.wrapping_mul(top as isize)).wrapping_add(bytes).cast_mut(), stride }
+    }
+
+    #[inline(always)]
+    fn next(&mut self) -> *mut u8 {
+        let after = self.next.wrapping_offset(self.stride);
+        std::mem::replace(&mut self.next, after)
+    }
+}
+
+/// How many columns from the first of a tile one of its vectors starts.
+#[inline(always)]
+fn place<S: Simd>(vector: usize, apart: usize) -> usize {
+    vector / panel_vectors::<S>() * apart + vector % panel_vectors::<S>() * S::LANES
+}
+
+#[inline(always)]
+fn add<S: Simd, const N: usize>(s: S, a: [S::F; N], b: [S::F; N]) -> [S::F; N] {
+    each!(s, |i| s.add(a[i], b[i]))
+}
+
+/// A row of a tile in the order of the kernel's sums, or `back` from it.
+#[inline(always)]
+fn reordered<M: Method, const N: usize>(s: M::Simd, mut row: [Vector<M>; N], back: bool) -> [Vector<M>; N] {
+    for i in 0..if M::SPLITS { N / 2 } else { 0 } {
+        let both = [row[2 * i], row[2 * i + 1]];
+        [row[2 * i], row[2 * i + 1]] = if back { s.zip(both) } else { s.unzip(both) };
+    }
+    row
+}
+
+/// # Safety
+/// A row of the tile is readable at `from`, in f32.
+#[inline(always)]
+unsafe fn load<S: Simd, const N: usize>(s: S, from: *const u8, apart: usize) -> [S::F; N] {
+    // SAFETY: the caller's promise.
+    each!(s, |v| unsafe { s.load(from.add(4 * place::<S>(v, apart))) })
+}
+
+/// # Safety
+/// A row of the tile is writable at `to`, in `dtype`.
+#[inline(always)]
+unsafe fn store<S: Simd, const N: usize>(s: S, to: *mut u8, apart: usize, dtype: DType, row: [S::F; N]) {
+    for v in 0..N {
+        // SAFETY: the caller's promise. Two vectors from an even one are in the same panel.
+        unsafe {
+            let to = to.add(dtype.size() * place::<S>(v, apart));
+            match dtype {
+                DType::Bf16 if v % 2 == 1 => {}
+                DType::Bf16 if v + 1 < N => s.store(to, s.narrow_two_bf16(row[v], row[v + 1])),
+                _ => s.store_as(dtype, to, row[v]),
+            }
+        }
+    }
+}
+
+/// Sums of the even and of the odd columns are already where their bf16 go.
+///
+/// # Safety
+/// A row of the tile is writable at `to`, in bf16.
+#[inline(always)]
+unsafe fn store_split<S: Simd, const N: usize>(s: S, to: *mut u8, apart: usize, row: [S::F; N]) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        for i in 0..N / 2 {
+            s.store(to.add(2 * place::<S>(2 * i, apart)), s.join_bf16(row[2 * i], row[2 * i + 1]));
+        }
+        if N % 2 == 1 {
+            s.store_half(to.add(2 * place::<S>(N - 1, apart)), s.narrow_bf16(row[N - 1]));
+        }
+    }
+}
