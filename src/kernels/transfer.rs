@@ -57,10 +57,10 @@ pub fn fill(isa: Isa, value: f32, to: &MatrixMut) {
 fn by_rows<S: Simd>(s: S, from: &Matrix, to: &MatrixMut) {
     #[inline(always)]
     fn rows<S: Simd>(s: S, from: Matrix, to: MatrixMut) {
-        assert!(from.size() == to.size());
+        let from = from.part(0..to.rows().size, 0..to.cols().size);
         for row in 0..to.rows().size {
             let (from, to) = (from.row(row), to.row(row));
-            for_spans!(S, to.len(), |span| to.store(s, span, from.load(s, span)));
+            for_spans!(S, to.len(), |span| to.store(s, span, from.load_quickly(s, span)));
         }
     }
     let (from, to) = (from.adjacent(), to.adjacent());
@@ -70,11 +70,20 @@ fn by_rows<S: Simd>(s: S, from: &Matrix, to: &MatrixMut) {
         }
         return;
     }
+    // Staging an f32 operand in a scope is the hot one of the casts that round as they load.
+    if const { S::SPECIALISES } && [from.dtype(), to.dtype()] == [DType::F32; 2] {
+        let to = to.known_as(Format::plain(DType::F32));
+        return with_dtype!(from.format().rounding, |CAST| rows(
+            s,
+            from.known_as(Format { dtype: DType::F32, rounding: CAST }),
+            to
+        ));
+    }
     if const { !S::SPECIALISES } || !from.format().is_plain() {
         return rows(s, from, to);
     }
     with_dtype!(from.dtype(), |FROM| with_dtype!(to.dtype(), |TO| {
-        if FROM != TO || FROM == DType::F32 {
+        if FROM != TO {
             rows(s, from.known_as(Format::plain(FROM)), to.known_as(Format::plain(TO)))
         }
     }));

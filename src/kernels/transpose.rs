@@ -2,7 +2,7 @@
 
 use super::pieces;
 use crate::dtype::{DType, with_dtype};
-use crate::simd::{Isa, MAX_LANES, Simd, enter, hidden, unrolled, with_token};
+use crate::simd::{Isa, MAX_LANES, Simd, each, enter, hidden, unrolled, with_token};
 use crate::tensor::{Format, Matrix, MatrixMut, Span};
 
 /// The columns of both are adjacent. They are not f64, and do not overlap.
@@ -45,7 +45,11 @@ fn by_squares<S: Simd>(s: S, from: &Matrix, loaded: DType, to: &MatrixMut, store
             unsafe {
                 let mut square = s.load_transposed(loaded, first_row.add(down * loaded.size()), from_stride);
                 if !from.format().is_plain() {
-                    square = s.round(from.format().rounding, square);
+                    square = if loaded == DType::F32 && stored == DType::F32 {
+                        round(s, from.format().rounding, square)
+                    } else {
+                        s.round(from.format().rounding, square)
+                    };
                 }
                 let to = first_col.offset(down as isize * to_stride);
                 with_dtype!(stored, |DTYPE| {
@@ -54,6 +58,15 @@ fn by_squares<S: Simd>(s: S, from: &Matrix, loaded: DType, to: &MatrixMut, store
             }
         }
     }
+}
+
+#[inline(always)]
+fn round<S: Simd>(s: S, dtype: DType, mut square: [S::F; MAX_LANES]) -> [S::F; MAX_LANES] {
+    unrolled!(S::LANES / 4, at most 4, |quad| {
+        let rounded: [_; 4] = s.round_quickly(dtype, each!(s, |i| square[4 * quad + i]));
+        square[4 * quad..][..4].copy_from_slice(&rounded);
+    });
+    square
 }
 
 #[inline(always)]

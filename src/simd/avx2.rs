@@ -1,6 +1,8 @@
 //! AVX2 with FMA and F16C.
 
-use super::{MAX_LANES, Simd, each, hidden, intrinsics, load_and_transpose, partial, settle_in};
+use super::{
+    BF16_SCALE, EXACT_IN_F16, MAX_LANES, Simd, each, hidden, intrinsics, load_and_transpose, partial, rarely, settle_in,
+};
 use crate::dtype::DType;
 use bytemuck::cast;
 use std::arch::x86_64::*;
@@ -106,6 +108,27 @@ impl Simd for Avx2 {
 
     settle_in!(ymm_reg, "avx");
 
+    /// As [`Simd::round_finite_bf16`], but with the sign of a zero put back, and the usual way if that gives any NaN.
+    #[inline(always)]
+    fn round_quickly<const N: usize>(self, dtype: DType, a: [F; N]) -> [F; N] {
+        if dtype != DType::Bf16 || N < 2 {
+            return self.round(dtype, a);
+        }
+        let parts: [F; N] = each!(self, |i| self.sub(self.mul(a[i], self.splat(1.0 - 1.0 / BF16_SCALE)), a[i]));
+        // SAFETY: `self` proves that the CPU has the instructions.
+        unsafe {
+            let mut nans = _mm256_cmp_ps::<_CMP_UNORD_Q>(parts[0], parts[N - 1]);
+            for i in 1..N.div_ceil(2) {
+                nans = _mm256_or_ps(nans, _mm256_cmp_ps::<_CMP_UNORD_Q>(parts[i], parts[N - 1 - i]));
+            }
+            if _mm256_movemask_ps(nans) != 0 {
+                rarely();
+                return self.round(dtype, a);
+            }
+            each!(self, |i| self.mul_add(parts[i], self.splat(-BF16_SCALE), _mm256_and_ps(a[i], self.splat(-0.0))))
+        }
+    }
+
     intrinsics! {
         fn splat(self, value: f32) -> F { _mm256_set1_ps(value) }
         fn add(self, a: F, b: F) -> F { _mm256_add_ps(a, b) }
@@ -183,6 +206,7 @@ impl Simd for Avx2 {
             let (first, second) = (self.opaque(self.sort_halves(cast(a))), self.opaque(self.sort_halves(cast(b))));
             let mut both = self.round_halves(_mm256_unpackhi_epi64(first, second), _mm256_unpacklo_epi64(first, second));
             if _mm256_movemask_ps(_mm256_cmp_ps::<_CMP_UNORD_Q>(a, b)) != 0 {
+                rarely();
                 both = _mm256_or_si256(both, _mm256_packs_epi32(cast(self.is_nan(a)), cast(self.is_nan(b))));
             }
             cast(_mm256_permute4x64_epi64::<0xd8>(self.opaque(both)))
@@ -192,6 +216,20 @@ impl Simd for Avx2 {
             cast(_mm256_blendv_epi8(cast(others), cast(halves), positive))
         }
 
+        fn are_exact_in_f16(self, halves: F) -> bool {
+            // Doubling drops the sign, and the offset takes the range to the lowest numbers.
+            let (doubled, [low, high]) = (_mm256_add_epi16(cast(halves), cast(halves)), EXACT_IN_F16.map(|bits| 2 * bits));
+            let moved = _mm256_add_epi16(doubled, _mm256_set1_epi16(0x8000_u16.wrapping_sub(low) as i16));
+            let outside = _mm256_cmpgt_epi16(moved, _mm256_set1_epi16((0x7fff + (high - low)) as i16));
+            _mm256_testz_si256(outside, doubled) != 0
+        }
+        fn end_streams(self) { _mm_sfence() }
+
+        unsafe fn stream(self, to: *mut u8, a: F) {
+            self.stream_half(to, cast(_mm256_castps256_ps128(a)));
+            self.stream_half(to.add(16), cast(_mm256_extractf128_ps::<1>(a)));
+        }
+        unsafe fn stream_half(self, to: *mut u8, a: Half) { _mm_stream_si128(to.cast(), a) }
         unsafe fn load(self, from: *const u8) -> F { _mm256_loadu_ps(from.cast()) }
         unsafe fn store(self, to: *mut u8, a: F) { _mm256_storeu_ps(to.cast(), a) }
         unsafe fn load_half(self, from: *const u8) -> Half { _mm_loadu_si128(from.cast()) }

@@ -1,6 +1,6 @@
 //! AVX-512 (F, BW, DQ and VL), and its bf16 extension.
 
-use super::{MAX_LANES, Simd, hidden, intrinsics, settle_in};
+use super::{EXACT_IN_F16, MAX_LANES, Simd, hidden, intrinsics, settle_in};
 use bytemuck::cast;
 use std::arch::asm;
 use std::arch::x86_64::*;
@@ -258,6 +258,22 @@ impl Simd for Avx512 {
             cast(_mm512_mask_blend_epi16(positive, cast(others), cast(halves)))
         }
 
+        fn are_exact_in_f16(self, halves: F) -> bool {
+            // Doubling drops the sign.
+            let (doubled, [low, high]) = (_mm512_add_epi16(cast(halves), cast(halves)), EXACT_IN_F16.map(|bits| 2 * bits));
+            let moved = _mm512_sub_epi16(doubled, _mm512_set1_epi16(low as i16));
+            _mm512_mask_cmpge_epu16_mask(_mm512_test_epi16_mask(doubled, doubled), moved, _mm512_set1_epi16((high - low) as i16)) == 0
+        }
+        fn end_streams(self) { _mm_sfence() }
+
+        unsafe fn stream(self, to: *mut u8, a: F) {
+            self.stream_half(to, cast(_mm512_castps512_ps256(a)));
+            self.stream_half(to.add(32), cast(_mm512_extractf32x8_ps::<1>(a)));
+        }
+        unsafe fn stream_half(self, to: *mut u8, a: Half) {
+            _mm_stream_si128(to.cast(), _mm256_castsi256_si128(a));
+            _mm_stream_si128(to.add(16).cast(), _mm256_extracti128_si256::<1>(a));
+        }
         unsafe fn load(self, from: *const u8) -> F { _mm512_loadu_ps(from.cast()) }
         unsafe fn store(self, to: *mut u8, a: F) { _mm512_storeu_ps(to.cast(), a) }
         unsafe fn load_half(self, from: *const u8) -> Half { _mm256_loadu_si256(from.cast()) }

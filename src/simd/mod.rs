@@ -22,6 +22,13 @@ use crate::dtype::{DType, with_dtype};
 
 /// The most lanes that any vector has.
 pub const MAX_LANES: usize = 16;
+/// What [`Simd::stream`] asks of an address, and `malloc` gives.
+pub const STREAM_ALIGN: usize = 16;
+/// The bits of 2^-17 and of 2^16 in bf16. From the one to below the other, every bf16 is exact in f16.
+#[cfg(target_arch = "x86_64")]
+const EXACT_IN_F16: [u16; 2] = [0x3700, 0x4780];
+/// How much coarser bf16 is than f32.
+const BF16_SCALE: f32 = 65536.0;
 
 /// The operations that kernels are written in.
 ///
@@ -143,6 +150,30 @@ pub trait Simd: Copy + Send + Sync + 'static {
         }
     }
 
+    /// As [`Simd::store`], but past the caches where the set can, which spares reading the line first. `to` is aligned
+    /// to [`STREAM_ALIGN`], and nothing touches those bytes before [`Simd::end_streams`].
+    #[inline(always)]
+    unsafe fn stream(self, to: *mut u8, a: Self::F) {
+        // SAFETY: the caller's promise.
+        unsafe { self.store(to, a) }
+    }
+
+    /// As [`Simd::stream`].
+    #[inline(always)]
+    unsafe fn stream_half(self, to: *mut u8, a: Self::Half) {
+        // SAFETY: the caller's promise.
+        unsafe { self.store_half(to, a) }
+    }
+
+    #[inline(always)]
+    fn end_streams(self) {}
+
+    /// Whether each of these `2 * LANES` bf16 is known to be exact in f16.
+    #[inline(always)]
+    fn are_exact_in_f16(self, _halves: Self::F) -> bool {
+        false
+    }
+
     /// The columns of a square of `dtype`, whose rows are `stride` bytes apart.
     #[inline(always)]
     unsafe fn load_transposed(self, dtype: DType, from: *const u8, stride: isize) -> [Self::F; MAX_LANES] {
@@ -165,10 +196,9 @@ pub trait Simd: Copy + Send + Sync + 'static {
     /// As [`Simd::round_bf16`] in half the instructions, but an infinity becomes NaN and a zero loses its sign.
     #[inline(always)]
     fn round_finite_bf16(self, a: Self::F) -> Self::F {
-        const SCALE: f32 = 65536.0;
-        // The product is rounded at the last bit of `a`, so what it lacks of `a` is `a / SCALE`, rounded to eight bits.
-        let less = self.mul(a, self.splat(1.0 - 1.0 / SCALE));
-        self.mul(self.sub(a, less), self.splat(SCALE))
+        // The product is rounded at the last bit of `a`, so what it lacks of `a` is `a` scaled down and rounded.
+        let less = self.mul(a, self.splat(1.0 - 1.0 / BF16_SCALE));
+        self.mul(self.sub(a, less), self.splat(BF16_SCALE))
     }
 
     /// `test > 0 ? a : a * b`.
@@ -193,6 +223,12 @@ pub trait Simd: Copy + Send + Sync + 'static {
     #[inline(always)]
     fn settle(self, a: Self::F) -> Self::F {
         a
+    }
+
+    /// As [`Simd::round`], for the few loops where more code is worth less time.
+    #[inline(always)]
+    fn round_quickly<const N: usize>(self, dtype: DType, a: [Self::F; N]) -> [Self::F; N] {
+        self.round(dtype, a)
     }
 
     /// The nearest values of `dtype`, as f32.
@@ -227,6 +263,11 @@ unsafe fn load_and_transpose<S: Simd>(s: S, dtype: DType, from: *const u8, strid
     s.transpose(&mut square);
     square
 }
+
+/// Tells the compiler to lay out the branch that calls this away from the loop.
+#[cold]
+#[inline(always)]
+pub fn rarely() {}
 
 /// Asks for the cache line at `address`, which need not be mapped, to be brought to the cache of `LEVEL`, 1 or 2.
 #[inline(always)]

@@ -73,7 +73,8 @@ impl Span<1> {
 macro_rules! for_spans {
     ($simd:ty, $len:expr, |$span:ident| $body:expr) => {{
         let (len, lanes, mut at): (usize, usize, usize) = ($len, <$simd as $crate::simd::Simd>::LANES, 0);
-        while at + 4 * lanes <= len {
+        // In this form, the compiler sees that a row of `len` has the span, and drops that row's own check.
+        while at <= len && 4 * lanes <= len - at {
             let $span = $crate::tensor::Span::<4>::full(at);
             $body;
             at += 4 * lanes;
@@ -120,11 +121,22 @@ impl<'a, A: Copy> Row<'a, A> {
     /// Lanes beyond a partial span are zero.
     #[inline(always)]
     pub fn load<S: Simd, const N: usize>(&self, s: S, span: Span<N>) -> [S::F; N] {
+        s.round(self.start.format.rounding, self.load_uncast(s, span))
+    }
+
+    /// As [`Row::load`], in more code and less time.
+    #[inline(always)]
+    pub fn load_quickly<S: Simd, const N: usize>(&self, s: S, span: Span<N>) -> [S::F; N] {
+        s.round_quickly(self.start.format.rounding, self.load_uncast(s, span))
+    }
+
+    #[inline(always)]
+    fn load_uncast<S: Simd, const N: usize>(&self, s: S, span: Span<N>) -> [S::F; N] {
         let count = span.len(s);
         assert!(span.at <= self.len && count <= self.len - span.at);
         let at = |size: usize, vector: usize| self.start.address.wrapping_add(size * (span.at + vector * S::LANES));
         // SAFETY: the span is inside the row, and each load is of the row's dtype.
-        let values = unsafe {
+        unsafe {
             match (self.start.format.dtype, span.partial) {
                 (DType::Bf16, None) => each!(s, |i| s.widen_bf16(s.load_half(at(2, i)))),
                 (DType::Bf16, _) => [s.widen_bf16(s.load_some_half(at(2, 0), count)); N],
@@ -134,8 +146,7 @@ impl<'a, A: Copy> Row<'a, A> {
                 (_, None) => each!(s, |i| s.load(at(4, i))),
                 (_, _) => [s.load_some(at(4, 0), count); N],
             }
-        };
-        s.round(self.start.format.rounding, values)
+        }
     }
 
     #[inline(always)]

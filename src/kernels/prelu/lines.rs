@@ -32,49 +32,60 @@ fn joined<'a>(input: &Matrix<'a>, out: &MatrixMut<'a>) -> Option<(Matrix<'a>, Ma
         .filter(|(input, out)| input.cols().is_contiguous() && out.cols().is_contiguous())
 }
 
-pub fn apply(isa: Isa, [input, slopes]: &[Matrix; 2], out: &MatrixMut, stages: &mut Stages<2>) {
+/// With `streams`, the output is written past the caches where it can be.
+pub fn apply(isa: Isa, [input, slopes]: &[Matrix; 2], out: &MatrixMut, streams: bool, stages: &mut Stages<2>) {
     let ([rows, cols], joins) = (out.size(), joined(input, out).is_some());
     if slopes.cols().stride == 0 || cols == 1 {
         for down in pieces(rows, if joins && cols >= loops::step(isa) { STAGE } else { 1 }) {
             let values = stages.get_mut(0, down.len());
             transfer(isa, &slopes.part(down.clone(), 0..1), &MatrixMut::over_f32(values, [down.len(), 1]));
             let (input, out) = joined(&input.some_rows(down.clone()), &out.some_rows(down)).expect("these rows join");
-            run(isa, &input, &out, Slopes::Stretched { values, period: cols.max(loops::step(isa)) });
+            run(isa, &input, &out, Slopes::Stretched { values, period: cols.max(loops::step(isa)) }, streams);
         }
         return;
     }
     for across in pieces(cols, even_step(cols, STAGE, LONGEST_STEP)) {
-        let repeats = if joins && across.len() == cols { repeats(cols, loops::step(isa)).min(rows) } else { 1 };
+        let repeats = if joins && across.len() == cols { repeats([rows, cols], loops::step(isa)) } else { 1 };
         // The last line also takes the rows that are left over.
         let (lines, last) = (rows / repeats - 1, repeats + rows % repeats);
         let [values, room] = stages.both_mut((last * across.len()).max(LONGEST_STEP));
-        let size = [last, across.len()];
-        transfer(isa, &slopes.part(0..1, across.clone()).broadcast(size), &MatrixMut::over_f32(values, size));
+        transfer(isa, &slopes.part(0..1, across.clone()), &MatrixMut::over_f32(values, [1, across.len()]));
+        repeat(&mut values[..last * across.len()], across.len());
         for (down, height) in [(0..lines * repeats, repeats), (lines * repeats..rows, last)] {
             let (input, out) = (input.part(down.clone(), across.clone()), out.part(down, across.clone()));
-            run(isa, &input.joining(height), &out.joining(height), Slopes::Repeated { values, room });
+            run(isa, &input.joining(height), &out.joining(height), Slopes::Repeated { values, room }, streams);
         }
     }
 }
 
-/// How many rows of `cols` to join into a line: whole steps if twice that fits a stage, and else as many as fit.
-fn repeats(cols: usize, step: usize) -> usize {
-    let (unit, most) = (step >> cols.trailing_zeros().min(step.ilog2()), (STAGE / 2 / cols).max(1));
-    if unit <= most { most / unit * unit } else { most }
+/// How many rows to join into a line, such that twice as many fit a stage: whole steps, if that many do.
+fn repeats([rows, cols]: [usize; 2], step: usize) -> usize {
+    let (unit, most) = (step >> cols.trailing_zeros().min(step.ilog2()), (STAGE / 2 / cols).clamp(1, rows));
+    // This balances the cost of staging a longer line against that of starting more of them.
+    let wanted = (((16 * rows) as f32 / cols as f32).sqrt() as usize).clamp(1, most);
+    if unit <= most { (wanted / unit).max(1) * unit } else { wanted }
+}
+
+/// Fills `values` with its first `len`.
+fn repeat(values: &mut [f32], mut len: usize) {
+    while len < values.len() {
+        values.copy_within(..len.min(values.len() - len), len);
+        len *= 2;
+    }
 }
 
 /// Runs the loops, on a longer copy of each line that is short of a step.
-fn run(isa: Isa, input: &Matrix, out: &MatrixMut, mut slopes: Slopes) {
+fn run(isa: Isa, input: &Matrix, out: &MatrixMut, mut slopes: Slopes, streams: bool) {
     let ([lines, len], step) = (out.size(), loops::step(isa));
     if len >= step {
-        return loops::run(isa, input, out, &mut slopes);
+        return loops::run(isa, input, out, &mut slopes, streams);
     }
     for line in 0..lines {
         let [mut from, mut to] = [[0; 4 * LONGEST_STEP]; 2];
         let from = MatrixMut::over_mut(&mut from, input.dtype(), [1, step], step);
         let to = MatrixMut::over_mut(&mut to, out.dtype(), [1, step], step);
         from.some_cols(0..len).row(0).copy_from(&input.row(line));
-        loops::run(isa, &from.reading().cast(input.format().rounding), &to, &mut slopes);
+        loops::run(isa, &from.reading().cast(input.format().rounding), &to, &mut slopes, false);
         out.row(line).copy_from(&to.reading().some_cols(0..len).row(0));
     }
 }

@@ -6,8 +6,11 @@
 use super::Prelu;
 use crate::dtype::DType;
 use crate::kernels::elementwise::Lanewise;
-use crate::simd::{Isa, MAX_LANES, Simd, each, enter, with_token};
+use crate::simd::{Isa, MAX_LANES, STREAM_ALIGN, Simd, each, enter, hidden, rarely, unrolled, with_token};
 use crate::tensor::{Format, Matrix, MatrixMut, Row, RowMut, Span};
+
+/// Elements in a line that repay a wait for its streams.
+const LONG_STREAM: usize = 8 << 10;
 
 /// In f32, and already cast.
 pub enum Slopes<'a> {
@@ -33,14 +36,15 @@ pub fn exists(isa: Isa, format: Format, out: DType) -> bool {
 }
 
 /// The lines are at least a step long, and their columns adjacent. The input may be the output itself.
-pub fn run(isa: Isa, input: &Matrix, out: &MatrixMut, slopes: &mut Slopes) {
+/// With `streams`, the output is written past the caches where it can be.
+pub fn run(isa: Isa, input: &Matrix, out: &MatrixMut, slopes: &mut Slopes, streams: bool) {
     #[inline(always)]
-    fn on<S: Simd>(s: S, input: &Matrix, out: &MatrixMut, slopes: &mut Slopes) {
+    fn on<S: Simd>(s: S, input: &Matrix, out: &MatrixMut, slopes: &mut Slopes, streams: bool) {
         macro_rules! loops {
             ($($stored:ident $rounding:ident $out:ident),*) => {$({
                 const FORMAT: Format = Format { dtype: DType::$stored, rounding: DType::$rounding };
                 if const { S::SPECIALISES } && input.format() == FORMAT && out.dtype() == DType::$out {
-                    return enter!(s, by_lines(s, input.known_as(FORMAT), out.known_as(Format::plain(DType::$out)), slopes));
+                    return enter!(s, by_lines(s, input.known_as(FORMAT), out.known_as(Format::plain(DType::$out)), slopes, streams));
                 }
             })*};
         }
@@ -48,11 +52,11 @@ pub fn run(isa: Isa, input: &Matrix, out: &MatrixMut, slopes: &mut Slopes) {
         loops!(F32 Bf16 Bf16, F16 Bf16 Bf16, F32 F16 F16, Bf16 F16 F16);
         unreachable!("only a format that there are loops for comes here");
     }
-    with_token!(isa, |s| on(s, input, out, slopes));
+    with_token!(isa, |s| on(s, input, out, slopes, streams));
 }
 
 #[inline(always)]
-fn by_lines<S: Simd>(s: S, input: Matrix, out: MatrixMut, slopes: &mut Slopes) {
+fn by_lines<S: Simd>(s: S, input: Matrix, out: MatrixMut, slopes: &mut Slopes, streams: bool) {
     let (input, out, step) = (input.adjacent(), out.adjacent(), 2 * S::LANES);
     let ([lines, len], splits) = (out.size(), out.dtype() == DType::Bf16);
     assert!(input.size() == [lines, len] && len >= step);
@@ -65,21 +69,33 @@ fn by_lines<S: Simd>(s: S, input: Matrix, out: MatrixMut, slopes: &mut Slopes) {
             in_order(s, values, len - step, splits)
         }
     };
+    // A line that ends in a part of a step has to wait for its streams.
+    let is_ragged = !len.is_multiple_of(step);
+    let streams = streams && (!is_ragged || len >= LONG_STREAM);
     for index in 0..lines {
         let (from, to) = (input.row(index).address(0), out.row(index).address(0));
-        let line = Line { from, format: input.format(), to, dtype: out.dtype() };
-        // SAFETY: both rows have `len` elements, and no step goes beyond them.
+        let streams = streams && to.addr().is_multiple_of(STREAM_ALIGN);
+        let line = Line { from, format: input.format(), to, dtype: out.dtype(), streams };
+        // SAFETY: both rows have `len` elements, and no step goes beyond them. Streams end before a byte is touched again.
         unsafe {
-            // The last step overlaps the one before, which may write over its input.
-            let last = line.compute(s, len - step, last_slopes);
+            // A ragged line's last step overlaps the one before, which may write over the input.
+            let last = if is_ragged { line.compute(s, len - step, last_slopes) } else { last_slopes };
             match slopes {
                 Slopes::Stretched { values, period } => stretched(s, line, len, values, *period),
                 Slopes::Repeated { values, room } => {
                     repeated(s, line, if splits { &room[..len] } else { &values[..len] })
                 }
             }
-            line.store(s, len - step, last);
+            if is_ragged {
+                if streams {
+                    s.end_streams();
+                }
+                line.store(s, len - step, last, false);
+            }
         }
+    }
+    if streams {
+        s.end_streams();
     }
 }
 
@@ -90,17 +106,26 @@ fn in_order<S: Simd>(s: S, values: &[f32], at: usize, splits: bool) -> [S::F; 2]
     if splits { s.unzip(both) } else { both }
 }
 
+/// Does the whole steps of a line.
+///
 /// # Safety
 /// The line has as many elements as there are slopes.
 #[inline(always)]
 unsafe fn repeated<S: Simd>(s: S, line: Line, slopes: &[f32]) {
-    for (index, slopes) in slopes.chunks_exact(2 * S::LANES).enumerate() {
-        // SAFETY: the caller's promise.
-        unsafe { line.apply(s, index * 2 * S::LANES, in_order(s, slopes, 0, false)) };
+    let (step, turns) = (2 * S::LANES, slopes.chunks_exact(4 * S::LANES));
+    let rest = turns.remainder();
+    // SAFETY: the caller's promise.
+    unsafe {
+        for (index, slopes) in turns.enumerate() {
+            line.apply(s, 2 * index * step, [in_order(s, slopes, 0, false), in_order(s, slopes, step, false)]);
+        }
+        if rest.len() >= step {
+            line.apply(s, slopes.len() - rest.len(), [in_order(s, rest, 0, false)]);
+        }
     }
 }
 
-/// Does all but the last step of a line. Steps keep their pace from row to row, and so their alignment.
+/// Does the whole steps of a line. They keep their pace from row to row, and so their alignment.
 ///
 /// # Safety
 /// The line has `len` elements.
@@ -120,13 +145,18 @@ unsafe fn stretched<S: Simd>(s: S, line: Line, len: usize, slopes: &[f32], perio
     // SAFETY: a step ends in its own row, or in the next, which is at least a step long.
     unsafe {
         loop {
-            while at <= last {
-                line.apply(s, at, [slope; 2]);
+            while (at as isize) <= last as isize - step as isize {
+                line.apply(s, at, [[slope; 2]; 2]);
+                // Otherwise the compiler keeps a counter for each address, and sets them all up for each row.
+                at = hidden!(reg, at + 2 * step);
+            }
+            if at <= last {
+                line.apply(s, at, [[slope; 2]]);
                 at += step;
             }
             let Some(&next) = later.next() else { return };
             let (next, left) = (s.splat(next), s.splat(PLACES[(last + step - at) % PLACES.len()]));
-            line.apply(s, at, each!(s, |i| s.select(s.greater(left, places[i]), slope, next)));
+            line.apply(s, at, [each!(s, |i| s.select(s.greater(left, places[i]), slope, next))]);
             (at, last, slope) = (at + step, last + period, next);
         }
     }
@@ -139,13 +169,26 @@ struct Line {
     format: Format,
     to: *mut u8,
     dtype: DType,
+    /// If so, `to` is aligned for it.
+    streams: bool,
 }
 
 impl Line {
+    /// One step for each of the slopes.
     #[inline(always)]
-    unsafe fn apply<S: Simd>(self, s: S, at: usize, slopes: [S::F; 2]) {
+    unsafe fn apply<S: Simd, const STEPS: usize>(self, s: S, at: usize, slopes: [[S::F; 2]; STEPS]) {
+        let mut results = slopes;
         // SAFETY: the caller's promise.
-        unsafe { self.store(s, at, self.compute(s, at, slopes)) }
+        unsafe {
+            unrolled!(STEPS, at most 3, |i| results[i] = self.compute(s, at + 2 * i * S::LANES, slopes[i]));
+            if self.streams {
+                // Memory sets the pace.
+                rarely();
+                unrolled!(STEPS, at most 3, |i| self.store(s, at + 2 * i * S::LANES, results[i], true));
+            } else {
+                unrolled!(STEPS, at most 3, |i| self.store(s, at + 2 * i * S::LANES, results[i], false));
+            }
+        }
     }
 
     /// The results of a step: in bf16 the bits of all in the first vector, and otherwise their values in f32.
@@ -156,7 +199,13 @@ impl Line {
         // SAFETY: the caller vouches for the step.
         let wide: [_; 2] = each!(s, |i| unsafe { s.load_as(stored, from.add(i * S::LANES * stored.size())) });
         if self.dtype != DType::Bf16 {
-            let values = s.round(self.format.rounding, wide);
+            // SAFETY: as above.
+            let is_exact =
+                stored == DType::Bf16 && self.dtype == DType::F16 && s.are_exact_in_f16(unsafe { s.load(from) });
+            if !is_exact && stored == DType::Bf16 && self.dtype == DType::F16 {
+                rarely();
+            }
+            let values = if is_exact { wide } else { s.round(self.format.rounding, wide) };
             return each!(s, |i| Prelu.apply(s, [values[i], slopes[i]]));
         }
         // SAFETY: as above.
@@ -166,15 +215,19 @@ impl Line {
     }
 
     #[inline(always)]
-    unsafe fn store<S: Simd>(self, s: S, at: usize, results: [S::F; 2]) {
+    unsafe fn store<S: Simd>(self, s: S, at: usize, results: [S::F; 2], streams: bool) {
         // SAFETY: the caller vouches for the step.
         unsafe {
             let to = self.to.add(at * self.dtype.size());
-            if self.dtype == DType::Bf16 {
-                return s.store(to, results[0]);
+            for i in 0..if self.dtype == DType::Bf16 { 1 } else { 2 } {
+                let (to, result) = (to.add(i * S::LANES * self.dtype.size()), results[i]);
+                match (self.dtype, streams) {
+                    (DType::F16, true) => s.stream_half(to, s.narrow_f16(result)),
+                    (DType::F16, false) => s.store_half(to, s.narrow_f16(result)),
+                    (_, true) => s.stream(to, result),
+                    (_, false) => s.store(to, result),
+                }
             }
-            s.store_as(self.dtype, to, results[0]);
-            s.store_as(self.dtype, to.add(S::LANES * self.dtype.size()), results[1]);
         }
     }
 }

@@ -47,7 +47,7 @@ fn lines_are_exact_in_place() {
         values.iter().enumerate().for_each(|(at, &value)| out.row(at / cols).set(at % cols, value.into()));
         let spread = Matrix::of_f32(&slopes, if by_rows { [rows, 1] } else { [1, cols] }).cast(dtype).broadcast(size);
         if isa.specialises() {
-            lines::apply(isa, &[out.reading(), spread], &out, &mut Stages::new(&mut Room::new()));
+            lines::apply(isa, &[out.reading(), spread], &out, rng.bool(), &mut Stages::new(&mut Room::new()));
             for (at, &x) in values.iter().enumerate() {
                 let slope = slopes[if by_rows { at / cols } else { at % cols }];
                 assert_eq!(out.row(at / cols).exact(at % cols), f64::from(expected(x, slope, dtype, dtype)));

@@ -141,8 +141,19 @@ impl Grid<'_> {
         while !run.is_empty() {
             let kernel = select(engine, self.panels.format(), height, width >> engine.lanes.ilog2());
             let (strip, upcoming, end) = (self.strip, &mut *self.upcoming, count * next_tile);
-            let mut operands =
-                Operands { strip, rows: run.clone(), b, b_step, b_next_panel, end, next_tile, apart, upcoming, sink };
+            let mut operands = Operands {
+                strip,
+                segments: strip.segments(),
+                rows: run.clone(),
+                b,
+                b_step,
+                b_next_panel,
+                end,
+                next_tile,
+                apart,
+                upcoming,
+                sink,
+            };
             // SAFETY: the strip and the panels were checked to be readable over the same depth, and these tiles are
             // parts of both. The engine exists only with its instructions, and the caller vouches for the sink.
             unsafe { kernel(engine.isa, &mut operands) };

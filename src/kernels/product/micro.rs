@@ -4,7 +4,7 @@
 use super::engine::{TALLEST_TILE, TILE_ROWS, panel_vectors};
 use super::method::{Method, with_widening};
 use super::sink::Sink;
-use super::strip::Strip;
+use super::strip::{Segment, Strip};
 use super::upcoming::Upcoming;
 use crate::dtype::DType;
 use crate::simd::cpu::LINE;
@@ -21,8 +21,9 @@ const AHEAD: usize = 2048;
 
 /// Some tiles of one size, and where their operands are.
 pub struct Operands<'a> {
-    /// The left operand, and its rows that the tiles cover.
+    /// The left operand, the pieces of each row, and the rows that the tiles cover.
     pub strip: &'a Strip<'a>,
+    pub segments: &'a [Segment],
     pub rows: Range<usize>,
     /// The first panel, and the bytes from one group along the depth to the next, and from one panel to the next.
     pub b: *const u8,
@@ -178,7 +179,7 @@ unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize>(
     // Four steps can be addressed from one register, but only if the compiler does not see through these values.
     let (b_steps, turn) =
         ([0, b_step, b_step.wrapping_mul(2), hidden!(reg, b_step.wrapping_mul(3))], 4 * unroll as isize);
-    for segment in strip.segments() {
+    for segment in operands.segments {
         let (mut at, end) = (segment.offset as isize, (segment.offset + segment.bytes) as isize);
         while at + turn <= end {
             // One pass over a block needs no help: it reads memory in order.

@@ -76,7 +76,7 @@ fn widen_panels<S: Simd>(s: S, from: &Matrix, to: &mut [u8]) {
                 let from = from.part(rows.clone(), panel * width..(panel + 1) * width);
                 let to = to.some_rows(panel * depth + rows.start..panel * depth + rows.end);
                 for row in 0..rows.len() {
-                    to.row(row).store(s, Span::<N>::full(0), from.row(row).load(s, Span::full(0)));
+                    to.row(row).store(s, Span::<N>::full(0), from.row(row).load_quickly(s, Span::full(0)));
                 }
             }
         }

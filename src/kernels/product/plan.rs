@@ -18,9 +18,14 @@ use crate::tensor::{Axis, Format, Matrix};
 const MAX_SUMS: usize = 1 << 20;
 /// Bytes of staged rows that stay in the first-level cache while a block streams past them.
 const STRIP_BYTES: usize = 16 << 10;
+/// Bytes in a block of the right operand that many rows pass over, at least; and the most columns in any block.
+const LARGE_BLOCK: usize = 512 << 10;
+const WIDEST_BLOCK: usize = 2048;
 /// A right operand that spans no more than this stays in the cache where it lies, whatever its stride.
 const COMPACT: usize = 64 << 10;
+/// A right operand of more bytes than this is taken to come from memory.
 const FAR: usize = 12 << 20;
+/// Bytes of output that outgrow the second-level cache.
 const LARGE_OUTPUT: usize = 1 << 20;
 /// Rows of a plain right operand that a product of few rows reads side by side; more would defeat the prefetchers.
 const BAND: usize = 16;
@@ -104,7 +109,7 @@ impl<'a> Problem<'a> {
         [self.out[0].size, self.out[1].size, self.a.cols().size]
     }
 
-    /// Whether the right operand is taken to come from memory, and not from a cache.
+    /// See [`FAR`].
     #[inline(always)]
     pub fn is_far(&self) -> bool {
         let [_, cols, depth] = self.size();
@@ -252,7 +257,9 @@ impl Plan {
         blocking.block = match () {
             // One pass keeps nothing in the cache.
             () if self.way == Way::Frozen && rows <= tile_rows => cols,
-            () => block_cols(engine, chunk, packed, if holds_rows { 6 } else { 3 }).min(2048),
+            () if holds_rows => block_cols(engine, chunk, packed, 6).min(WIDEST_BLOCK),
+            // Rows are staged again for each block, which costs more than reading a part of it from the next cache.
+            () => even_step(cols, ((cache / 3).max(LARGE_BLOCK) / (chunk * packed)).min(WIDEST_BLOCK), engine.panel),
         }
         .next_multiple_of(engine.panel);
         let transposes = !problem.a.cols().is_contiguous() || !problem.out[1].is_contiguous();
@@ -262,7 +269,9 @@ impl Plan {
             () if transposes => tile_rows,
             () if rows <= 4 * tile_rows || (holds_rows && cols > blocking.block) => TALL_STRIP,
             // A panel that stays in the first-level cache serves several tiles, and otherwise the strip stays.
-            () if chunk * engine.panel * packed <= 2 * STRIP_BYTES => strip_of(3 * STRIP_BYTES),
+            () if chunk * engine.panel * packed <= 2 * STRIP_BYTES => {
+                strip_of(if cols > 128 { 6 } else { 3 } * STRIP_BYTES)
+            }
             () if problem.reads_a_in_place(engine) => TALL_STRIP,
             () => strip_of(STRIP_BYTES),
         };
@@ -310,7 +319,13 @@ impl Plan {
             let side = (0..2).filter(|&side| steps[side] > units[side]).min_by(|&a, &b| cost(a).total_cmp(&cost(b)));
             let even = tasks.is_multiple_of(threads) || tasks >= 8 * threads;
             match side {
-                Some(side) if !even || (tasks < 8 * threads && 2.0 * cost(side) < 0.02 * self.total()) => {
+                // Streams are slower the shorter they are.
+                Some(side)
+                    if !even
+                        || (self.way != Way::Streams
+                            && tasks < 8 * threads
+                            && 2.0 * cost(side) < 0.02 * self.total()) =>
+                {
                     steps[side] = smaller(side)
                 }
                 _ => return steps,
