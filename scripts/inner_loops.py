@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Finds the inner loops of the product kernels in a built library, and shows what keeps them from the FMA limit.
 
-A loop is known by its content: it multiplies and accumulates, does no other floating-point arithmetic, and stores
-nothing outside the stack. Percentages are llvm-mca's: the cycles that the multiplications alone need, over those of
+A loop is known by its content: it multiplies and accumulates, does no other floating-point arithmetic but to cast,
+and stores nothing outside the stack. Percentages are llvm-mca's: the cycles that the multiplications alone need, over those of
 the loop. It fails if a set of kernels has no such loop, if one makes a call, or if a main tile has more than one
 spill or reload of a vector for each 16 multiplications.
 """
@@ -68,7 +68,7 @@ X86 = Architecture(
     spread=r"^vbroadcastss |\{1to|^tdpbf16ps ",
     conversions={
         "to f16": r"^vcvtps2ph ",
-        "to bf16": r"^(vpaddd|vcvtne2ps2bf16) ",
+        "to bf16": r"^(vsubps|vcvtne2ps2bf16) ",
         "from f16": r"^vcvtph2ps ",
         "from bf16": r"^(vpslld|vpshufb|vperm\w*w) ",
     },
@@ -87,7 +87,7 @@ ARM = Architecture(
     vector=r" [qdsv]\d",
     destination=r"^\w+ (v\d+)",
     spread=r"\.s\[\d\]$|^ld1r |^bfmmla ",
-    conversions={"to f16": r"^fcvtn", "to bf16": r"^add v", "from f16": r"^fcvtl", "from bf16": r"^shll"},
+    conversions={"to f16": r"^fcvtn", "to bf16": r"^fsub v", "from f16": r"^fcvtl", "from bf16": r"^shl"},
 )
 
 
@@ -129,7 +129,11 @@ class Loop:
     def is_product(self) -> bool:
         store, stack = self.architecture.store, self.architecture.stack
         stores_results = self.having(store) != self.having(store, stack)
-        return bool(self.multiplies) and not stores_results and not self.having(self.architecture.other_arithmetic)
+        others = self.having(self.architecture.other_arithmetic)
+        # A cast to bf16 may be a subtraction between two multiplications.
+        names = sorted(re.sub(r"^[vf]|ps$", "", line.split()[0]) for line in others)
+        casts = len(names) // 3
+        return bool(self.multiplies) and not stores_results and names == ["mul"] * 2 * casts + ["sub"] * casts
 
 
 def llvm(tool: str, *arguments: str, source: str = "") -> str:

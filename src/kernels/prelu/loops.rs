@@ -9,8 +9,8 @@ use crate::kernels::elementwise::Lanewise;
 use crate::simd::{Isa, MAX_LANES, STREAM_ALIGN, Simd, each, enter, hidden, rarely, unrolled, with_token};
 use crate::tensor::{Format, Matrix, MatrixMut, Row, RowMut, Span};
 
-/// Elements in a line that repay a wait for its streams.
-const LONG_STREAM: usize = 8 << 10;
+/// Elements that repay a wait for their streams.
+const LONG_STREAM: usize = 4 << 10;
 
 /// In f32, and already cast.
 pub enum Slopes<'a> {
@@ -69,9 +69,9 @@ fn by_lines<S: Simd>(s: S, input: Matrix, out: MatrixMut, slopes: &mut Slopes, s
             in_order(s, values, len - step, splits)
         }
     };
-    // A line that ends in a part of a step has to wait for its streams.
+    // The streams are waited for at the end, and after each line that ends in a part of a step.
     let is_ragged = !len.is_multiple_of(step);
-    let streams = streams && (!is_ragged || len >= LONG_STREAM);
+    let streams = streams && len * if is_ragged { 1 } else { lines } >= LONG_STREAM;
     for index in 0..lines {
         let (from, to) = (input.row(index).address(0), out.row(index).address(0));
         let streams = streams && to.addr().is_multiple_of(STREAM_ALIGN);

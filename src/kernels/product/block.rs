@@ -99,6 +99,12 @@ pub fn block_cols(engine: &Engine, depth: usize, size: usize, share: usize) -> u
     (second_level_cache() / (share * size * depth.max(1) * engine.panel)).max(1) * engine.panel
 }
 
+/// Elements from one row of f32 to the next: an odd number of cache lines, so that the rows fall in different sets.
+#[inline(always)]
+pub fn wide_stride(cols: usize) -> usize {
+    cols.next_multiple_of(16) | 16
+}
+
 /// One thread's scratch space, but for the left operand's.
 pub struct Workspace<'a> {
     blocking: Blocking,
@@ -111,7 +117,7 @@ impl<'a> Workspace<'a> {
     #[inline(always)]
     pub fn sizes(engine: &Engine, blocking: &Blocking, depth: usize, packs: bool) -> [usize; 2] {
         let Blocking { rows, cols, chunk, block, .. } = *blocking;
-        let sums = if depth > chunk { rows * Self::sums_stride(cols) } else { 0 };
+        let sums = if depth > chunk { rows * wide_stride(cols) } else { 0 };
         let packed =
             if packs { packed_bytes(engine, engine.operand(), [chunk.min(depth), block.min(cols)]) } else { 0 };
         [room_for(sums * size_of::<f32>()), room_for(packed)]
@@ -120,12 +126,6 @@ impl<'a> Workspace<'a> {
     #[inline(always)]
     pub fn new(blocking: Blocking, [sums, packed]: [usize; 2], scratch: &mut &'a mut [u8]) -> Self {
         Self { blocking, sums: carve(scratch, sums), packed: Packed { bytes: carve(scratch, packed), holds: None } }
-    }
-
-    /// An odd number of cache lines, so that the rows fall in different sets.
-    #[inline(always)]
-    fn sums_stride(cols: usize) -> usize {
-        cols.next_multiple_of(16) | 16
     }
 
     /// Finishes the product of `left` and the columns of `right` from `first_col` on, over `depth`.
@@ -140,7 +140,7 @@ impl<'a> Workspace<'a> {
     ) {
         let (Blocking { chunk, block, strip, .. }, [rows, cols]) = (self.blocking, finish.out.size());
         let ((right, first_col), size) = (right, if depth > chunk { [rows, engine.padded_cols(cols)] } else { [0, 0] });
-        let sums = MatrixMut::over_mut(self.sums, DType::F32, size, Self::sums_stride(size[1]));
+        let sums = MatrixMut::over_mut(self.sums, DType::F32, size, wide_stride(size[1]));
         // The last few columns may not be readable in place, so they are a block of their own.
         let ragged = match right {
             Right::Plain(_, true) => cols & !(engine.lanes - 1),

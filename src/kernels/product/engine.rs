@@ -11,6 +11,8 @@ pub const TILE_ROWS: usize = 6;
 pub const NARROW_TILE_ROWS: usize = 8;
 /// The same for `vdpbf16ps`, whose latency is longer.
 pub const TALLEST_TILE: usize = 12;
+/// Rows in a tile that casts its right operand, which takes registers.
+pub const CASTING_ROWS: usize = TILE_ROWS - 1;
 
 /// Vectors across a tile.
 pub const fn panel_vectors<S: Simd>() -> usize {

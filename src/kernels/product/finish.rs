@@ -29,10 +29,10 @@ impl<T> Activation<T> {
     }
 }
 
-/// What becomes of a matrix of sums. All the matrices have its size.
+/// What becomes of a matrix of sums. The matrices have its size, but that the carry may go on to whole vectors.
 #[derive(Clone, Copy)]
 pub struct Finish<'a> {
-    /// The total of the chunks so far, in f32 with adjacent columns. It may go on to whole vectors.
+    /// The total of the chunks so far, in f32 with adjacent columns.
     pub carry: Option<Matrix<'a>>,
     pub bias: Option<Matrix<'a>>,
     pub activation: Option<Activation<Matrix<'a>>>,
@@ -157,7 +157,7 @@ impl<'a> Finish<'a> {
 }
 
 #[inline(always)]
-fn add<S: Simd, const N: usize>(s: S, a: [S::F; N], b: [S::F; N]) -> [S::F; N] {
+pub fn add<S: Simd, const N: usize>(s: S, a: [S::F; N], b: [S::F; N]) -> [S::F; N] {
     each!(s, |i| s.add(a[i], b[i]))
 }
 

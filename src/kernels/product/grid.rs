@@ -1,6 +1,6 @@
 //! Cuts the product of a strip and some panels into tiles, and runs the micro kernels on them.
 
-use super::engine::{Engine, TILE_ROWS};
+use super::engine::{CASTING_ROWS, Engine, TILE_ROWS};
 use super::finish::Finish;
 use super::micro::{self, Micro, Operands};
 use super::sink::Sink;
@@ -122,7 +122,7 @@ impl Grid<'_> {
     #[inline(always)]
     unsafe fn tiles(&mut self, rows: Range<usize>, (first, width, count): (usize, usize, usize), mut sink: Sink) {
         let engine = self.engine;
-        let most = if self.panels.format().is_plain() { engine.tile_rows_for(width) } else { micro::CASTING_ROWS };
+        let most = if self.panels.format().is_plain() { engine.tile_rows_for(width) } else { CASTING_ROWS };
         let (b, b_step, b_next_panel) = self.panels.place(engine, first, width);
         // Packed panels that are far apart make long streams, which the CPU's prefetchers follow best.
         let (next_tile, apart) = match width > engine.panel {

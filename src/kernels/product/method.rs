@@ -67,6 +67,12 @@ pub trait Method {
 
 pub type Vector<M> = <<M as Method>::Simd as Simd>::F;
 
+/// [`Method::SPLITS`] of the [`Widening`] for `dtype`, on a set that [specialises](Simd::SPECIALISES) or not.
+#[inline(always)]
+pub const fn splits(specialises: bool, dtype: DType) -> bool {
+    specialises && matches!(dtype, DType::Bf16)
+}
+
 /// Puts the columns of an f32 matrix in the order of a method that [splits](Method::SPLITS), or `back` from it.
 pub fn reorder(isa: Isa, matrix: &MatrixMut, back: bool) {
     #[inline(always)]
@@ -92,7 +98,7 @@ impl<S: Simd, const DTYPE: u8, const ROUNDING: u8> Method for Widening<S, DTYPE,
     const BYTES: usize = DType::numbered(DTYPE).size();
 
     const FORMAT: Format = Format { dtype: DType::numbered(DTYPE), rounding: DType::numbered(ROUNDING) };
-    const SPLITS: bool = S::SPECIALISES && DTYPE == DType::Bf16 as u8;
+    const SPLITS: bool = splits(S::SPECIALISES, DType::numbered(DTYPE));
     const NEEDS_ROOM: bool = DTYPE == DType::Bf16 as u8 || ROUNDING == DType::Bf16 as u8;
 
     #[inline(always)]
@@ -111,7 +117,7 @@ impl<S: Simd, const DTYPE: u8, const ROUNDING: u8> Method for Widening<S, DTYPE,
     }
 }
 
-/// Evaluates an expression with the name of the [`Widening`] for a format, which the engine [can widen](super::engine::Engine::can_widen).
+/// Calls a function on the [`Widening`] for a format, which the engine [can widen](super::engine::Engine::can_widen).
 macro_rules! with_widening {
     ($simd:ty, $format:expr, $function:ident::<_>$arguments:tt) => {
         with_widening!($simd, $format, $function$arguments, Bf16 F32, F16 F32, F32 Bf16, F32 F16, F32 F32)

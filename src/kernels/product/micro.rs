@@ -1,7 +1,7 @@
 //! The innermost loop: one tile of sums, kept in registers. It is written once, for any instruction set, tile size
 //! and kind of right operand.
 
-use super::engine::{TALLEST_TILE, TILE_ROWS, panel_vectors};
+use super::engine::{CASTING_ROWS, TALLEST_TILE, TILE_ROWS, panel_vectors};
 use super::method::{Method, with_widening};
 use super::sink::Sink;
 use super::strip::{Segment, Strip};
@@ -14,8 +14,6 @@ use std::ops::Range;
 
 /// The most vectors across a tile. One of few rows spans several panels, to have eight sums in flight.
 const MAX_VECTORS: usize = 8;
-/// The most rows in a tile that casts its right operand, which takes registers.
-pub const CASTING_ROWS: usize = TILE_ROWS - 1;
 /// How many bytes further on in its panels a tile of few rows prefetches.
 const AHEAD: usize = 2048;
 

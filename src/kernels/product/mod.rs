@@ -13,6 +13,7 @@ mod dots;
 pub mod engine;
 pub mod finish;
 mod grid;
+mod lone;
 mod matmul;
 mod mend;
 mod method;

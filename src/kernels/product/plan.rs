@@ -5,8 +5,7 @@
 #![forbid(unsafe_code)]
 
 use super::block::{Blocking, TALL_STRIP, block_cols};
-use super::engine::Engine;
-
+use super::engine::{CASTING_ROWS, Engine};
 use super::{CHUNK, dots, streams};
 use crate::dtype::DType;
 use crate::kernels::even_step;
@@ -139,7 +138,7 @@ impl<'a> Problem<'a> {
         let (way, right) = match () {
             () if cached && !wasteful && !slow => (Way::Frozen, 0.0),
             () if readable && self.suits_streams(&engine) => {
-                (Way::Streams, if b.format().is_plain() { 0.0 } else { 1.5 * rows.div_ceil(engine.tile_rows) as f32 })
+                (Way::Streams, if b.format().is_plain() { 0.0 } else { 1.5 * rows.div_ceil(CASTING_ROWS) as f32 })
             }
             () if readable && !slow && b.format().is_plain() && (rows <= few_rows || (compact && padded == cols)) => {
                 (Way::InPlace, 0.0)

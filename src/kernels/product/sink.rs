@@ -1,6 +1,7 @@
 //! Where a micro kernel sends a tile, straight from its registers.
 
 use super::engine::panel_vectors;
+use super::finish::add;
 use super::method::{Method, Vector};
 use crate::dtype::{DType, with_dtype};
 use crate::simd::cpu::LINE;
@@ -23,7 +24,7 @@ pub struct Sink {
 }
 
 impl Sink {
-    /// Stores sums as they are, in rows `stride` elements apart. Only a kernel that specialises can round them.
+    /// Rows that are `stride` elements apart. Only a kernel that specialises can store other than f32.
     #[inline(always)]
     pub fn at(out: *mut u8, dtype: DType, stride: isize) -> Self {
         let (out_stride, null) = (stride.wrapping_mul(dtype.size() as isize), std::ptr::null());
@@ -157,11 +158,6 @@ impl Rows {
 #[inline(always)]
 fn place<S: Simd>(vector: usize, apart: usize) -> usize {
     vector / panel_vectors::<S>() * apart + vector % panel_vectors::<S>() * S::LANES
-}
-
-#[inline(always)]
-fn add<S: Simd, const N: usize>(s: S, a: [S::F; N], b: [S::F; N]) -> [S::F; N] {
-    each!(s, |i| s.add(a[i], b[i]))
 }
 
 /// A row of a tile in the order of the kernel's sums, or `back` from it.
