@@ -2,9 +2,9 @@
 """Finds the inner loops of the product kernels in a built library, and shows what keeps them from the FMA limit.
 
 A loop is known by its content: it multiplies and accumulates, does no other floating-point arithmetic but to cast,
-and stores nothing outside the stack. Percentages are llvm-mca's: the cycles that the multiplications alone need, over those of
-the loop. It fails if a set of kernels has no such loop, if one makes a call, or if a main tile has more than one
-spill or reload of a vector for each 16 multiplications.
+and stores nothing outside the stack. Percentages are llvm-mca's: the cycles that the multiplications alone need, over
+those of the loop. It fails if a set of kernels has no such loop, if one makes a call, or if a main tile has more than
+one spill or reload of a vector for each 16 multiplications.
 """
 
 import argparse

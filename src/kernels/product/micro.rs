@@ -186,7 +186,7 @@ unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize>(
             loop {
                 unrolled!(self::unroll::<M>(ROWS, VECTORS), at most 8, |step| {
                     step!(b.wrapping_offset(b_steps[step % 4]), at, 4 * step as isize);
-                    if (step + 1) % unroll.min(4) == 0 {
+                    if (step + 1).is_multiple_of(unroll.min(4)) {
                         b = b.wrapping_offset(b_step.wrapping_mul(unroll.min(4) as isize));
                         b = b.with_addr(hidden!(reg, b.addr()));
                     }
