@@ -11,12 +11,14 @@ pub mod avx2;
 pub mod avx512;
 pub mod cpu;
 mod isa;
+mod macros;
 #[cfg(target_arch = "aarch64")]
 pub mod neon;
 mod partial;
 pub mod portable;
 
 pub use isa::{Isa, Native, Vectors};
+pub(crate) use macros::{dispatch, each, enter, hidden, intrinsics, settle_in, unrolled, with_token};
 
 use crate::dtype::{DType, with_dtype};
 
@@ -288,116 +290,3 @@ pub fn prefetch<const LEVEL: u8>(address: *const u8) {
         std::arch::asm!("prfm pldl{}keep, [{}]", const LEVEL, in(reg) address, options(nostack, readonly, preserves_flags));
     }
 }
-
-/// An array of vectors, made from an expression of the index. Unlike `array::from_fn`, it is certain to be inlined.
-macro_rules! each {
-    ($simd:expr, |$index:pat_param| $value:expr) => {{
-        let mut vectors = [$simd.zero(); _];
-        for index in 0..vectors.len() {
-            let $index = index;
-            vectors[index] = $value;
-        }
-        vectors
-    }};
-}
-
-/// Repeats a statement for each index below a constant. The compiler would not unroll a long body, and would then keep
-/// the arrays that it indexes in memory. The statement is compiled as often as the bound says: 3, 4, 6, 8, 12 or 16.
-macro_rules! unrolled {
-    ([$($each:literal)+] $count:expr, |$index:ident| $body:expr) => {{
-        const { assert!($count <= [$($each),+].len()) };
-        $(if const { $each < $count } {
-            let $index = std::convert::identity::<usize>($each);
-            $body;
-        })+
-    }};
-    ($count:expr, at most 3, $($rest:tt)+) => { $crate::simd::unrolled!([0 1 2] $count, $($rest)+) };
-    ($count:expr, at most 4, $($rest:tt)+) => { $crate::simd::unrolled!([0 1 2 3] $count, $($rest)+) };
-    ($count:expr, at most 6, $($rest:tt)+) => { $crate::simd::unrolled!([0 1 2 3 4 5] $count, $($rest)+) };
-    ($count:expr, at most 8, $($rest:tt)+) => { $crate::simd::unrolled!([0 1 2 3 4 5 6 7] $count, $($rest)+) };
-    ($count:expr, at most 12, $($rest:tt)+) => {
-        $crate::simd::unrolled!([0 1 2 3 4 5 6 7 8 9 10 11] $count, $($rest)+)
-    };
-    ($count:expr, at most 16, $($rest:tt)+) => {
-        $crate::simd::unrolled!([0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15] $count, $($rest)+)
-    };
-}
-
-/// Evaluates an expression with the token of an [`Isa`].
-macro_rules! with_token {
-    ($isa:expr, |$simd:ident| $value:expr) => {
-        match $isa.vectors() {
-            $crate::simd::Vectors::Portable($simd) => $value,
-            #[cfg(target_arch = "x86_64")]
-            $crate::simd::Vectors::Avx2($simd) => $value,
-            #[cfg(target_arch = "x86_64")]
-            $crate::simd::Vectors::Avx512($simd) => $value,
-            #[cfg(target_arch = "aarch64")]
-            $crate::simd::Vectors::Neon($simd) => $value,
-        }
-    };
-}
-
-/// Evaluates an expression with the token of an [`Isa`], compiled for that instruction set.
-macro_rules! dispatch {
-    ($isa:expr, |$simd:ident| $kernel:expr) => {
-        $crate::simd::with_token!($isa, |$simd| $crate::simd::enter!($simd, $kernel))
-    };
-}
-
-/// Evaluates an expression in a function of its own, compiled for the token's instruction set.
-macro_rules! enter {
-    ($simd:expr, $kernel:expr) => {
-        $crate::simd::Simd::enter(
-            $simd,
-            #[inline(always)]
-            || $kernel,
-        )
-    };
-}
-
-/// Defines methods of a token whose bodies call that token's intrinsics.
-macro_rules! intrinsics {
-    ($($(#[$doc:meta])* $($word:ident)+ ($($parameter:tt)*) $(-> $result:ty)? $body:block)*) => {$(
-        $(#[$doc])*
-        #[inline(always)]
-        $($word)+ ($($parameter)*) $(-> $result)? {
-            // SAFETY: `self` proves that the CPU has the instructions. Memory is touched only by `unsafe` methods,
-            // whose callers vouch for it.
-            #[allow(unused_unsafe)]
-            unsafe { $body }
-        }
-    )*};
-}
-
-/// Defines [`Simd::settle`] for vectors in this class of registers, which needs this feature.
-macro_rules! settle_in {
-    ($class:ident, $feature:literal) => {
-        #[inline(always)]
-        fn settle(self, a: Self::F) -> Self::F {
-            #[inline]
-            #[target_feature(enable = $feature)]
-            #[allow(asm_sub_register)]
-            fn empty(mut a: F) -> F {
-                // SAFETY: there is no instruction.
-                unsafe { std::arch::asm!("/* {} */", inout($class) a, options(nomem, nostack, preserves_flags)) };
-                a
-            }
-            // SAFETY: `self` proves that the CPU has the feature.
-            unsafe { empty(a) }
-        }
-    };
-}
-
-/// A value in a register of this class, of which the compiler knows nothing. It may still move it out of a loop.
-macro_rules! hidden {
-    ($class:ident, $value:expr) => {{
-        let mut value = $value;
-        #[allow(unused_unsafe)]
-        // SAFETY: there is no instruction.
-        unsafe { std::arch::asm!("/* {} */", inout($class) value, options(pure, nomem, nostack, preserves_flags)) };
-        value
-    }};
-}
-
-pub(crate) use {dispatch, each, enter, hidden, intrinsics, settle_in, unrolled, with_token};

@@ -4,11 +4,13 @@
 //! multiply-adds for each [`CHUNK`] of the depth, the chunks are added in order, and the bias comes last. Vectors run
 //! across outputs, so neither their width, nor the tiles, nor the threads have any bearing on the result.
 //!
-//! [`plan`] picks a way, [`matmul`] cuts the work into tasks, [`block`] feeds one task's operands to [`grid`], which
-//! runs [`micro`] kernels on its tiles and [`finish`]es them. A [`small`] product goes straight to its one strip.
-//! Few rows against a weight that is not frozen take [`dots`] or [`streams`].
+//! [`plan`] picks a way, [`cuts`] sizes the tasks and [`matmul`] shares them out. [`block`] feeds one task's operands to
+//! [`grid`], which runs [`micro`] kernels on its tiles. Those go straight to a [`sink`], or else are [`finish`]ed from
+//! memory. A [`small`] product is a single grid. Few rows against a weight that is not frozen take [`dots`] or
+//! [`streams`].
 
 pub mod block;
+mod cuts;
 mod dots;
 pub mod engine;
 pub mod finish;

@@ -1,35 +1,18 @@
-//! Picks the cheapest way to compute a product, and cuts it into tasks.
-//!
-//! The way, and the length of a chain, follow from shapes, strides and dtypes alone. The number of threads and the
-//! size of the cache only cut the outputs, which has no bearing on any of them.
+//! Picks the cheapest way to compute a product. It follows from shapes, strides and dtypes alone.
 #![forbid(unsafe_code)]
 
-use super::block::{Blocking, TALL_STRIP, block_cols};
 use super::engine::{CASTING_ROWS, Engine};
-use super::{CHUNK, dots, streams};
+use super::{dots, streams};
 use crate::dtype::DType;
-use crate::kernels::even_step;
 use crate::simd::Isa;
-use crate::simd::cpu::second_level_cache;
 use crate::tensor::{Axis, Format, Matrix};
 
-/// The most bytes of f32 sums that a task carries from chunk to chunk.
-const MAX_SUMS: usize = 1 << 20;
-/// Bytes of staged rows that stay in the first-level cache while a block streams past them.
-const STRIP_BYTES: usize = 16 << 10;
-/// Bytes in a block of the right operand that many rows pass over, at least; and the most columns in any block.
-const LARGE_BLOCK: usize = 512 << 10;
-const WIDEST_BLOCK: usize = 2048;
 /// A right operand that spans no more than this stays in the cache where it lies, whatever its stride.
-const COMPACT: usize = 64 << 10;
+pub const COMPACT: usize = 64 << 10;
 /// A right operand of more bytes than this is taken to come from memory.
 const FAR: usize = 12 << 20;
 /// Bytes of output that outgrow the second-level cache.
 const LARGE_OUTPUT: usize = 1 << 20;
-/// Rows of a plain right operand that a product of few rows reads side by side; more would defeat the prefetchers.
-const BAND: usize = 16;
-/// The most tiles down a product that reads a plain right operand in bands.
-const BANDED_TILES: usize = 4;
 /// The most rows that do not repay packing a right operand that needs no cast.
 const FEW_ROWS: usize = 128;
 /// The same in tiles, where the operand's rows are a multiple of so many bytes apart.
@@ -74,7 +57,7 @@ pub struct Plan {
     /// Whether the transposed product is computed: the transpose of `b` times that of `a`.
     pub swapped: bool,
     /// About how many cycles it takes to make the left operand ready once, the right one, and to do all the rest.
-    cycles: [f32; 3],
+    pub cycles: [f32; 3],
 }
 
 /// About how many cycles it takes to copy a vector's worth of a matrix into rows that run along `along`.
@@ -116,7 +99,7 @@ impl<'a> Problem<'a> {
     }
 
     #[inline(always)]
-    fn reads_a_in_place(&self, engine: &Engine) -> bool {
+    pub fn reads_a_in_place(&self, engine: &Engine) -> bool {
         self.a.format() == Format::plain(engine.operand()) && self.a.cols().is_contiguous() && engine.row_unit == 1
     }
 
@@ -212,123 +195,11 @@ impl<'a> Problem<'a> {
 
 impl Plan {
     #[inline(always)]
-    fn total(&self) -> f32 {
+    pub fn total(&self) -> f32 {
         self.cycles[0] + self.cycles[1] + self.cycles[2]
     }
 
     pub fn name(&self) -> &'static str {
         ["frozen", "packing", "in-place", "dots", "streams"][self.way as usize]
-    }
-
-    /// The sizes of the loops for `problem`, which is already swapped if this plan is, and whether a task stages all
-    /// its rows at once. There are `batch` such problems for `threads` threads.
-    pub fn blocking(&self, problem: &Problem, batch: usize, threads: usize) -> (Blocking, bool) {
-        let (engine, [rows, cols, depth]) = (&self.engine, problem.size());
-        let (operand, tile_rows) = (engine.operand().size(), engine.tile_rows_for(cols));
-        let packed = if self.way == Way::Frozen { problem.dtype.size() } else { operand };
-        let mut blocking =
-            Blocking { rows, cols, chunk: CHUNK, block: cols.next_multiple_of(engine.panel), strip: rows };
-        let staged = engine.padded_rows(rows).saturating_mul(depth).saturating_mul(operand);
-        let small = depth <= CHUNK && staged <= STRIP_BYTES && cols.saturating_mul(depth.max(rows)) <= COMPACT / 4;
-        if small && threads == 1 && self.way.is_tiled() {
-            return (blocking, true);
-        }
-        let in_bands = problem.b.cols().stride == 1
-            && rows <= BANDED_TILES * tile_rows
-            && cols.saturating_mul(depth) > COMPACT / 4;
-        blocking.chunk = match self.way {
-            _ if problem.frozen => CHUNK,
-            Way::Dots | Way::Streams => depth,
-            _ if in_bands && cols >= 256 => (if rows <= tile_rows { BAND } else { 8 * BAND }).max(engine.depth_unit),
-            // Long chunks read the left operand's rows in order, and a narrow block leaves room for them.
-            _ if cols <= 64 && problem.a.cols().is_contiguous() => {
-                even_step(depth, if problem.reads_a_in_place(engine) { 8 * CHUNK } else { 2 * CHUNK }, 64)
-            }
-            _ => even_step(depth, CHUNK, 64),
-        };
-        let chunk = blocking.chunk.min(depth).max(1);
-        let (cache, row_bytes) = (second_level_cache(), chunk * operand);
-        // Rows that fit the cache are staged once, and small blocks stream past them. A packed weight costs nothing to
-        // make ready again, so many rows are cut into such tasks, unless the weight itself fits.
-        let streams_weight = self.way == Way::Frozen && cols.saturating_mul(chunk * packed) > cache / 4 * 3;
-        let held = cache / 2 / row_bytes;
-        let holds_rows = !self.way.is_tiled() || rows <= held || streams_weight;
-        blocking.block = match () {
-            // One pass keeps nothing in the cache.
-            () if self.way == Way::Frozen && rows <= tile_rows => cols,
-            () if holds_rows => block_cols(engine, chunk, packed, 6).min(WIDEST_BLOCK),
-            // Rows are staged again for each block, which costs more than reading a part of it from the next cache.
-            () => even_step(cols, ((cache / 3).max(LARGE_BLOCK) / (chunk * packed)).min(WIDEST_BLOCK), engine.panel),
-        }
-        .next_multiple_of(engine.panel);
-        let transposes = !problem.a.cols().is_contiguous() || !problem.out[1].is_contiguous();
-        let strip_of = |bytes: usize| (bytes / (row_bytes * tile_rows)).clamp(1, TALL_STRIP / tile_rows) * tile_rows;
-        blocking.strip = match () {
-            () if transposes && engine.row_unit == 1 => TALL_STRIP / 2,
-            () if transposes => tile_rows,
-            () if rows <= 4 * tile_rows || (holds_rows && cols > blocking.block) => TALL_STRIP,
-            // A panel that stays in the first-level cache serves several tiles, and otherwise the strip stays.
-            () if chunk * engine.panel * packed <= 2 * STRIP_BYTES => {
-                strip_of(if cols > 128 { 6 } else { 3 } * STRIP_BYTES)
-            }
-            () if problem.reads_a_in_place(engine) => TALL_STRIP,
-            () => strip_of(STRIP_BYTES),
-        };
-        let carries = depth > blocking.chunk;
-        let [most_rows, most_cols] = match () {
-            () if self.way == Way::Dots => [rows, dots::MAX_COLS],
-            () if self.way == Way::Streams => [rows, streams::MAX_SUMS / rows],
-            () if holds_rows => [held, if carries { MAX_SUMS / 4 / 2 / rows.min(held) } else { cols }],
-            () => [if carries { MAX_SUMS / 4 / blocking.block.min(cols) } else { rows }, blocking.block],
-        };
-        let units = [if self.way.is_tiled() { tile_rows } else { rows }, engine.panel];
-        let mut steps = [(rows, most_rows, units[0]), (cols, most_cols, units[1])]
-            .map(|(len, most, unit)| if len <= most { len } else { even_step(len, most, unit) });
-        if threads > 1 {
-            steps = self.share([rows, cols], steps, units, batch, threads);
-        }
-        [blocking.rows, blocking.cols] = steps;
-        (blocking, holds_rows)
-    }
-
-    /// Shrinks the tasks until the threads can share them evenly. Each cut makes one operand ready once more, so the
-    /// cheaper is taken, and cuts that only serve balance are made while they are nearly free.
-    fn share(
-        &self,
-        size: [usize; 2],
-        mut steps: [usize; 2],
-        units: [usize; 2],
-        batch: usize,
-        threads: usize,
-    ) -> [usize; 2] {
-        let vectors = self.cycles[2] / self.engine.cycles;
-        // Even an operand that is ready has to be read again, from a cache that is further away.
-        let again = [self.cycles[1] + 2.0 * vectors / size[0] as f32, self.cycles[0] + 2.0 * vectors / size[1] as f32];
-        loop {
-            let counts = [0, 1].map(|side| size[side].div_ceil(steps[side]));
-            let tasks = batch.saturating_mul(counts[0]).saturating_mul(counts[1]);
-            let smaller = |side: usize| {
-                even_step(
-                    size[side],
-                    (steps[side] - 1).min(size[side].div_ceil(counts[side] + 1) + units[side] - 1),
-                    units[side],
-                )
-            };
-            let cost = |side: usize| again[side] * counts[side] as f32;
-            let side = (0..2).filter(|&side| steps[side] > units[side]).min_by(|&a, &b| cost(a).total_cmp(&cost(b)));
-            let even = tasks.is_multiple_of(threads) || tasks >= 8 * threads;
-            match side {
-                // Streams are slower the shorter they are.
-                Some(side)
-                    if !even
-                        || (self.way != Way::Streams
-                            && tasks < 8 * threads
-                            && 2.0 * cost(side) < 0.02 * self.total()) =>
-                {
-                    steps[side] = smaller(side)
-                }
-                _ => return steps,
-            }
-        }
     }
 }
