@@ -26,6 +26,7 @@ sanitize() {
     runtime=$(find "$(rustc --print target-libdir)" -name "librustc*_rt.$checker.a")
     # RUSTC_BOOTSTRAP lets a stable compiler use its sanitizers.
     export RUSTC_BOOTSTRAP=1 RUSTFLAGS="-Zsanitizer=$sanitizer" AUTOCAST_TEST_FAULTS=1
+    grep -qw avx512f /proc/cpuinfo || RUSTFLAGS+=" --cfg autocast_without_avx512"
     CASES=${CASES:-$cases} "$cargo" test --locked --profile sanitized --features faults --target "$host" \
         --target-dir "$tree" --test arbitrary "$@"
     c_tests "$tree/$host/sanitized/deps/libautocast.so" "harness|$checker" -DAUTOCAST_SANITIZER="$sanitizer" \

@@ -1,5 +1,8 @@
 """Building the library as a part of another project. Git clones the checkout's HEAD, without uncommitted changes."""
 
+import os
+from unittest import mock
+
 from support import CMAKE, GENERATORS, ROOT, TREE, ConsumerTest, run
 
 # With one clone and one folder for cargo, the crate is compiled once for all of these tests.
@@ -10,6 +13,10 @@ class FromSource(ConsumerTest):
     @classmethod
     def setUpClass(cls):
         super().setUpClass()
+        # The kernels have no bearing on these tests, and fewer take less time to build.
+        flags = mock.patch.dict(os.environ, RUSTFLAGS="--cfg autocast_without_avx512")
+        flags.start()
+        cls.addClassCleanup(flags.stop)
         cls.fetch = [f"-DREPOSITORY={ROOT.as_uri()}", f"-DCOMMIT={run('git', 'rev-parse', 'HEAD', cwd=ROOT).strip()}"]
         cls.first_build = cls.folder / "with a space"
         run(CMAKE, "-S", cls.project, "-B", cls.first_build, "-G", GENERATORS[0], SHARED_CARGO_FOLDER, *cls.fetch)

@@ -16,6 +16,8 @@ if [ ! -d "$(rustc --print target-libdir --target $target)" ]; then
     done
 fi
 
+grep -qw avx512f /proc/cpuinfo || export CARGO_TARGET_X86_64_PC_WINDOWS_GNU_RUSTFLAGS+=" --cfg autocast_without_avx512"
+
 say building
 build_programs . windows -DAUTOCAST_CARGO_TARGET_DIR="$CARGO_TARGET_DIR" -DCMAKE_SYSTEM_NAME=Windows \
     -DCMAKE_SYSTEM_PROCESSOR=AMD64 -DCMAKE_C_COMPILER=$compiler -DCMAKE_CROSSCOMPILING_EMULATOR=wine

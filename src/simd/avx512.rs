@@ -11,6 +11,9 @@ pub struct Avx512 {
     bf16: bool,
 }
 
+/// These kernels are half of the compiler's work, so tests that would not run them can build without them.
+pub const IS_BUILT: bool = !cfg!(autocast_without_avx512);
+
 type F = __m512;
 type Half = __m256i;
 
@@ -82,7 +85,8 @@ fn first_lanes(count: usize) -> u16 {
 
 impl Avx512 {
     pub fn detect() -> Option<Self> {
-        let has = is_x86_feature_detected!("avx512f")
+        let has = IS_BUILT
+            && is_x86_feature_detected!("avx512f")
             && is_x86_feature_detected!("avx512bw")
             && is_x86_feature_detected!("avx512dq")
             && is_x86_feature_detected!("avx512vl");

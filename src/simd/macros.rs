@@ -42,7 +42,13 @@ macro_rules! with_token {
             #[cfg(target_arch = "x86_64")]
             $crate::simd::Vectors::Avx2($simd) => $value,
             #[cfg(target_arch = "x86_64")]
-            $crate::simd::Vectors::Avx512($simd) => $value,
+            $crate::simd::Vectors::Avx512($simd) => {
+                if const { $crate::simd::avx512::IS_BUILT } {
+                    $value
+                } else {
+                    unreachable!()
+                }
+            }
             #[cfg(target_arch = "aarch64")]
             $crate::simd::Vectors::Neon($simd) => $value,
         }

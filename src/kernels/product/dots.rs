@@ -90,9 +90,13 @@ fn add_products(engine: &Engine, operands: &Operands, sums: &mut [f32]) {
     }
     match (engine.native, operands.b.dtype()) {
         #[cfg(target_arch = "x86_64")]
-        (Some(_), DType::Bf16) => by_tiles::<super::method::Pairs<false>>(engine, operands, sums),
+        (Some(_), DType::Bf16) if const { crate::simd::avx512::IS_BUILT } => {
+            by_tiles::<super::method::Pairs<false>>(engine, operands, sums)
+        }
         #[cfg(target_arch = "x86_64")]
-        (Some(_), _) => by_tiles::<super::method::Pairs<true>>(engine, operands, sums),
+        (Some(_), _) if const { crate::simd::avx512::IS_BUILT } => {
+            by_tiles::<super::method::Pairs<true>>(engine, operands, sums)
+        }
         _ => with_token!(engine.isa, |s| widening(s, engine, operands, sums)),
     }
 }

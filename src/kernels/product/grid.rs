@@ -249,7 +249,11 @@ fn select(engine: &Engine, format: Format, rows: usize, vectors: usize) -> Micro
     match engine.native {
         None => with_token!(engine.isa, |s| widening(s, format, rows, vectors)),
         #[cfg(target_arch = "x86_64")]
-        Some(Native::Pairs) => micro::select::<super::method::Pairs<false>>(rows, vectors),
+        Some(Native::Pairs) if const { crate::simd::avx512::IS_BUILT } => {
+            micro::select::<super::method::Pairs<false>>(rows, vectors)
+        }
+        #[cfg(target_arch = "x86_64")]
+        Some(Native::Pairs) => unreachable!(),
         #[cfg(target_arch = "x86_64")]
         Some(Native::Tiles) => super::micro_tiles::select(rows, vectors),
         #[cfg(target_arch = "aarch64")]
