@@ -88,6 +88,13 @@ impl<'a, A: Copy> Matrix<'a, A> {
         self.transposed().some_rows(cols).transposed()
     }
 
+    /// So many rows, `step` apart, from `first` on.
+    #[inline(always)]
+    pub fn spaced_rows(&self, first: usize, step: usize, count: usize) -> Self {
+        let span = self.some_rows(first..first + (count - 1) * step + 1);
+        Self::within(span.start, Axis::new(count, self.rows.stride * step as isize), self.cols)
+    }
+
     /// The elements as one row, if the strides allow it.
     #[inline(always)]
     pub fn flattened(&self) -> Option<Self> {

@@ -92,7 +92,9 @@ impl Plan {
             steps = self.share([rows, cols], steps, units, batch, threads);
         }
         [blocking.rows, blocking.cols] = steps;
-        (blocking, holds_rows)
+        // Rows that meet a single block are used once, and are better fetched a strip ahead than kept.
+        let passes_once = blocking.cols <= blocking.block && blocking.rows > blocking.strip;
+        (blocking, holds_rows && !passes_once)
     }
 
     /// Shrinks the tasks until the threads can share them evenly. Each cut makes one operand ready once more, so the

@@ -68,21 +68,17 @@ fn sum_products(engine: &Engine, a: &Matrix, (b, own, far): (&Matrix, &Range<usi
     let parts = [(own.start..own.start + whole, 0..whole), (own.end - unit..own.end, whole..whole + unit)];
     let parts = parts.map(|(from, to)| (b.some_cols(from), all.some_cols(to)));
     let parts = &parts[..1 + usize::from(whole < cols)];
+    let done = if rows == 1 { lone::accumulate(engine.isa, a, parts) } else { 0 };
     // The prefetchers follow only so many rows, and fewer from memory. Close ones count as fewer.
     let band = match b.rows().stride.unsigned_abs().saturating_mul(b.dtype().size()) {
-        _ if far || rows == 1 => lone::STEPS,
+        _ if far => 8,
         ..=CLOSE => 32,
         _ => 12,
     };
-    for span in pieces(depth, band) {
-        let a = a.some_cols(span.clone());
-        for (b, sums) in parts.iter().map(|(b, sums)| (b.some_rows(span.clone()), sums)) {
-            if a.size() == [1, lone::STEPS] {
-                lone::accumulate(engine.isa, &a, (&b, far), sums);
-                continue;
-            }
-            let strip = Strip::of(engine, &a, rows).expect("a staged strip suits its engine");
-            let panels = Panels::in_place(engine, &b).expect("this way was planned for the operand");
+    for span in pieces(depth - done, band).map(|span| done + span.start..done + span.end) {
+        let strip = Strip::of(engine, &a.some_cols(span.clone()), rows).expect("a staged strip suits its engine");
+        for (b, sums) in parts {
+            let panels = Panels::in_place(engine, &b.some_rows(span.clone())).expect("this way was planned for it");
             grid::accumulate(engine, &strip, &panels, sums);
         }
     }
