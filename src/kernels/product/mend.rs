@@ -5,8 +5,8 @@ use crate::dtype::DType;
 use crate::simd::portable::Portable;
 use crate::tensor::{Format, Matrix};
 
-/// Sums again each NaN among the `sums` of `a` by `b`, whose rows are `stride` apart. Such a sum has a term that is
-/// not finite, or overflows, so the order does not matter.
+/// Sums again each NaN among the `sums` of `a` by `b`, whose rows are `stride` apart, if its own column has an infinity.
+/// Which other columns a task has depends on the threads, so they must have no bearing on it.
 pub fn mend(a: &Matrix, b: &Matrix, sums: &mut [f32], stride: usize) {
     let casts = b.format() == Format { dtype: DType::F32, rounding: DType::Bf16 };
     if !casts || !sums.iter().fold(false, |any, sum| any | sum.is_nan()) || !has_infinity(b) {
@@ -15,7 +15,11 @@ pub fn mend(a: &Matrix, b: &Matrix, sums: &mut [f32], stride: usize) {
     let ([depth, cols], s) = (b.size(), Portable);
     let value = |matrix: &Matrix, row: usize, col: usize| matrix.element(row, col).splat(s, 0)[0];
     for (row, sums) in sums.chunks_mut(stride).take(a.rows().size).enumerate() {
-        for (col, sum) in sums[..cols].iter_mut().enumerate().filter(|(_, sum)| sum.is_nan()) {
+        for (col, sum) in sums[..cols]
+            .iter_mut()
+            .enumerate()
+            .filter(|(col, sum)| sum.is_nan() && has_infinity(&b.some_cols(*col..col + 1)))
+        {
             let add =
                 |sum: f32, step| Some(sum + value(a, row, step) * value(b, step, col)).filter(|sum| !sum.is_nan());
             *sum = (0..depth).try_fold(0.0, add).unwrap_or(*sum);
@@ -29,4 +33,17 @@ fn has_infinity(matrix: &Matrix) -> bool {
     (0..matrix.rows().size)
         .map(|row| matrix.row(row).known_f32())
         .any(|row| (0..row.len()).any(|at| row.exact(at).is_infinite()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_infinity_changes_no_other_column() {
+        let (a, b) = (Matrix::of_f32(&[2.0], [1, 1]), Matrix::of_f32(&[1.0, f32::INFINITY], [1, 2]));
+        let mut sums = [f32::NAN; 2];
+        mend(&a, &b.cast(DType::Bf16), &mut sums, 2);
+        assert!(sums[0].is_nan() && sums[1] == f32::INFINITY);
+    }
 }
