@@ -11,7 +11,7 @@ pub struct Avx512 {
     bf16: bool,
 }
 
-/// These kernels are half of the compiler's work, so tests that would not run them can build without them.
+/// These kernels are much of the compiler's work, so tests that would not run them can build without them.
 pub const IS_BUILT: bool = !cfg!(autocast_without_avx512);
 
 type F = __m512;

@@ -4,7 +4,7 @@ use super::Sweep;
 use super::window::Window;
 use crate::dtype::{DType, with_dtype};
 
-use crate::kernels::product::finish::Finish;
+use crate::kernels::product::finish::{Finish, add};
 use crate::simd::{Isa, Simd, each, enter, hidden, unrolled, with_token};
 use crate::tensor::{Axis, Format, Matrix, MatrixMut, Row, Span, View};
 use std::marker::PhantomData;
@@ -237,7 +237,7 @@ fn store<S: Simd, const GROUP: usize, const N: usize>(
 ) {
     if let Some(bias) = bias {
         let bias = bias.load(s, Span::<N>::full(0));
-        unrolled!(GROUP, at most 6, |row| sums[row] = each!(s, |i| s.add(sums[row][i], bias[i])));
+        unrolled!(GROUP, at most 6, |row| sums[row] = add(s, sums[row], bias));
     }
     with_dtype!(out.dtype(), |DTYPE| {
         assert!(half == DType::F32 || DTYPE == half || DTYPE == DType::F32);

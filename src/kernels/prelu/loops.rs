@@ -199,10 +199,10 @@ impl Line {
         // SAFETY: the caller vouches for the step.
         let wide: [_; 2] = each!(s, |i| unsafe { s.load_as(stored, from.add(i * S::LANES * stored.size())) });
         if self.dtype != DType::Bf16 {
+            let may_be_exact = stored == DType::Bf16 && self.dtype == DType::F16;
             // SAFETY: as above.
-            let is_exact =
-                stored == DType::Bf16 && self.dtype == DType::F16 && s.are_exact_in_f16(unsafe { s.load(from) });
-            if !is_exact && stored == DType::Bf16 && self.dtype == DType::F16 {
+            let is_exact = may_be_exact && s.are_exact_in_f16(unsafe { s.load(from) });
+            if may_be_exact && !is_exact {
                 rarely();
             }
             let values = if is_exact { wide } else { s.round(self.format.rounding, wide) };

@@ -7,6 +7,7 @@ use super::sink::Sink;
 use super::strip::{Panels, Strip};
 use super::upcoming::Upcoming;
 use crate::dtype::DType;
+use crate::kernels::elementwise::{self, STAGE, Stages};
 use crate::kernels::pieces;
 use crate::kernels::transfer::transfer;
 use crate::simd::{Native, Simd, with_token};
@@ -170,12 +171,10 @@ impl Grid<'_> {
             // SAFETY: the caller's promise, and the bias has those columns.
             return unsafe { self.run(0..cols, sink.with_bias(bias.data().cast())) };
         }
-        let mut room = Room([MaybeUninit::uninit(); _]);
-        for across in pieces(cols, SUMS) {
-            let wide = &mut room.0[..across.len()];
-            wide.fill(MaybeUninit::new(0.0));
-            // SAFETY: they were just initialised.
-            let wide = unsafe { wide.assume_init_mut() };
+        let mut room = elementwise::Room::<1>::new();
+        let mut stages = Stages::new(&mut room);
+        for across in pieces(cols, STAGE) {
+            let wide = stages.get_mut(0, across.len());
             transfer(self.engine.isa, &bias.some_cols(across.clone()), &MatrixMut::over_f32(wide, [1, across.len()]));
             // SAFETY: the caller's promise, and the bias has those columns.
             unsafe { self.run(across.clone(), sink.moved(0, across.start).with_bias(wide.as_ptr())) };

@@ -58,7 +58,8 @@ pub fn multiply(
     }
 }
 
-/// Writes `a`, which is in f32, times its `own` columns of `b` to `sums`, whose rows have a [`wide_stride`] with room for a panel more.
+/// Writes `a`, which is in f32, times its `own` columns of `b` to `sums`, whose rows have a [`wide_stride`] with room
+/// for a panel more.
 fn sum_products(engine: &Engine, a: &Matrix, (b, own, far): (&Matrix, &Range<usize>, bool), sums: &mut [u8]) {
     let ([rows, depth], cols, unit) = (a.size(), own.len(), engine.in_place_unit(b.format()).max(2 * engine.lanes));
     // The kernels take whole units, so the last columns are summed in one that overlaps the unit before.
