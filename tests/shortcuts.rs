@@ -52,6 +52,8 @@ fn a_shortcut_gives_the_bits_of_the_general_path() {
     let rng = &mut Rng::with_seed(1);
     for _ in 0..1000 {
         let [batch, rows, cols, depth] = [3, 12, 70, 70].map(|most| rng.i64(1..=most));
+        // Whole vectors of columns have a shortcut of their own.
+        let cols = if rng.bool() { cols } else { 16 * rng.i64(1..=5) };
         let shape = &[batch, rows, depth][rng.usize(..3)..];
         let slopes = if rng.bool() { shape.get(1).copied().unwrap_or(1) } else { 1 };
         let mut tensors = [shape, &[cols, depth], &[depth, cols], &[cols], &[slopes]].map(|shape| random(rng, shape));

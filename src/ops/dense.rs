@@ -6,10 +6,10 @@
 use crate::autocast::{Op, scope};
 use crate::dtype::DType;
 use crate::kernels::prelu;
-use crate::kernels::product::{finish::Finish, small};
+use crate::kernels::product::{small, tiny::Tiny};
 use crate::simd::Isa;
 use crate::tensor::registry::{Entry, Handle};
-use crate::tensor::{Dense, Matrix, MatrixMut, PendingResult, Write};
+use crate::tensor::{Dense, PendingResult, RowMut, Write};
 
 pub struct Output<'a> {
     /// What the descriptor describes.
@@ -32,12 +32,14 @@ pub enum Done<'a> {
 #[inline(always)]
 fn one_dtype<const N: usize>(op: Op, inputs: [&Dense; N]) -> Option<DType> {
     let first = inputs[0].dtype();
-    let (mut same, mut widest) = (true, first);
+    let (mut same, mut wide) = (true, false);
     for input in inputs {
-        (same, widest) = (same && input.dtype() == first, widest.widest(input.dtype()));
+        (same, wide) = (same & (input.dtype() == first), wide | (input.dtype() == DType::F64));
     }
-    let cast = scope::cast(op, first, widest);
-    cast.or(same.then_some(first)).filter(|_| widest != DType::F64)
+    if wide {
+        return None;
+    }
+    scope::cast(op, first, if same { first } else { DType::F32 }).or(same.then_some(first))
 }
 
 /// Whether an output in `dtype` can take `len` bytes from `start`. With `in_step`, it may replace the first input.
@@ -53,13 +55,13 @@ fn is_clear<const N: usize>((inputs, in_step): ([&Dense; N], bool), start: usize
 }
 
 impl Output<'_> {
-    /// Has `kernel` write a result as a matrix of `size`.
+    /// Has `kernel` write the elements of a result, which is a matrix of `size`.
     #[inline(always)]
     fn write<'a, const N: usize>(
         &self,
         (dtype, shape, size): (DType, (&'a [usize], usize), [usize; 2]),
         (inputs, in_step): ([&Dense; N], bool),
-        kernel: impl FnOnce(MatrixMut) -> Option<()>,
+        kernel: impl FnOnce(RowMut) -> Option<()>,
     ) -> Option<Done<'a>> {
         let (tensor, bytes) = (&self.tensor, self.tensor.bytes());
         let (&last, leading) = tensor.shape().split_last()?;
@@ -70,13 +72,13 @@ impl Output<'_> {
             None => tensor.dtype() == dtype || tensor.dtype() == DType::F32,
         };
         if fits && takes && is_clear((inputs, in_step), bytes.start, bytes.len(), tensor.dtype()) {
-            kernel(tensor.matrix(size))?;
+            kernel(tensor.all())?;
             return Some(self.earlier.map_or(Done::Written, |entry| Done::Renewed(entry.renew())));
         }
         let (entry, bytes) = (self.earlier?, size[0] * size[1] * dtype.size());
         let pending =
             PendingResult::new(Some(entry), bytes, |start, len| is_clear((inputs, in_step), start, len, dtype)).ok()?;
-        kernel(pending.matrix(dtype, size))?;
+        kernel(pending.matrix(dtype, [1, size[0] * size[1]]).row(0))?;
         let (data, handle) = pending.commit();
         Some(Done::Stored { data, dtype, shape, handle })
     }
@@ -101,7 +103,7 @@ pub fn prelu<'a>(isa: Isa, input: &Dense<'a>, weight: &Dense, out: &Output) -> O
         ([input, weight], true),
         #[inline(always)]
         |out| {
-            prelu::few(isa, input.matrix(size).cast(dtype), slopes, out);
+            prelu::few(isa, input.matrix(size).cast(dtype), slopes, out.shaped(size));
             Some(())
         },
     )
@@ -109,30 +111,24 @@ pub fn prelu<'a>(isa: Isa, input: &Dense<'a>, weight: &Dense, out: &Output) -> O
 
 #[inline(always)]
 pub fn matmul<'a>(isa: Isa, a: &Dense<'a>, b: &Dense, out: &Output) -> Option<Done<'a>> {
-    product(isa, Op::Matmul, (a, b), b.matrix(b.shape().try_into().ok()?), None, out)
+    product(isa, Op::Matmul, (a, b), None, out)
 }
 
 #[inline(always)]
 pub fn linear<'a>(isa: Isa, input: &Dense<'a>, weight: &Dense, bias: Option<&Dense>, out: &Output) -> Option<Done<'a>> {
-    product(isa, Op::Linear, (input, weight), weight.matrix(weight.shape().try_into().ok()?).transposed(), bias, out)
+    product(isa, Op::Linear, (input, weight), bias, out)
 }
 
-/// `right` is `b`, with a row for each step along the depth.
 #[inline(always)]
-fn product<'a>(
-    isa: Isa,
-    op: Op,
-    (a, b): (&Dense<'a>, &Dense),
-    right: Matrix,
-    bias: Option<&Dense>,
-    out: &Output,
-) -> Option<Done<'a>> {
+fn product<'a>(isa: Isa, op: Op, (a, b): (&Dense<'a>, &Dense), bias: Option<&Dense>, out: &Output) -> Option<Done<'a>> {
+    let (stored, is_transposed) = (b.matrix(b.shape().try_into().ok()?), op == Op::Linear);
+    let right = if is_transposed { stored.transposed() } else { stored };
     let (inputs, [depth, cols]) = ([a, b, bias.unwrap_or(b)], right.size());
     let (dtype, (&last, leading)) = (one_dtype(op, inputs)?, a.shape().split_last()?);
     if last != depth || bias.is_some_and(|bias| !matches!(bias.shape(), [count] if *count == cols)) {
         return None;
     }
-    let rows = leading.iter().product();
+    let rows = if let [rows] = leading { *rows } else { a.elements() / depth };
     let (left, right) = (a.matrix([rows, depth]).cast(dtype), right.cast(dtype));
     if !small::suits(&left, &right, b.frozen().is_some()) {
         return None;
@@ -142,8 +138,10 @@ fn product<'a>(
         (inputs, false),
         #[inline(always)]
         |out| {
-            let bias = bias.map(|bias| bias.matrix([1, cols]).cast(dtype).broadcast([rows, cols]));
-            small::multiply(isa, dtype, &left, (&right, b.frozen()), &Finish { bias, ..Finish::plain(out) }).ok()
+            let (size, frozen, bias) = ([rows, cols, depth], b.frozen(), bias.map(|bias| bias.all().cast(dtype)));
+            let (a, b) = (a.all().cast(dtype), b.all().cast(dtype));
+            let tiny = Tiny { dtype, size, a, b, is_transposed, frozen, bias, out };
+            tiny.multiply(isa).ok()
         },
     )
 }

@@ -7,14 +7,14 @@ mod scratch;
 mod tasks;
 
 pub use count::{set_thread_count, thread_count};
-pub use scratch::{carve, room_for};
+pub use scratch::{Near, carve, room_for};
 pub use tasks::Tasks;
 
 use crate::error::Result;
 use scratch::Scratch;
 
 /// Work, in nanoseconds, that makes another thread worth its share of the coordination.
-const WORK_PER_THREAD: f32 = 4_000.0;
+const WORK_PER_THREAD: f32 = 3_000.0;
 
 /// How many threads to use for work that would take one thread about so long.
 #[inline]

@@ -1,10 +1,10 @@
 //! Scratch space, kept between calls. It belongs to no thread, so a thread that ends leaves nothing behind.
-#![forbid(unsafe_code)]
 
 use crate::error::Result;
 use crate::process::block::{ALIGN, Block, HUGE_PAGE};
 use crate::process::lock::{Guard, Lock};
 use std::cell::Cell;
+use std::mem::MaybeUninit;
 
 const SHELVES: usize = 32;
 /// Each thread's share starts on a page, clear of the prefetches of its neighbour.
@@ -68,7 +68,30 @@ impl Drop for Scratch {
     }
 }
 
+/// A little scratch space on the stack, for calls that are too short to repay claiming a shelf or clearing memory.
+#[repr(align(64))]
+pub struct Near(MaybeUninit<[u8; Self::BYTES]>);
+
+impl Near {
+    pub const BYTES: usize = 4 * PAGE;
+    #[inline(always)]
+    pub fn new() -> Self {
+        Self(MaybeUninit::uninit())
+    }
+
+    /// They have any contents.
+    #[inline(always)]
+    pub fn bytes(&mut self) -> &mut [u8] {
+        // SAFETY: there is no instruction. The compiler must assume that it has written the bytes, so they have values.
+        unsafe {
+            std::arch::asm!("/* {} */", in(reg) self.0.as_mut_ptr(), options(nostack, preserves_flags));
+            self.0.assume_init_mut()
+        }
+    }
+}
+
 /// Splits `bytes` bytes, aligned to [`ALIGN`], off the front of `space`. They take [`room_for`] that many.
+#[inline(always)]
 pub fn carve<'a>(space: &mut &'a mut [u8], bytes: usize) -> &'a mut [u8] {
     let (piece, rest) = std::mem::take(space).split_at_mut(room_for(bytes));
     *space = rest;

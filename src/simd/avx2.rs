@@ -1,5 +1,6 @@
 //! AVX2 with FMA and F16C.
 
+use super::sections::Sections;
 use super::{
     BF16_SCALE, EXACT_IN_F16, MAX_LANES, Simd, each, hidden, intrinsics, load_and_transpose, partial, rarely, settle_in,
 };
@@ -73,10 +74,13 @@ impl Avx2 {
 
         /// The columns of eight rows of four 32-bit words. The loads cross the 128 bits, which spares a third of the shuffles.
         unsafe fn load_columns(self, from: *const u8, stride: isize) -> [F; 4] {
-            self.transpose_quads(each!(self, |row| {
-                let upper = cast(self.opaque(_mm256_broadcastsi128_si256(self.load_half(from.offset((row as isize + 4) * stride)))));
-                cast(self.opaque(cast(_mm256_blend_ps::<0xf0>(_mm256_castps128_ps256(cast(self.load_half(from.offset(row as isize * stride)))), upper))))
-            }))
+            self.transpose_quads(each!(self, |row| self.load_two(from.offset(row as isize * stride), from.offset((row as isize + 4) * stride))))
+        }
+
+        /// 128 bits from each address, joined by a blend, which any pipe can do.
+        unsafe fn load_two(self, lower: *const u8, upper: *const u8) -> F {
+            let upper = cast(self.opaque(_mm256_broadcastsi128_si256(self.load_half(upper))));
+            cast(self.opaque(cast(_mm256_blend_ps::<0xf0>(_mm256_castps128_ps256(cast(self.load_half(lower))), upper))))
         }
 
         /// In each 128 bits, puts the lower halves of the four lanes before their upper halves.
@@ -107,6 +111,23 @@ impl Simd for Avx2 {
     }
 
     settle_in!(ymm_reg, "avx");
+
+    #[inline(always)]
+    fn are_exact_in_f16<const N: usize>(self, halves: [F; N]) -> bool {
+        let [low, high] = EXACT_IN_F16.map(|bits| 2 * bits);
+        // SAFETY: `self` proves that the CPU has the instructions.
+        unsafe {
+            let mut inexact = _mm256_setzero_si256();
+            for a in halves {
+                // Doubling drops the sign, and the offset takes the range to the lowest numbers.
+                let doubled = _mm256_add_epi16(cast(a), cast(a));
+                let moved = _mm256_add_epi16(doubled, _mm256_set1_epi16(0x8000_u16.wrapping_sub(low) as i16));
+                let outside = _mm256_cmpgt_epi16(moved, _mm256_set1_epi16((0x7fff + (high - low)) as i16));
+                inexact = _mm256_or_si256(inexact, _mm256_and_si256(outside, doubled));
+            }
+            _mm256_testz_si256(inexact, inexact) != 0
+        }
+    }
 
     /// As [`Simd::round_finite_bf16`], but with the sign of a zero put back, and the usual way if that gives any NaN.
     #[inline(always)]
@@ -216,13 +237,6 @@ impl Simd for Avx2 {
             cast(_mm256_blendv_epi8(cast(others), cast(halves), positive))
         }
 
-        fn are_exact_in_f16(self, halves: F) -> bool {
-            // Doubling drops the sign, and the offset takes the range to the lowest numbers.
-            let (doubled, [low, high]) = (_mm256_add_epi16(cast(halves), cast(halves)), EXACT_IN_F16.map(|bits| 2 * bits));
-            let moved = _mm256_add_epi16(doubled, _mm256_set1_epi16(0x8000_u16.wrapping_sub(low) as i16));
-            let outside = _mm256_cmpgt_epi16(moved, _mm256_set1_epi16((0x7fff + (high - low)) as i16));
-            _mm256_testz_si256(outside, doubled) != 0
-        }
         fn end_streams(self) { _mm_sfence() }
 
         unsafe fn stream(self, to: *mut u8, a: F) {
@@ -281,6 +295,23 @@ impl Simd for Avx2 {
         // It needs no register for the order of a shuffle.
         unsafe fn load_bf16_sparingly(self, from: *const u8) -> F {
             cast(_mm256_slli_epi32::<16>(cast(self.settle(cast(_mm256_cvtepu16_epi32(self.load_half(from)))))))
+        }
+    }
+}
+
+impl Sections for Avx2 {
+    intrinsics! {
+        unsafe fn load_sections(self, from: [*const u8; 4]) -> F { self.load_two(from[0], from[1]) }
+        unsafe fn load_half_sections(self, from: [*const u8; 4]) -> Half {
+            _mm_set_epi64x(from[1].cast::<i64>().read_unaligned(), from[0].cast::<i64>().read_unaligned())
+        }
+        unsafe fn load_section_splat(self, from: *const u8) -> F { cast(_mm256_broadcastsi128_si256(self.load_half(from))) }
+        fn spread(self, a: F, places: u32) -> F { cast(_mm256_shuffle_epi8(cast(a), _mm256_set1_epi32(places as i32))) }
+        fn transpose_sections(self, vectors: [F; 4]) -> [F; 4] {
+            each!(self, |i| match i % 2 {
+                0 => _mm256_permute2f128_ps::<0x20>(vectors[i], vectors[i + 1]),
+                _ => _mm256_permute2f128_ps::<0x31>(vectors[i - 1], vectors[i]),
+            })
         }
     }
 }

@@ -1,5 +1,6 @@
 //! AVX-512 (F, BW, DQ and VL), and its bf16 extension.
 
+use super::sections::Sections;
 use super::{EXACT_IN_F16, MAX_LANES, Simd, hidden, intrinsics, settle_in};
 use bytemuck::cast;
 use std::arch::asm;
@@ -19,6 +20,8 @@ type Half = __m256i;
 
 /// The class of subnormals in `vfpclassps`. The extension's conversions flush those to zero.
 const SUBNORMAL: i32 = 0x20;
+/// The bits of 2^-63 in bf16.
+const LEAST_FACTOR: i16 = 0x2000;
 
 /// # Safety
 /// The CPU has the bf16 extension, which is in assembly here so that plain AVX-512 code can inline it.
@@ -78,6 +81,19 @@ fn upper_halves() -> u32 {
     hidden!(kreg, 0xaaaa_aaaa_u32)
 }
 
+/// The lanes of one section, likewise.
+#[inline]
+#[target_feature(enable = "avx512f")]
+fn section(place: usize) -> u16 {
+    hidden!(kreg, 0xf_u16 << (4 * place))
+}
+
+#[inline]
+#[target_feature(enable = "avx512dq")]
+fn half_section(place: usize) -> u8 {
+    hidden!(kreg, 1_u8 << place)
+}
+
 #[inline(always)]
 fn first_lanes(count: usize) -> u16 {
     ((1u32 << count) - 1) as u16
@@ -107,24 +123,52 @@ impl Avx512 {
 
         /// The nearest bf16 of both, side by side.
         fn narrow_two(self, a: F, b: F) -> __m512i {
+            if self.bf16 && _mm512_fpclass_ps_mask::<SUBNORMAL>(a) | _mm512_fpclass_ps_mask::<SUBNORMAL>(b) == 0 {
+                return convert_two(a, b);
+            }
+            self.narrow_any_two(a, b)
+        }
+
+        /// The same without the extension.
+        fn narrow_any_two(self, a: F, b: F) -> __m512i {
             const UPPER_HALVES: [u16; 32] = [
                 1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31,
                 33, 35, 37, 39, 41, 43, 45, 47, 49, 51, 53, 55, 57, 59, 61, 63,
             ];
-            if self.bf16 && _mm512_fpclass_ps_mask::<SUBNORMAL>(a) | _mm512_fpclass_ps_mask::<SUBNORMAL>(b) == 0 {
-                return convert_two(a, b);
-            }
-            let order = _mm512_loadu_si512(UPPER_HALVES.as_ptr().cast());
-            _mm512_permutex2var_epi16(self.round_upper_half(a), order, self.round_upper_half(b))
+            _mm512_permutex2var_epi16(self.round_upper_half(a), cast(UPPER_HALVES), self.round_upper_half(b))
         }
+
+        fn narrow_any(self, a: F) -> Half { _mm512_cvtepi32_epi16(_mm512_srli_epi32::<16>(self.round_upper_half(a))) }
 
         /// The upper halves of the lanes of both in turn, and which of them round up unless they are NaN.
         fn halves(self, first: F, second: F) -> (__m512i, u32) {
-            let upper = _mm512_mask_blend_epi16(upper_halves(), _mm512_srli_epi32::<16>(cast(first)), cast(second));
-            let lower = _mm512_mask_blend_epi16(upper_halves(), cast(first), _mm512_slli_epi32::<16>(cast(second)));
+            let [lower, upper]: [__m512i; 2] = cast(self.pair_rows(first, second));
             // An odd upper half makes a tie count as more than half.
             let lower = _mm512_or_si512(lower, _mm512_and_si512(upper, _mm512_set1_epi16(1)));
             (upper, _mm512_cmpgt_epu16_mask(lower, _mm512_set1_epi16(i16::MIN)))
+        }
+
+        /// The first and the second half of the 16-bit values in turn.
+        fn in_turn(self, halves: __m512i) -> F {
+            const ORDER: [u16; 32] = [
+                0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23,
+                8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31,
+            ];
+            cast(_mm512_permutexvar_epi16(cast(ORDER), halves))
+        }
+
+        /// As [`Simd::join_bf16`], but subnormals become zero.
+        ///
+        /// # Safety
+        /// The CPU has the bf16 extension.
+        pub unsafe fn join_flushing(self, first: F, second: F) -> F { self.in_turn(convert_two(first, second)) }
+
+        /// Of two rows of 16-bit values, the pairs in the even columns and those in the odd.
+        pub fn pair_rows(self, first: F, second: F) -> [F; 2] {
+            [
+                cast(_mm512_mask_blend_epi16(upper_halves(), cast(first), _mm512_slli_epi32::<16>(cast(second)))),
+                cast(_mm512_mask_blend_epi16(upper_halves(), _mm512_srli_epi32::<16>(cast(first)), cast(second))),
+            ]
         }
 
         /// The lanes at these places of two vectors.
@@ -149,6 +193,7 @@ impl Simd for Avx512 {
 
     const LANES: usize = 16;
     const REGISTERS: usize = 32;
+    const MAY_CONVERT_BF16: bool = true;
 
     #[inline(always)]
     fn enter<R>(self, kernel: impl FnOnce() -> R) -> R {
@@ -161,6 +206,84 @@ impl Simd for Avx512 {
     }
 
     settle_in!(zmm_reg, "avx512f");
+
+    #[inline(always)]
+    fn are_exact_in_f16<const N: usize>(self, halves: [F; N]) -> bool {
+        let [low, high] = EXACT_IN_F16.map(|bits| (2 * bits) as i16);
+        // SAFETY: `self` proves that the CPU has the instructions.
+        unsafe {
+            let (mut least, mut most) = (_mm512_set1_epi16(-1), _mm512_setzero_si512());
+            for a in halves {
+                // Doubling drops the sign, and one less makes a zero the largest.
+                let doubled = _mm512_add_epi16(cast(a), cast(a));
+                least = _mm512_min_epu16(least, _mm512_sub_epi16(doubled, _mm512_set1_epi16(1)));
+                most = _mm512_max_epu16(most, doubled);
+            }
+            let under = _mm512_subs_epu16(_mm512_set1_epi16(low - 1), least);
+            let outside = _mm512_or_si512(under, _mm512_subs_epu16(most, _mm512_set1_epi16(high - 1)));
+            _mm512_test_epi32_mask(outside, outside) == 0
+        }
+    }
+
+    #[inline(always)]
+    fn are_normal<const N: usize>(self, values: [F; N]) -> bool {
+        // SAFETY: `self` proves that the CPU has the instructions.
+        self.bf16
+            && unsafe {
+                let mut least = _mm512_set1_epi32(-1);
+                for a in values {
+                    // As above.
+                    least = _mm512_min_epu32(
+                        least,
+                        _mm512_sub_epi32(_mm512_add_epi32(cast(a), cast(a)), _mm512_set1_epi32(1)),
+                    );
+                }
+                _mm512_cmplt_epu32_mask(least, _mm512_set1_epi32((i32::from(LEAST_FACTOR) << 17) - 1)) == 0
+            }
+    }
+
+    #[inline(always)]
+    fn are_normal_or_positive_bf16<const N: usize>(self, halves: [F; N]) -> bool {
+        // SAFETY: `self` proves that the CPU has the instructions.
+        unsafe {
+            // As integers, the negative values that are nearest to zero are the least.
+            let mut least = _mm512_set1_epi16(i16::MAX);
+            for a in halves {
+                least = _mm512_min_epi16(least, cast(a));
+            }
+            _mm512_cmplt_epi16_mask(least, _mm512_set1_epi16(i16::MIN + LEAST_FACTOR)) == 0
+        }
+    }
+
+    #[inline(always)]
+    fn narrow_twos_bf16<const N: usize>(self, mut a: [F; N]) -> [F; N] {
+        if self.are_normal(a) {
+            for i in 0..N / 2 {
+                a[2 * i] = self.narrow_normal_bf16(a[2 * i], a[2 * i + 1]);
+            }
+        } else {
+            for i in 0..N / 2 {
+                a[2 * i] = cast(self.narrow_any_two(a[2 * i], a[2 * i + 1]));
+            }
+        }
+        a
+    }
+
+    #[inline(always)]
+    fn narrow_each_bf16<const N: usize>(self, a: [F; N]) -> [Half; N] {
+        let mut halves = [bytemuck::Zeroable::zeroed(); N];
+        if self.are_normal(a) {
+            for i in 0..N {
+                // SAFETY: `self` proves that the CPU has the instruction.
+                halves[i] = unsafe { _mm512_castsi512_si256(cast(self.narrow_normal_bf16(a[i], a[i]))) };
+            }
+        } else {
+            for i in 0..N {
+                halves[i] = self.narrow_any(a[i]);
+            }
+        }
+        halves
+    }
 
     intrinsics! {
         fn splat(self, value: f32) -> F { _mm512_set1_ps(value) }
@@ -213,13 +336,8 @@ impl Simd for Avx512 {
                 quads[i + 3] = _mm512_shuffle_ps::<0xee>(ab_high, cd_high);
             }
             for i in 0..4 {
-                let [a, b, c, d] = [quads[i], quads[i + 4], quads[i + 8], quads[i + 12]];
-                let (ab_even, ab_odd) = (_mm512_shuffle_f32x4::<0x88>(a, b), _mm512_shuffle_f32x4::<0xdd>(a, b));
-                let (cd_even, cd_odd) = (_mm512_shuffle_f32x4::<0x88>(c, d), _mm512_shuffle_f32x4::<0xdd>(c, d));
-                square[i] = _mm512_shuffle_f32x4::<0x88>(ab_even, cd_even);
-                square[i + 4] = _mm512_shuffle_f32x4::<0x88>(ab_odd, cd_odd);
-                square[i + 8] = _mm512_shuffle_f32x4::<0xdd>(ab_even, cd_even);
-                square[i + 12] = _mm512_shuffle_f32x4::<0xdd>(ab_odd, cd_odd);
+                [square[i], square[i + 4], square[i + 8], square[i + 12]] =
+                    self.transpose_sections([quads[i], quads[i + 4], quads[i + 8], quads[i + 12]]);
             }
         }
 
@@ -230,7 +348,7 @@ impl Simd for Avx512 {
             if self.bf16 && _mm512_fpclass_ps_mask::<SUBNORMAL>(a) == 0 {
                 return _mm512_castsi512_si256(convert_two(a, a));
             }
-            _mm512_cvtepi32_epi16(_mm512_srli_epi32::<16>(self.round_upper_half(a)))
+            self.narrow_any(a)
         }
         fn round_bf16(self, a: F) -> F {
             _mm512_castsi512_ps(_mm512_and_si512(self.round_upper_half(a), _mm512_set1_epi32(!0xffff)))
@@ -262,12 +380,8 @@ impl Simd for Avx512 {
             cast(_mm512_mask_blend_epi16(positive, cast(others), cast(halves)))
         }
 
-        fn are_exact_in_f16(self, halves: F) -> bool {
-            // Doubling drops the sign.
-            let (doubled, [low, high]) = (_mm512_add_epi16(cast(halves), cast(halves)), EXACT_IN_F16.map(|bits| 2 * bits));
-            let moved = _mm512_sub_epi16(doubled, _mm512_set1_epi16(low as i16));
-            _mm512_mask_cmpge_epu16_mask(_mm512_test_epi16_mask(doubled, doubled), moved, _mm512_set1_epi16((high - low) as i16)) == 0
-        }
+        fn narrow_normal_bf16(self, a: F, b: F) -> F { cast(if self.bf16 { convert_two(a, b) } else { self.narrow_any_two(a, b) }) }
+        fn join_normal_bf16(self, first: F, second: F) -> F { self.in_turn(cast(self.narrow_normal_bf16(first, second))) }
         fn end_streams(self) { _mm_sfence() }
 
         unsafe fn stream(self, to: *mut u8, a: F) {
@@ -293,6 +407,40 @@ impl Simd for Avx512 {
         }
         unsafe fn store_some_half(self, to: *mut u8, count: usize, a: Half) {
             _mm256_mask_storeu_epi16(to.cast(), first_lanes(count), a)
+        }
+    }
+}
+
+impl Sections for Avx512 {
+    intrinsics! {
+        unsafe fn load_sections(self, from: [*const u8; 4]) -> F {
+            let mut all = self.load_section_splat(from[0]);
+            for place in 1..4 {
+                // Left to itself, the compiler joins them by shuffles, which fewer pipes run.
+                all = _mm512_mask_broadcast_f32x4(all, section(place), _mm_loadu_ps(from[place].cast()));
+            }
+            all
+        }
+        unsafe fn load_half_sections(self, from: [*const u8; 4]) -> Half {
+            let mut all = _mm256_set1_epi64x(from[0].cast::<i64>().read_unaligned());
+            for place in 1..4 {
+                let next = _mm256_set1_epi64x(from[place].cast::<i64>().read_unaligned());
+                all = _mm256_mask_mov_epi64(all, half_section(place), next);
+            }
+            all
+        }
+        unsafe fn load_section_splat(self, from: *const u8) -> F { _mm512_broadcast_f32x4(_mm_loadu_ps(from.cast())) }
+        fn spread(self, a: F, places: u32) -> F { cast(_mm512_shuffle_epi8(cast(a), _mm512_set1_epi32(places as i32))) }
+        fn transpose_sections(self, vectors: [F; 4]) -> [F; 4] {
+            let [a, b, c, d] = vectors;
+            let (ab_even, ab_odd) = (_mm512_shuffle_f32x4::<0x88>(a, b), _mm512_shuffle_f32x4::<0xdd>(a, b));
+            let (cd_even, cd_odd) = (_mm512_shuffle_f32x4::<0x88>(c, d), _mm512_shuffle_f32x4::<0xdd>(c, d));
+            [
+                _mm512_shuffle_f32x4::<0x88>(ab_even, cd_even),
+                _mm512_shuffle_f32x4::<0x88>(ab_odd, cd_odd),
+                _mm512_shuffle_f32x4::<0xdd>(ab_even, cd_even),
+                _mm512_shuffle_f32x4::<0xdd>(ab_odd, cd_odd),
+            ]
         }
     }
 }

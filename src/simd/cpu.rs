@@ -28,10 +28,24 @@ fn reported_cache() -> Option<usize> {
     size.trim().strip_suffix('K')?.parse::<usize>().ok()?.checked_mul(1024)
 }
 
+#[cfg(target_arch = "x86_64")]
+fn is_amd() -> bool {
+    static IS_AMD: OnceLock<bool> = OnceLock::new();
+    *IS_AMD.get_or_init(|| std::arch::x86_64::__cpuid(0).ebx == u32::from_le_bytes(*b"Auth"))
+}
+
+/// Whether 512-bit shuffles run beside the multiply-adds, as on AMD's cores. On Intel's they take their turns.
+pub fn shuffles_beside_multiplies() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    return is_amd();
+    #[cfg(not(target_arch = "x86_64"))]
+    false
+}
+
 /// Whether `vdpbf16ps` beats f32 FMAs: it is twice as fast on AMD's cores, and slower on Intel's.
 #[cfg(target_arch = "x86_64")]
 pub fn bf16_vectors_are_faster() -> bool {
-    std::arch::x86_64::__cpuid(0).ebx == u32::from_le_bytes(*b"Auth")
+    is_amd()
 }
 
 /// Whether BFMMLA beats f32 FMAs on some core. It loses on none of those that are built beside such a core.

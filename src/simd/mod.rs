@@ -16,6 +16,8 @@ mod macros;
 pub mod neon;
 mod partial;
 pub mod portable;
+#[cfg(target_arch = "x86_64")]
+pub mod sections;
 
 pub use isa::{Isa, Native, Vectors};
 pub(crate) use macros::{dispatch, each, enter, hidden, intrinsics, settle_in, unrolled, with_token};
@@ -51,6 +53,9 @@ pub trait Simd: Copy + Send + Sync + 'static {
     const SPECIALISES: bool = true;
     /// Whether one pass along memory gains from prefetches. On Zen 3 they cost it a quarter of its speed.
     const READS_AHEAD: bool = true;
+
+    /// Whether some CPUs with this set have an instruction that rounds to bf16. See [`Simd::are_normal`].
+    const MAY_CONVERT_BF16: bool = false;
 
     /// Runs `kernel`, which must be inlined, with this set's instructions enabled.
     fn enter<R>(self, kernel: impl FnOnce() -> R) -> R;
@@ -170,10 +175,54 @@ pub trait Simd: Copy + Send + Sync + 'static {
     #[inline(always)]
     fn end_streams(self) {}
 
-    /// Whether each of these `2 * LANES` bf16 is known to be exact in f16.
+    /// Whether each of the bf16 in these vectors is known to be exact in f16.
     #[inline(always)]
-    fn are_exact_in_f16(self, _halves: Self::F) -> bool {
+    fn are_exact_in_f16<const N: usize>(self, _halves: [Self::F; N]) -> bool {
         false
+    }
+
+    /// Whether the CPU has a conversion to bf16, and these f32 hold no magnitude between 0 and 2^-63. It flushes
+    /// subnormals, which neither such values nor the products of two are.
+    #[inline(always)]
+    fn are_normal<const N: usize>(self, _values: [Self::F; N]) -> bool {
+        false
+    }
+
+    /// Whether each of the bf16 in these vectors is known to be positive, +0, NaN, or at most -2^-63.
+    #[inline(always)]
+    fn are_normal_or_positive_bf16<const N: usize>(self, _halves: [Self::F; N]) -> bool {
+        false
+    }
+
+    /// As [`Simd::narrow_two_bf16`], of values that are not subnormal.
+    #[inline(always)]
+    fn narrow_normal_bf16(self, a: Self::F, b: Self::F) -> Self::F {
+        self.narrow_two_bf16(a, b)
+    }
+
+    /// As [`Simd::join_products_bf16`], of values that are not subnormal.
+    #[inline(always)]
+    fn join_normal_bf16(self, first: Self::F, second: Self::F) -> Self::F {
+        self.join_products_bf16(first, second)
+    }
+
+    /// [`Simd::narrow_two_bf16`] of each two, in the place of the first. Some sets check them all at once.
+    #[inline(always)]
+    fn narrow_twos_bf16<const N: usize>(self, mut a: [Self::F; N]) -> [Self::F; N] {
+        for i in 0..N / 2 {
+            a[2 * i] = self.narrow_two_bf16(a[2 * i], a[2 * i + 1]);
+        }
+        a
+    }
+
+    /// [`Simd::narrow_bf16`] of each, in the same way.
+    #[inline(always)]
+    fn narrow_each_bf16<const N: usize>(self, a: [Self::F; N]) -> [Self::Half; N] {
+        let mut halves = [self.narrow_bf16(a[0]); N];
+        for i in 1..N {
+            halves[i] = self.narrow_bf16(a[i]);
+        }
+        halves
     }
 
     /// The columns of a square of `dtype`, whose rows are `stride` bytes apart.

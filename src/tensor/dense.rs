@@ -1,11 +1,12 @@
 //! Row-major tensors, which take far less checking than a [`super::View`], and nothing to be copied.
 
-use super::{Axis, Format, Frozen, Matrix, Read, Start};
+use super::{Format, Frozen, Matrix, Read, Row, Start};
 use crate::dtype::DType;
 use std::ops::Range;
 
 /// With no size or count above this, nothing overflows.
 const MAX_ELEMENTS: usize = 1 << 31;
+const MAX_SIDE: usize = 1 << 15;
 
 #[derive(Clone, Copy)]
 pub struct Dense<'a, A = Read> {
@@ -23,13 +24,21 @@ impl<'a, A: Copy> Dense<'a, A> {
     #[inline(always)]
     pub unsafe fn new(data: *mut u8, dtype: DType, shape: &'a [usize], strides: &[usize]) -> Option<Self> {
         let mut elements = 1;
-        for (&size, &stride) in shape.iter().zip(&strides[..shape.len()]).rev() {
-            if size.wrapping_sub(1) >= MAX_ELEMENTS || (stride != elements && size != 1) {
-                return None;
-            }
-            elements *= size;
-            if elements > MAX_ELEMENTS {
-                return None;
+        // Most small calls are on matrices, for which a loop takes twice as long.
+        if let (&[rows, cols], &[row_stride, 1, ..]) = (shape, strides)
+            && row_stride == cols
+            && (rows.wrapping_sub(1) | cols.wrapping_sub(1)) < MAX_SIDE
+        {
+            elements = rows * cols;
+        } else {
+            for (&size, &stride) in shape.iter().zip(&strides[..shape.len()]).rev() {
+                if size.wrapping_sub(1) >= MAX_ELEMENTS || (stride != elements && size != 1) {
+                    return None;
+                }
+                elements *= size;
+                if elements > MAX_ELEMENTS {
+                    return None;
+                }
             }
         }
         data.addr().checked_add(elements * dtype.size()).filter(|_| !data.is_null())?;
@@ -63,8 +72,12 @@ impl<'a, A: Copy> Dense<'a, A> {
 
     /// The first elements, as a row-major matrix.
     #[inline(always)]
-    pub fn matrix(&self, [rows, cols]: [usize; 2]) -> Matrix<'a, A> {
-        assert!(rows.saturating_mul(cols) <= self.elements);
-        Matrix::within(self.start, Axis::new(rows, cols as isize), Axis::new(cols, 1))
+    pub fn matrix(&self, size: [usize; 2]) -> Matrix<'a, A> {
+        self.all().shaped(size)
+    }
+
+    #[inline(always)]
+    pub fn all(&self) -> Row<'a, A> {
+        Row::within(self.start, self.elements)
     }
 }

@@ -1,17 +1,19 @@
 //! Packed copies of frozen tensors.
-#![forbid(unsafe_code)]
 
 use super::registry::Slot;
 use super::{Axis, Format, Layout, Matrix, View};
 use crate::error::{Result, error};
 use crate::process::block::Block;
 use std::fmt;
+use std::sync::atomic::{AtomicPtr, Ordering};
 
 /// The least recently used copies go when there are more than this many of one tensor,
 const MAX_COPIES: usize = 256;
 /// or when they take more than this many times its own bytes, plus [`SLACK`]. The newest always stays.
 const MAX_GROWTH: usize = 6;
 const SLACK: usize = 1 << 20;
+/// The first copy of no more bytes than this stays as long as its tensor, so calls can use it without a lock or a count.
+const MAX_PINNED: usize = SLACK / 4;
 
 /// All that a packed copy's bytes depend on.
 #[derive(Clone, Copy, PartialEq)]
@@ -43,9 +45,40 @@ impl CopyKey {
     }
 }
 
-/// The most recently used last.
 #[derive(Default)]
-pub(super) struct Copies(Vec<(CopyKey, Block)>);
+pub(super) struct Copies {
+    /// At most one, which never moves. A `Box` would abort if there were no memory.
+    pinned: Vec<(CopyKey, Block)>,
+    /// The most recently used last.
+    others: Vec<(CopyKey, Block)>,
+}
+
+/// The way to a slot's pinned copy, or null.
+#[derive(Default)]
+pub(super) struct Pin(AtomicPtr<(CopyKey, Block)>);
+
+impl Pin {
+    /// Must be called before the slot's [`Copies`] are dropped.
+    pub fn clear(&self) {
+        self.0.store(std::ptr::null_mut(), Ordering::Relaxed);
+    }
+}
+
+/// A packed copy, for the length of a call that uses its tensor.
+pub enum Packed {
+    Pinned(&'static [u8]),
+    Held(Block),
+}
+
+impl Packed {
+    #[inline(always)]
+    pub fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Pinned(bytes) => bytes,
+            Self::Held(block) => block.bytes(),
+        }
+    }
+}
 
 /// The promise that a view's values stay as they are.
 #[derive(Clone, Copy)]
@@ -66,11 +99,40 @@ impl Frozen {
         Self { slot, bytes }
     }
 
+    #[inline(always)]
+    fn pin(&self) -> Option<&'static (CopyKey, Block)> {
+        // SAFETY: a pinned copy is neither changed nor dropped until its tensor is freed, which no call that uses the
+        // tensor outlasts. Holdings that a fork leaves locked are leaked.
+        unsafe { self.slot.pin.0.load(Ordering::Acquire).as_ref() }
+    }
+
+    /// The copy for [`CopyKey::of_matrix`], if it is the pinned one.
+    #[inline(always)]
+    pub fn pinned(&self, matrix: &Matrix, recipe: [usize; 4]) -> Option<&'static [u8]> {
+        let (CopyKey { address, format, axes: Axes::Two([rows, cols]), recipe: known }, block) = self.pin()? else {
+            return None;
+        };
+        let is_same =
+            (*address, *format, *rows, *cols) == (matrix.data().addr(), matrix.format(), matrix.rows(), matrix.cols());
+        (is_same && (0..4).all(|i| known[i] == recipe[i])).then(|| block.bytes())
+    }
+
     /// The copy for `key`, made by `pack` if there is none. Threads that ask meanwhile wait for it.
-    #[inline]
-    pub fn copy(&self, key: &CopyKey, pack: impl FnOnce() -> Result<Block>) -> Result<Block> {
-        let copies = &mut self.slot.holdings.lock().copies.0;
-        if let Some(found) = copies.iter().rposition(|(known, _)| known == key) {
+    #[inline(always)]
+    pub fn copy(&self, key: &CopyKey, pack: impl FnOnce() -> Result<Block>) -> Result<Packed> {
+        match self.pin() {
+            Some((known, block)) if known == key => Ok(Packed::Pinned(block.bytes())),
+            _ => self.find_or_pack(*key, pack).map(Packed::Held),
+        }
+    }
+
+    #[inline(never)]
+    fn find_or_pack(&self, key: CopyKey, pack: impl FnOnce() -> Result<Block>) -> Result<Block> {
+        let Copies { pinned, others: copies } = &mut self.slot.holdings.lock().copies;
+        if let Some((_, block)) = pinned.iter().find(|(known, _)| *known == key) {
+            return Ok(block.clone());
+        }
+        if let Some(found) = copies.iter().rposition(|(known, _)| *known == key) {
             let block = copies[found].1.clone();
             if found + 1 < copies.len() {
                 copies[found..].rotate_left(1);
@@ -79,11 +141,17 @@ impl Frozen {
         }
         copies.try_reserve(1).map_err(|_| error!(Memory, "there is no memory for a packed copy of a frozen tensor"))?;
         let block = pack()?;
-        let mut room = self.bytes.saturating_mul(MAX_GROWTH).saturating_add(SLACK).saturating_sub(block.capacity());
+        if pinned.is_empty() && block.capacity() <= MAX_PINNED && pinned.try_reserve_exact(1).is_ok() {
+            pinned.push((key, block.clone()));
+            self.slot.pin.0.store(pinned.as_ptr().cast_mut(), Ordering::Release);
+            return Ok(block);
+        }
+        let staying = block.capacity() + pinned.first().map_or(0, |(_, block)| block.capacity());
+        let mut room = self.bytes.saturating_mul(MAX_GROWTH).saturating_add(SLACK).saturating_sub(staying);
         let mut fits = |older: &Block| room.checked_sub(older.capacity()).map(|left| room = left).is_some();
         let kept = copies.iter().rev().take(MAX_COPIES - 1).take_while(|(_, older)| fits(older)).count();
         copies.drain(..copies.len() - kept);
-        copies.push((*key, block.clone()));
+        copies.push((key, block.clone()));
         Ok(block)
     }
 }
@@ -92,6 +160,8 @@ impl Frozen {
 mod tests {
     use super::*;
     use crate::dtype::DType;
+    use crate::tensor::Shape;
+    use crate::tensor::registry::{Entry, Role, free, register};
 
     #[test]
     fn copies_are_reused_and_bounded() {
@@ -107,5 +177,24 @@ mod tests {
         assert!(!is_packed(0));
         assert!(is_packed(100));
         assert!(!is_packed(0) && is_packed(1));
+    }
+
+    #[test]
+    fn the_first_small_copy_outlasts_the_others_but_not_its_tensor() {
+        let bytes = [0; 4];
+        let (matrix, handle) =
+            (Matrix::over(&bytes, DType::F32, [1, 1], 1), register(Role::Frozen, 0..0, |_| ()).unwrap());
+        let mut view = View::over(&[], DType::F32, Layout::row_major(&Shape::of(&[0])));
+        Entry::vouch_for(handle, "a test", &mut view).unwrap();
+        let frozen = view.frozen().unwrap();
+        for recipe in 0..2 * MAX_COPIES {
+            frozen.copy(&CopyKey::of_matrix(&matrix, [recipe; 4]), || Block::zeroed(recipe + 1, "a test")).unwrap();
+        }
+        assert_eq!([0, 1].map(|recipe| frozen.pinned(&matrix, [recipe; 4]).map(<[u8]>::len)), [Some(1), None]);
+        assert!(frozen.pinned(&matrix.cast(DType::F16), [0; 4]).is_none());
+        // Another test may take the slot at once, so what it pins then is not looked into.
+        let pinned = frozen.pin().map(|(_, block)| block.clone()).unwrap();
+        free(handle);
+        assert!(pinned.is_sole_owner());
     }
 }

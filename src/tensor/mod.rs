@@ -17,7 +17,7 @@ pub mod weights;
 
 pub use dense::Dense;
 pub use edits::{dim_index, distinct_dims};
-pub use frozen::{CopyKey, Frozen};
+pub use frozen::{CopyKey, Frozen, Packed};
 pub use layout::{Axis, CHANNEL, Dims, Layout, MAX_DIMS, Shape};
 pub use matrix::{Matrix, MatrixMut};
 pub use nest::{Loop, Nest};

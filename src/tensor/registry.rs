@@ -4,7 +4,7 @@
 //! a lock, and a slot whose turns have run out is retired, so no handle is ever used twice.
 #![forbid(unsafe_code)]
 
-use super::frozen::Copies;
+use super::frozen::{Copies, Pin};
 use super::{Dense, Frozen, View};
 use crate::error::{Error, Result, error};
 use crate::process::block::Block;
@@ -63,6 +63,7 @@ pub(super) struct Slot {
     end: AtomicUsize,
     /// One more than the index of the next vacant slot, or 0.
     next_vacant: AtomicUsize,
+    pub pin: Pin,
     pub holdings: Lock<Holdings>,
 }
 
@@ -189,8 +190,12 @@ impl Entry {
 
     #[inline(always)]
     pub fn role(&self) -> Role {
-        [Role::Result, Role::Buffer, Role::Frozen, Role::ReadOnly]
-            [usize::from(self.slot.role.load(Ordering::Relaxed) % 4)]
+        match self.slot.role.load(Ordering::Relaxed) % 4 {
+            0 => Role::Result,
+            1 => Role::Buffer,
+            2 => Role::Frozen,
+            _ => Role::ReadOnly,
+        }
     }
 
     pub fn handle(&self) -> Handle {
@@ -249,6 +254,7 @@ pub fn register(role: Role, bytes: Range<usize>, holdings: impl FnOnce(&mut Hold
 pub fn free(handle: Handle) {
     let Some(Entry { slot, .. }) = Entry::find(handle) else { return };
     if slot.handle.compare_exchange(handle, 0, Ordering::AcqRel, Ordering::Relaxed).is_ok() {
+        slot.pin.clear();
         // A keeper may run foreign code when it is dropped, so no lock is held by then.
         let holdings = std::mem::take(&mut *slot.holdings.lock());
         slot.vacate();

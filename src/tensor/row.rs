@@ -3,7 +3,7 @@
 //! The dtype is a value, not a type, so one compiled loop serves all. The hottest loops make it a constant with
 //! [`Row::known_as`], and are compiled for each.
 
-use super::{Format, Read, Start, Write};
+use super::{Axis, Format, Matrix, Read, Start, Write};
 use crate::dtype::{DType, round_to_odd};
 use crate::simd::{Simd, each};
 use half::{bf16, f16};
@@ -100,6 +100,18 @@ impl<'a, A: Copy> Row<'a, A> {
         self.len
     }
 
+    #[inline(always)]
+    pub fn format(&self) -> Format {
+        self.start.format
+    }
+
+    /// The first elements, as a row-major matrix.
+    #[inline(always)]
+    pub fn shaped(&self, [rows, cols]: [usize; 2]) -> Matrix<'a, A> {
+        assert!(rows.saturating_mul(cols) <= self.len);
+        Matrix::within(self.start, Axis::new(rows, cols as isize), Axis::new(cols, 1))
+    }
+
     /// The address of an element, which need not exist.
     #[inline(always)]
     pub fn address(&self, index: usize) -> *mut u8 {
@@ -184,6 +196,11 @@ impl<'a, A: Copy> Row<'a, A> {
 }
 
 impl<'a> Row<'a> {
+    /// The same elements, rounded to `dtype` as they are loaded.
+    #[inline(always)]
+    pub fn cast(&self, dtype: DType) -> Self {
+        Self::within(Start::new(self.start.address, Format::cast(self.start.format.dtype, dtype)), self.len)
+    }
     /// # Safety
     /// `len` elements from `address` are readable for `'a`.
     #[inline(always)]
@@ -213,8 +230,9 @@ impl<'a> RowMut<'a> {
         unsafe {
             match (self.start.format.dtype, span.partial) {
                 (DType::Bf16, None) => {
+                    let twos = if N > 1 { s.narrow_twos_bf16(values) } else { values };
                     for i in 0..N / 2 {
-                        s.store(at(2, 2 * i), s.narrow_two_bf16(values[2 * i], values[2 * i + 1]));
+                        s.store(at(2, 2 * i), twos[2 * i]);
                     }
                     if N % 2 == 1 {
                         s.store_half(at(2, N - 1), s.narrow_bf16(values[N - 1]));

@@ -134,7 +134,7 @@ pub fn convolve(isa: Isa, conv: &Convolution, out: &ViewMut) -> Result {
                 let mut patches =
                     Patches { engine, window, values, width, taps, starts: [0; _], segments, listed: None, stage };
                 let channels = Channels { first: group * count + own.start, count: own.len(), step: 1 };
-                let right = Right::Packed(filters.form, filters.group(engine, group));
+                let right = Right::Packed(filters.form, filters.group(engine, group), false);
                 workspace.multiply(
                     engine,
                     &mut patches,

@@ -9,13 +9,13 @@ use crate::kernels::product::engine::Engine;
 use crate::kernels::product::pack::Form;
 use crate::kernels::transfer::{fill, transfer};
 use crate::process::block::Block;
-use crate::tensor::{Axis, CopyKey, Layout, Owned, Shape};
+use crate::tensor::{Axis, CopyKey, Layout, Owned, Packed, Shape};
 
 pub struct Filters {
     pub form: Form,
     /// Input channels of a group, padded so that no lane multiplies across two pixels.
     pub channels: usize,
-    block: Option<Block>,
+    block: Option<Packed>,
 }
 
 impl Filters {
@@ -25,11 +25,11 @@ impl Filters {
         let channels = shape[1].next_multiple_of(engine.group);
         let depth = channels.saturating_mul(shape[2] * shape[3]);
         ensure!(depth < usize::MAX / 64, Memory, "there is no memory for a packed copy of a weight of shape {shape:?}");
-        let form = Form { dtype: conv.dtype, size: [depth, shape[0] / conv.groups] };
+        let form = Form::lasting(engine, conv.dtype, [depth, shape[0] / conv.groups]);
         let pack = || pack(engine, conv, &form, channels);
         let block = match conv.weight.frozen() {
             Some(frozen) => frozen.copy(&CopyKey::new(conv.weight, form.recipe(engine, conv.groups)), pack),
-            None => pack(),
+            None => pack().map(Packed::Held),
         };
         Ok(Self { form, channels, block: Some(block?) })
     }
@@ -41,7 +41,9 @@ impl Filters {
 
 impl Drop for Filters {
     fn drop(&mut self) {
-        self.block.take().into_iter().for_each(Block::recycle);
+        if let Some(Packed::Held(block)) = self.block.take() {
+            block.recycle();
+        }
     }
 }
 

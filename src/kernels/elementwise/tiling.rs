@@ -4,8 +4,8 @@ use crate::kernels::{even_step, piece};
 use crate::parallel::{self, Disjoint, Tasks};
 use crate::tensor::{Loop, Matrix, MatrixMut, Nest, View, ViewMut};
 
-/// Elements in a tile: enough to hide what it costs to start one, and few enough to share out evenly.
-const SMALLEST_TILE: usize = 16 << 10;
+/// Nanoseconds of work in a tile: enough to hide what it costs to start one, and few enough to share out evenly.
+const SMALLEST_TILE: f32 = 3_000.0;
 const TILES_FOR_THREAD: usize = 8;
 /// The width of a tile that is transposed: a few cache lines of each output row.
 const TRANSPOSED_COLS: usize = 64;
@@ -71,12 +71,14 @@ pub fn for_each_tile<const N: usize>(inputs: [&View; N], out: &ViewMut, cost: f3
         None => outer.pop(),
     };
     let elements = out.shape().elements();
-    let threads = parallel::threads_for(elements as f32 * (cost + if across.is_some() { 0.15 } else { 0.0 }));
+    let nanoseconds = elements as f32 * (cost + if across.is_some() { 0.15 } else { 0.0 });
+    let threads = parallel::threads_for(nanoseconds);
     let room = match () {
         () if across.is_some() => TRANSPOSED_COLS * TRANSPOSED_COLS,
         () if threads == 1 => elements,
         () => {
-            (elements / (TILES_FOR_THREAD * threads)).next_multiple_of(1024).max(SMALLEST_TILE.min(elements / threads))
+            let each = ((nanoseconds / SMALLEST_TILE) as usize / threads).clamp(1, TILES_FOR_THREAD);
+            elements.div_ceil(each * threads).next_multiple_of(1024)
         }
     };
     let (size, counts) = if rows.size * cols.size <= room {

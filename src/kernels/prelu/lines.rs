@@ -1,7 +1,7 @@
 //! Brings a tile into the long lines that [`loops`] takes, and stages its slopes.
 #![forbid(unsafe_code)]
 
-use super::loops::{self, Slopes};
+use super::loops::{self, SHORTEST_PERIOD, Slopes};
 use crate::kernels::elementwise::{STAGE, Stages};
 use crate::kernels::transfer::transfer;
 use crate::kernels::{even_step, pieces};
@@ -12,6 +12,8 @@ use crate::tensor::{Matrix, MatrixMut};
 const LONGEST_STEP: usize = 2 * MAX_LANES;
 /// Rows of this many steps are long enough to be lines of their own.
 const LONG_ROW: usize = 8;
+/// Elements that repay making ready for [`Slopes::Short`].
+const WORTH_A_TABLE: usize = 2048;
 
 /// Whether [`apply`] takes these matrices and every part of them, and is the faster way.
 pub fn suits(isa: Isa, [input, slopes]: &[Matrix; 2], out: &MatrixMut) -> bool {
@@ -19,7 +21,7 @@ pub fn suits(isa: Isa, [input, slopes]: &[Matrix; 2], out: &MatrixMut) -> bool {
     let is_adjacent = input.cols().stride == 1 && out.cols().stride == 1;
     let is_long = match () {
         () if joined(input, out).is_none() => cols >= LONG_ROW * step,
-        () if slopes.cols().stride == 0 => cols >= step,
+        () if slopes.cols().stride == 0 => cols >= step || (cols >= SHORTEST_PERIOD && rows * cols >= WORTH_A_TABLE),
         () => rows * cols >= step,
     };
     let is_spread = slopes.cols().stride == 0 || slopes.rows().stride == 0 || rows == 1;
@@ -36,11 +38,18 @@ fn joined<'a>(input: &Matrix<'a>, out: &MatrixMut<'a>) -> Option<(Matrix<'a>, Ma
 pub fn apply(isa: Isa, [input, slopes]: &[Matrix; 2], out: &MatrixMut, streams: bool, stages: &mut Stages<2>) {
     let ([rows, cols], joins) = (out.size(), joined(input, out).is_some());
     if slopes.cols().stride == 0 || cols == 1 {
-        for down in pieces(rows, if joins && cols >= loops::step(isa) { STAGE } else { 1 }) {
-            let values = stages.get_mut(0, down.len());
+        let steps = if rows * cols >= WORTH_A_TABLE { 2 } else { 1 };
+        let is_short = joins && (SHORTEST_PERIOD..steps * loops::step(isa)).contains(&cols);
+        // Whole steps in each piece keep the next aligned.
+        for down in pieces(rows, if joins && cols >= SHORTEST_PERIOD { STAGE - LONGEST_STEP } else { 1 }) {
+            let values = stages.get_mut(0, down.len() + if is_short { LONGEST_STEP } else { 0 });
             transfer(isa, &slopes.part(down.clone(), 0..1), &MatrixMut::over_f32(values, [down.len(), 1]));
             let (input, out) = joined(&input.some_rows(down.clone()), &out.some_rows(down)).expect("these rows join");
-            run(isa, &input, &out, Slopes::Stretched { values, period: cols.max(loops::step(isa)) }, streams);
+            let slopes = match is_short {
+                true => Slopes::Short { values, period: cols },
+                false => Slopes::Stretched { values, period: cols.max(loops::step(isa)) },
+            };
+            run(isa, &input, &out, slopes, streams);
         }
         return;
     }

@@ -1,21 +1,23 @@
-//! PReLU along lines, two vectors at a step.
-//!
-//! bf16 is widened into its even and its odd elements, and is rounded and chosen in 16-bit lanes, which takes no
-//! shuffle. The slopes are put in that order beforehand.
+//! PReLU along lines, with their slopes in any of three forms.
 
-use super::Prelu;
+use super::steps::Line;
 use crate::dtype::DType;
-use crate::kernels::elementwise::Lanewise;
-use crate::simd::{Isa, MAX_LANES, STREAM_ALIGN, Simd, each, enter, hidden, rarely, unrolled, with_token};
-use crate::tensor::{Format, Matrix, MatrixMut, Row, RowMut, Span};
+
+use crate::simd::{Isa, MAX_LANES, STREAM_ALIGN, Simd, each, enter, hidden, with_token};
+use crate::tensor::{Format, Matrix, MatrixMut, Row, RowMut, Span, for_spans};
 
 /// Elements that repay a wait for their streams.
 const LONG_STREAM: usize = 4 << 10;
+
+/// With less, two steps could span more slopes than a vector holds.
+pub const SHORTEST_PERIOD: usize = 8;
 
 /// In f32, and already cast.
 pub enum Slopes<'a> {
     /// One for each `period` elements of a line, which is at least a step.
     Stretched { values: &'a [f32], period: usize },
+    /// The same for a period from [`SHORTEST_PERIOD`] to below two steps, with a vector of anything after the last.
+    Short { values: &'a [f32], period: usize },
     /// One for each element of a line, and room for as many.
     Repeated { values: &'a [f32], room: &'a mut [f32] },
 }
@@ -60,8 +62,17 @@ fn by_lines<S: Simd>(s: S, input: Matrix, out: MatrixMut, slopes: &mut Slopes, s
     let (input, out, step) = (input.adjacent(), out.adjacent(), 2 * S::LANES);
     let ([lines, len], splits) = (out.size(), out.dtype() == DType::Bf16);
     assert!(input.size() == [lines, len] && len >= step);
+    let is_ragged = !len.is_multiple_of(step);
     let last_slopes = match slopes {
         Slopes::Stretched { values, .. } => [s.splat(values[values.len() - 1]); 2],
+        Slopes::Short { values, period } => {
+            let (mut last, mut row, mut phase) = ([0.0; 2 * MAX_LANES], (len - step) / *period, (len - step) % *period);
+            for slope in &mut last[..if is_ragged { step } else { 0 }] {
+                *slope = values[row];
+                (row, phase) = if phase + 1 == *period { (row + 1, 0) } else { (row, phase + 1) };
+            }
+            in_order(s, &last, 0, splits)
+        }
         Slopes::Repeated { values, room } => {
             for at in (0..if splits { len / step } else { 0 }).map(|index| index * step) {
                 RowMut::over_mut(room).store(s, Span::full(at), in_order(s, values, at, true));
@@ -69,19 +80,26 @@ fn by_lines<S: Simd>(s: S, input: Matrix, out: MatrixMut, slopes: &mut Slopes, s
             in_order(s, values, len - step, splits)
         }
     };
+    let (Slopes::Stretched { values, .. } | Slopes::Short { values, .. } | Slopes::Repeated { values, .. }) = slopes;
+    let mut converts = splits && S::MAY_CONVERT_BF16;
+    if converts {
+        let row = Row::over(values);
+        for_spans!(S, row.len(), |span| converts &= s.are_normal(row.known_f32().load(s, span)));
+    }
     // The streams are waited for at the end, and after each line that ends in a part of a step.
-    let is_ragged = !len.is_multiple_of(step);
+
     let streams = streams && len * if is_ragged { 1 } else { lines } >= LONG_STREAM;
     for index in 0..lines {
         let (from, to) = (input.row(index).address(0), out.row(index).address(0));
         let streams = streams && to.addr().is_multiple_of(STREAM_ALIGN);
-        let line = Line { from, format: input.format(), to, dtype: out.dtype(), streams };
+        let line = Line { from, format: input.format(), to, dtype: out.dtype(), streams, converts };
         // SAFETY: both rows have `len` elements, and no step goes beyond them. Streams end before a byte is touched again.
         unsafe {
             // A ragged line's last step overlaps the one before, which may write over the input.
-            let last = if is_ragged { line.compute(s, len - step, last_slopes) } else { last_slopes };
+            let last = if is_ragged { line.compute(s, len - step, [last_slopes]) } else { [last_slopes] };
             match slopes {
                 Slopes::Stretched { values, period } => stretched(s, line, len, values, *period),
+                Slopes::Short { values, period } => looked_up(s, line, len, values, *period),
                 Slopes::Repeated { values, room } => {
                     repeated(s, line, if splits { &room[..len] } else { &values[..len] })
                 }
@@ -90,7 +108,7 @@ fn by_lines<S: Simd>(s: S, input: Matrix, out: MatrixMut, slopes: &mut Slopes, s
                 if streams {
                     s.end_streams();
                 }
-                line.store(s, len - step, last, false);
+                Line { streams: false, ..line }.store(s, len - step, last);
             }
         }
     }
@@ -162,72 +180,65 @@ unsafe fn stretched<S: Simd>(s: S, line: Line, len: usize, slopes: &[f32], perio
     }
 }
 
-/// The starts of an input and of its output. Each method needs a step's elements from `at` in both.
-#[derive(Clone, Copy)]
-struct Line {
-    from: *const u8,
-    format: Format,
-    to: *mut u8,
-    dtype: DType,
-    /// If so, `to` is aligned for it.
-    streams: bool,
+/// Does the whole steps of a line, with no branch for the ends of its rows: each lane looks its slope up among the next few.
+///
+/// # Safety
+/// The line has `len` elements.
+#[inline(always)]
+unsafe fn looked_up<S: Simd>(s: S, line: Line, len: usize, slopes: &[f32], period: usize) {
+    let (step, cycle, splits) = (2 * S::LANES, 2 * period, line.dtype == DType::Bf16);
+    assert!((SHORTEST_PERIOD..2 * step).contains(&period) && slopes.len() >= len / period + S::LANES);
+    let rows = RowsOf::new(period, cycle + 2 * step, splits);
+    let (mut at, mut row, mut phase, rows_on, phase_on) = (0, 0, 0, 2 * step / cycle * 2, 2 * step % cycle);
+    macro_rules! slopes {
+        ($step:literal) => {
+            each!(s, |i| {
+                let first = if splits {
+                    phase / 2 + $step * S::LANES + i * RowsOf::ODD
+                } else {
+                    phase + $step * step + i * S::LANES
+                };
+                s.lookup(s.load(slopes.as_ptr().add(row).cast()), s.load(rows.0.as_ptr().add(first).cast()))
+            })
+        };
+    }
+    // SAFETY: `at` is `row * period + phase` and in the line, and the table goes two steps beyond any phase.
+    unsafe {
+        while at + 2 * step <= len {
+            line.apply(s, at, [slopes!(0), slopes!(1)]);
+            (at, row, phase) = (at + 2 * step, row + rows_on, phase + phase_on);
+            (row, phase) =
+                std::hint::select_unpredictable(phase >= cycle, (row + 2, phase.wrapping_sub(cycle)), (row, phase));
+        }
+        if at + step <= len {
+            line.store(s, at, line.compute(s, at, [slopes!(0)]));
+        }
+    }
 }
 
-impl Line {
-    /// One step for each of the slopes.
-    #[inline(always)]
-    unsafe fn apply<S: Simd, const STEPS: usize>(self, s: S, at: usize, slopes: [[S::F; 2]; STEPS]) {
-        let mut results = slopes;
-        // SAFETY: the caller's promise.
-        unsafe {
-            unrolled!(STEPS, at most 3, |i| results[i] = self.compute(s, at + 2 * i * S::LANES, slopes[i]));
-            if self.streams {
-                // Memory sets the pace.
-                rarely();
-                unrolled!(STEPS, at most 3, |i| self.store(s, at + 2 * i * S::LANES, results[i], true));
-            } else {
-                unrolled!(STEPS, at most 3, |i| self.store(s, at + 2 * i * S::LANES, results[i], false));
-            }
-        }
-    }
+/// The row of each element from the start of a pair of rows. A step starts at an even one, so if the loop splits, those
+/// can be kept apart from the odd.
+struct RowsOf([u32; 2 * Self::ODD]);
 
-    /// The results of a step: in bf16 the bits of all in the first vector, and otherwise their values in f32.
-    #[inline(always)]
-    unsafe fn compute<S: Simd>(self, s: S, at: usize, slopes: [S::F; 2]) -> [S::F; 2] {
-        let stored = self.format.dtype;
-        let from = self.from.wrapping_add(at * stored.size());
-        // SAFETY: the caller vouches for the step.
-        let wide: [_; 2] = each!(s, |i| unsafe { s.load_as(stored, from.add(i * S::LANES * stored.size())) });
-        if self.dtype != DType::Bf16 {
-            let may_be_exact = stored == DType::Bf16 && self.dtype == DType::F16;
-            // SAFETY: as above.
-            let is_exact = may_be_exact && s.are_exact_in_f16(unsafe { s.load(from) });
-            if may_be_exact && !is_exact {
-                rarely();
-            }
-            let values = if is_exact { wide } else { s.round(self.format.rounding, wide) };
-            return each!(s, |i| Prelu.apply(s, [values[i], slopes[i]]));
-        }
-        // SAFETY: as above.
-        let halves = if stored == DType::Bf16 { unsafe { s.load(from) } } else { s.narrow_two_bf16(wide[0], wide[1]) };
-        let [even, odd] = s.split_bf16(halves);
-        [s.keep_positive_halves(halves, s.join_products_bf16(s.mul(even, slopes[0]), s.mul(odd, slopes[1]))); 2]
-    }
+impl RowsOf {
+    /// Where the odd elements start.
+    const ODD: usize = 6 * MAX_LANES;
 
     #[inline(always)]
-    unsafe fn store<S: Simd>(self, s: S, at: usize, results: [S::F; 2], streams: bool) {
-        // SAFETY: the caller vouches for the step.
-        unsafe {
-            let to = self.to.add(at * self.dtype.size());
-            for i in 0..if self.dtype == DType::Bf16 { 1 } else { 2 } {
-                let (to, result) = (to.add(i * S::LANES * self.dtype.size()), results[i]);
-                match (self.dtype, streams) {
-                    (DType::F16, true) => s.stream_half(to, s.narrow_f16(result)),
-                    (DType::F16, false) => s.store_half(to, s.narrow_f16(result)),
-                    (_, true) => s.stream(to, result),
-                    (_, false) => s.store(to, result),
-                }
-            }
+    fn new(period: usize, len: usize, splits: bool) -> Self {
+        let mut rows = [0; _];
+        let (even, odd) = rows.split_at_mut(Self::ODD);
+        // Exact for such small numbers, and unlike a division it is done in vectors.
+        let reciprocal = (1u32 << 16).div_ceil(period as u32);
+        let fill = |rows: &mut [u32], first: u32, step: u32| {
+            rows.iter_mut().zip(0..).for_each(|(row, index)| *row = ((first + index * step) * reciprocal) >> 16);
+        };
+        if splits {
+            fill(&mut even[..len / 2], 0, 2);
+            fill(&mut odd[..len / 2], 1, 2);
+        } else {
+            fill(&mut rows[..len], 0, 1);
         }
+        Self(rows)
     }
 }

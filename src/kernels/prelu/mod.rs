@@ -2,6 +2,7 @@
 
 mod lines;
 mod loops;
+mod steps;
 #[cfg(test)]
 mod tests;
 

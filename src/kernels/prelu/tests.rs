@@ -37,7 +37,7 @@ fn it_is_exact_for_any_strides_and_broadcast() {
 fn lines_are_exact_in_place() {
     for_cases(400, |isa, rng| {
         let (dtype, [most_rows, most_cols]) =
-            (pick(rng, &FLOATS), pick(rng, &[[3, 40], [2500, 40], [70, 300], [3, 4500]]));
+            (pick(rng, &FLOATS), pick(rng, &[[3, 40], [2500, 40], [70, 300], [3, 4500], [300, 70]]));
         let size @ [rows, cols] = [size(rng, most_rows), size(rng, most_cols)];
         let by_rows = rng.bool();
         let slopes: Vec<f32> = (0..if by_rows { rows } else { cols }).map(|_| rng.f32() - 0.5).collect();
@@ -63,7 +63,22 @@ fn every_16_bit_value_meets_the_odd_slopes() {
         (0..=u16::MAX).step_by(step).chain([0x8000, 0x7f80, 0xff80, 0x7c00, 0xfc00, 0xffff]).collect();
     let line = |len: usize| Layout::row_major(&Shape::of(&[len]));
     let nan = f32::from_bits(u32::MAX >> 1);
-    let slopes = [0.25, -0.3, 1.5, 0.0, -0.0, 1e-30, -1e-39, 3e38, 6e4, f32::INFINITY, nan, -nan];
+    let slopes = [
+        0.25,
+        -0.3,
+        1.5,
+        0.0,
+        -0.0,
+        2f32.powi(-63),
+        2f32.powi(-64),
+        1e-30,
+        -1e-39,
+        3e38,
+        6e4,
+        f32::INFINITY,
+        nan,
+        -nan,
+    ];
     for (isa, stored) in isas().into_iter().flat_map(|isa| [(isa, DType::Bf16), (isa, DType::F16)]) {
         let input = View::over(bytemuck::cast_slice(&every), stored, line(every.len()));
         for (slope, dtype) in slopes.into_iter().flat_map(|slope| FLOATS.map(|dtype| (slope, dtype))) {
@@ -80,4 +95,27 @@ fn every_16_bit_value_meets_the_odd_slopes() {
             }
         }
     }
+}
+
+/// The CPU's own conversion would flush them. One among many must not be missed, wherever it is.
+#[test]
+fn a_lone_tiny_value_is_kept() {
+    for_cases(200, |isa, rng| {
+        let (len, slope) = (size(rng, 300), pick(rng, &[0.25f32, -1.0, 2f32.powi(-63), 2f32.powi(-100)]));
+        let mut values: Vec<f32> = (0..len).map(|_| rng.f32() - 0.5).collect();
+        let tiny = pick(rng, &[0, 1, 0x8001, 0x7f_ffff, 0x80_0000, 0x1f80_0000, 0x1fff_0000, 0x2000_0000]);
+        values[rng.usize(..len)] = f32::from_bits(tiny | u32::from(rng.bool()) << 31);
+        let line = |len: usize| Layout::row_major(&Shape::of(&[len]));
+        let (bits, mut bytes) = (slope.to_ne_bytes(), vec![0; 2 * len]);
+        let inputs = [(bytemuck::cast_slice(&values), len), (&bits[..], 1)]
+            .map(|(bytes, len)| View::over(bytes, DType::F32, line(len)).cast(DType::Bf16));
+        let out = ViewMut::over_mut(&mut bytes, DType::Bf16, line(len));
+        prelu(isa, inputs.each_ref(), &out);
+        for (index, &x) in values.iter().enumerate() {
+            assert!(
+                is_same(at(&out.reading(), &[index]) as f32, expected(x, slope, DType::Bf16, DType::Bf16)),
+                "{x:e}"
+            );
+        }
+    });
 }

@@ -33,15 +33,25 @@ pub trait Left {
 /// The right operand of a product, with a row for each step along the depth.
 #[derive(Clone, Copy)]
 pub enum Right<'a> {
-    Packed(Form, &'a [u8]),
+    /// With `true`, widened block by block.
+    Packed(Form, &'a [u8], bool),
     /// Packed block by block; or, with `true`, read where it lies if it can be.
     Plain(Matrix<'a>, bool),
 }
 
 /// Room for one block, and the address and size of the block that it holds.
-struct Packed<'a> {
+struct Room<'a> {
     bytes: &'a mut [u8],
     holds: Option<(usize, [usize; 2])>,
+}
+
+impl Room<'_> {
+    /// Whether it holds `block` already. From now on it is taken to.
+    #[inline(always)]
+    fn is_of(&mut self, block: &Matrix) -> bool {
+        let key = Some((block.data().addr(), block.size()));
+        std::mem::replace(&mut self.holds, key) == key
+    }
 }
 
 impl<'a> Right<'a> {
@@ -51,17 +61,24 @@ impl<'a> Right<'a> {
         engine: &Engine,
         depth: &Range<usize>,
         cols: Range<usize>,
-        packed: &'b mut Packed,
+        packed: &'b mut Room,
     ) -> Panels<'b> {
         let (part, in_place) = match self {
-            Self::Packed(form, bytes) => return form.panels(engine, bytes, depth, &cols),
+            Self::Packed(form, bytes, false) => return form.panels(engine, bytes, depth, &cols),
+            Self::Packed(form, bytes, true) => {
+                let (size, len) = ([depth.len(), cols.len()], [1, depth.len() * engine.padded_cols(cols.len())]);
+                let from = Matrix::over(&bytes[form.offset(engine, depth, cols.start)..], form.dtype, len, 0);
+                if !packed.is_of(&from) {
+                    transfer(engine.isa, &from, &MatrixMut::over_mut(packed.bytes, DType::F32, len, 0));
+                }
+                return Panels::packed(engine, packed.bytes, DType::F32, size);
+            }
             Self::Plain(matrix, in_place) => (matrix.part(depth.clone(), cols), *in_place),
         };
         if let Some(panels) = Panels::in_place(engine, &part).filter(|_| in_place) {
             return panels;
         }
-        let key = Some((part.data().addr(), part.size()));
-        if std::mem::replace(&mut packed.holds, key) != key {
+        if !packed.is_of(&part) {
             pack(engine, &part, engine.operand(), packed.bytes);
         }
         Panels::packed(engine, packed.bytes, engine.operand(), part.size())
@@ -70,7 +87,7 @@ impl<'a> Right<'a> {
     #[inline(always)]
     fn upcoming(&self, engine: &Engine, depth: &Range<usize>, cols: Range<usize>, steps: usize) -> Upcoming {
         match self {
-            Self::Packed(form, bytes) => {
+            Self::Packed(form, bytes, _) => {
                 let len = packed_bytes(engine, form.dtype, [depth.len(), cols.len()]);
                 Upcoming::bytes(&bytes[form.offset(engine, depth, cols.start)..][..len], steps)
             }
@@ -109,7 +126,7 @@ pub fn wide_stride(cols: usize) -> usize {
 pub struct Workspace<'a> {
     blocking: Blocking,
     sums: &'a mut [u8],
-    packed: Packed<'a>,
+    packed: Room<'a>,
 }
 
 impl<'a> Workspace<'a> {
@@ -125,7 +142,7 @@ impl<'a> Workspace<'a> {
 
     #[inline(always)]
     pub fn new(blocking: Blocking, [sums, packed]: [usize; 2], scratch: &mut &'a mut [u8]) -> Self {
-        Self { blocking, sums: carve(scratch, sums), packed: Packed { bytes: carve(scratch, packed), holds: None } }
+        Self { blocking, sums: carve(scratch, sums), packed: Room { bytes: carve(scratch, packed), holds: None } }
     }
 
     /// Finishes the product of `left` and the columns of `right` from `first_col` on, over `depth`.
@@ -165,7 +182,9 @@ impl<'a> Workspace<'a> {
             };
             // The sums of earlier chunks have room for whole vectors.
             let width = if last { across.len() } else { engine.padded_cols(across.len()) };
-            for down in pieces(rows, strip) {
+            // Rows that are short of a slim tile need staging, which the others may be spared.
+            let tiled = engine.slim_rows(cols).map_or(rows, |height| rows / height * height);
+            for down in pieces(tiled, strip).chain((tiled < rows).then_some(tiled..rows)) {
                 if let Some(matrix) = left.upcoming(&down, &span) {
                     upcoming = Upcoming::matrix(&matrix, panels.steps(engine, down.len()));
                 }
@@ -185,6 +204,10 @@ pub struct Staged<'a> {
     pub stage: &'a mut [u8],
     /// Whether the stage has room for all the rows, so that they are cast once for all the blocks.
     pub keeps: bool,
+    /// How many rows ahead to fetch those that are read in place.
+    pub lead: usize,
+    /// The right operand's columns, if they are a panel in the engine's dtype that slim kernels take.
+    pub slim_cols: Option<usize>,
 }
 
 /// Elements from one staged row to the next: whole cache lines, and never a multiple of 1 KiB.
@@ -207,11 +230,9 @@ impl Left for Staged<'_> {
     fn upcoming(&self, rows: &Range<usize>, depth: &Range<usize>) -> Option<Matrix<'_>> {
         let end = self.matrix.rows().size;
         // Rows that are read in place are needed a tile from now; others, when the next strip is staged.
-        let lead = if self.matrix.format() == Format::plain(self.engine.operand()) && self.matrix.cols().stride == 1 {
-            2 * self.engine.tile_rows
-        } else {
-            rows.len()
-        };
+        let is_read = self.matrix.format() == Format::plain(self.engine.operand())
+            || (self.slim_cols.is_some() && self.engine.widens(self.matrix.format()));
+        let lead = if is_read && self.matrix.cols().stride == 1 { self.lead } else { rows.len() };
         (!self.keeps).then(|| self.matrix.part(end.min(rows.start + lead)..end.min(rows.end + lead), depth.clone()))
     }
 
@@ -221,6 +242,9 @@ impl Left for Staged<'_> {
         // AMX loads a tile quickly only from whole cache lines.
         if let Some(direct) = Strip::of(engine, &part, rows.len()).filter(|_| engine.row_unit == 1) {
             return direct;
+        }
+        if let Some(cast) = self.slim_cols.and_then(|cols| Strip::for_slim_tiles(engine, &part, cols)) {
+            return cast;
         }
         // Short rows that follow each other are cast as one, if they need no padding.
         let joins = engine.depth_unit <= 2 && part.flattened().is_some();

@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 use super::block::{Blocking, TALL_STRIP, block_cols};
+use super::pack::Form;
 use super::plan::{COMPACT, Plan, Problem, Way};
 use super::{CHUNK, dots, streams};
 use crate::kernels::even_step;
@@ -15,6 +16,8 @@ use crate::simd::cpu::second_level_cache;
 const MAX_SUMS: usize = 1 << 20;
 /// Bytes of staged rows that stay in the first-level cache while a block streams past them.
 const STRIP_BYTES: usize = 16 << 10;
+/// Rows in a strip of short ones, which would not repay starting a strip more often.
+const TALLEST_STRIP: usize = 4 * TALL_STRIP;
 /// Bytes in a block of the right operand that many rows pass over, at least; and the most columns in any block.
 const LARGE_BLOCK: usize = 512 << 10;
 const WIDEST_BLOCK: usize = 2048;
@@ -28,8 +31,9 @@ impl Plan {
     /// its rows at once. There are `batch` such problems for `threads` threads.
     pub fn blocking(&self, problem: &Problem, batch: usize, threads: usize) -> (Blocking, bool) {
         let (engine, [rows, cols, depth]) = (&self.engine, problem.size());
-        let (operand, tile_rows) = (engine.operand().size(), engine.tile_rows_for(cols));
-        let packed = if self.way == Way::Frozen { problem.dtype.size() } else { operand };
+        let (operand, tile_rows) = (engine.operand().size(), engine.usual_rows(cols));
+        let kept = Form::lasting(engine, problem.dtype, [depth, cols]).dtype;
+        let packed = if self.way == Way::Frozen { kept.size() } else { operand };
         let mut blocking =
             Blocking { rows, cols, chunk: CHUNK, block: cols.next_multiple_of(engine.panel), strip: rows };
         let staged = engine.padded_rows(rows).saturating_mul(depth).saturating_mul(operand);
@@ -66,17 +70,17 @@ impl Plan {
         }
         .next_multiple_of(engine.panel);
         let transposes = !problem.a.cols().is_contiguous() || !problem.out[1].is_contiguous();
-        let strip_of = |bytes: usize| (bytes / (row_bytes * tile_rows)).clamp(1, TALL_STRIP / tile_rows) * tile_rows;
+        let strip_of = |bytes: usize| (bytes / (row_bytes * tile_rows)).clamp(1, TALLEST_STRIP / tile_rows) * tile_rows;
         blocking.strip = match () {
             () if transposes && engine.row_unit == 1 => TALL_STRIP / 2,
             () if transposes => tile_rows,
             () if rows <= 4 * tile_rows || (holds_rows && cols > blocking.block) => TALL_STRIP,
             // A panel that stays in the first-level cache serves several tiles, and otherwise the strip stays.
-            () if chunk * engine.panel * packed <= 2 * STRIP_BYTES => {
-                strip_of(if cols > 128 { 6 } else { 3 } * STRIP_BYTES)
+            () if chunk * engine.panel.min(engine.padded_cols(cols)) * packed <= 2 * STRIP_BYTES => {
+                strip_of(if cols > 128 || engine.slim_rows(cols).is_some() { 6 } else { 3 } * STRIP_BYTES)
             }
             () if problem.reads_a_in_place(engine) => TALL_STRIP,
-            () => strip_of(STRIP_BYTES),
+            () => strip_of(if engine.lanes == 16 { 3 * STRIP_BYTES } else { STRIP_BYTES }),
         };
         let carries = depth > blocking.chunk;
         let [most_rows, most_cols] = match () {

@@ -2,7 +2,7 @@
 #![forbid(unsafe_code)]
 
 use crate::dtype::DType;
-use crate::simd::{Isa, Native, Simd, with_token};
+use crate::simd::{Isa, Native, Simd, cpu, with_token};
 use crate::tensor::Format;
 
 /// Rows in a tile of vectors. With [`panel_vectors`], three quarters of the registers hold sums.
@@ -11,12 +11,18 @@ pub const TILE_ROWS: usize = 6;
 pub const NARROW_TILE_ROWS: usize = 8;
 /// The same for `vdpbf16ps`, whose latency is longer.
 pub const TALLEST_TILE: usize = 12;
-/// Rows in a tile that casts its right operand, which takes registers.
-pub const CASTING_ROWS: usize = TILE_ROWS - 1;
-
 /// Vectors across a tile.
 pub const fn panel_vectors<S: Simd>() -> usize {
     S::REGISTERS / 8
+}
+
+/// Rows in a slim tile of so many fours of columns, on vectors of `lanes`. See [`Engine::slim_rows`].
+pub const fn slim_tile(lanes: usize, quads: usize) -> usize {
+    match (lanes, quads) {
+        (8, 1) => 12,
+        (8, _) => 6,
+        _ => 16,
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -47,14 +53,32 @@ impl Engine {
     /// Fused multiply-adds in f32.
     #[inline]
     pub fn widening(isa: Isa) -> Self {
-        fn sizes<S: Simd>(_: S) -> (usize, usize) {
-            (S::LANES, S::LANES * panel_vectors::<S>())
+        Self::with(isa, None)
+    }
+
+    /// The fastest engine for a large product in `dtype`.
+    #[inline]
+    pub fn new(isa: Isa, dtype: DType) -> Self {
+        Self::with(isa, if dtype == DType::Bf16 { isa.native() } else { None })
+    }
+
+    /// `native` is the instruction of `isa`, or none.
+    #[inline]
+    pub fn with(isa: Isa, native: Option<Native>) -> Self {
+        fn on<S: Simd>(_: S, isa: Isa, native: Option<Native>) -> Engine {
+            Engine::on::<S>(isa, native)
         }
-        let (lanes, panel) = with_token!(isa, |s| sizes(s));
+        with_token!(isa, |s| on(s, isa, native))
+    }
+
+    /// `S` is the token of `isa`, and `native` its instruction or none.
+    #[inline(always)]
+    pub fn on<S: Simd>(isa: Isa, native: Option<Native>) -> Self {
+        let (lanes, panel) = (S::LANES, S::LANES * panel_vectors::<S>());
         let cycles = if lanes == 16 { 0.75 } else { 0.5 };
-        Self {
+        let base = Self {
             isa,
-            native: None,
+            native,
             lanes,
             panel,
             in_vectors: true,
@@ -64,14 +88,7 @@ impl Engine {
             depth_unit: 1,
             row_unit: 1,
             cycles,
-        }
-    }
-
-    /// The fastest engine for a large product in `dtype`.
-    #[inline]
-    pub fn new(isa: Isa, dtype: DType) -> Self {
-        let native = if dtype == DType::Bf16 { isa.native() } else { None };
-        let base = Self { native, ..Self::widening(isa) };
+        };
         match native {
             None => base,
             #[cfg(target_arch = "x86_64")]
@@ -109,16 +126,47 @@ impl Engine {
         if cols <= self.lanes { self.narrow_rows } else { self.tile_rows }
     }
 
-    /// Whether the kernels can load a right operand in `format`. None casts one 16-bit dtype to the other.
+    /// The rows in a tile of a panel that is `cols` wide, if a slim kernel is the faster. Those pad the columns to fours
+    /// only, but shuffle the left operand.
     #[inline(always)]
-    pub fn can_widen(&self, format: Format) -> bool {
-        format.is_plain() || (format.dtype == DType::F32 && self.isa.specialises())
+    pub fn slim_rows(&self, cols: usize) -> Option<usize> {
+        let gains = match (self.lanes, cols.div_ceil(4)) {
+            _ if !self.in_vectors || !self.isa.specialises() => false,
+            (8, 1 | 3) | (16, 1 | 2) => true,
+            (16, 3) => cpu::shuffles_beside_multiplies(),
+            _ => false,
+        };
+        gains.then(|| slim_tile(self.lanes, cols.div_ceil(4)))
     }
 
-    /// A right operand in `format` can be read where it lies in multiples of this many columns, a power of two.
+    /// Whether a run of so many elements fills the 128 bits that slim kernels read at a time.
     #[inline(always)]
-    pub fn in_place_unit(&self, format: Format) -> usize {
-        if format.is_plain() { self.lanes } else { self.panel }
+    pub fn is_slim_depth(&self, depth: usize) -> bool {
+        depth >= 4 * self.group
+    }
+
+    /// The rows in most tiles of a tall product that is `cols` wide.
+    #[inline(always)]
+    pub fn usual_rows(&self, cols: usize) -> usize {
+        self.slim_rows(cols).unwrap_or(self.tile_rows_for(cols))
+    }
+
+    /// Whether an operand in `format` needs nothing but widening.
+    #[inline(always)]
+    pub fn widens(&self, format: Format) -> bool {
+        self.native.is_none() && format.is_plain()
+    }
+
+    /// Whether the kernels that cast as they load can read `format`. None casts one 16-bit dtype to the other.
+    #[inline(always)]
+    pub fn can_read(&self, format: Format) -> bool {
+        let fits = self.native.is_none() || format.precision() == DType::Bf16;
+        self.in_vectors && fits && (format.is_plain() || (format.dtype == DType::F32 && self.isa.specialises()))
+    }
+
+    #[inline(always)]
+    pub fn registers(&self) -> usize {
+        self.panel / self.lanes * 8
     }
 
     #[inline(always)]

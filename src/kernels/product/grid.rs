@@ -1,6 +1,6 @@
 //! Cuts the product of a strip and some panels into tiles, and runs the micro kernels on them.
 
-use super::engine::{CASTING_ROWS, Engine, TILE_ROWS};
+use super::engine::{Engine, TILE_ROWS};
 use super::finish::Finish;
 use super::micro::{self, Micro, Operands};
 use super::sink::Sink;
@@ -11,7 +11,7 @@ use crate::kernels::elementwise::{self, STAGE, Stages};
 use crate::kernels::pieces;
 use crate::kernels::transfer::transfer;
 use crate::simd::{Native, Simd, with_token};
-use crate::tensor::{Format, Matrix, MatrixMut};
+use crate::tensor::{Format, Matrix, MatrixMut, Row};
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
@@ -31,10 +31,10 @@ pub fn multiply(
     (finish, [top, left], cols): (&Finish, [usize; 2], usize),
     upcoming: &mut Upcoming,
 ) {
-    assert!(panels.matches(engine, strip, cols) && panels.format().is_plain());
+    assert!(panels.matches(engine, strip, cols));
     #[cfg(target_arch = "x86_64")]
     let _tiles = (engine.native == Some(Native::Tiles)).then(crate::simd::amx::Tiles::configure);
-    let (mut grid, down) = (Grid { engine, strip, panels, upcoming }, top..top + strip.rows());
+    let (mut grid, down) = (Grid { engine, strip, panels, upcoming, is_whole: false }, top..top + strip.rows());
     let simple = engine.in_vectors && engine.isa.specialises() && finish.is_simple();
     let direct = match () {
         () if !simple => 0,
@@ -64,14 +64,21 @@ pub fn multiply(
     }
 }
 
-/// Adds the product of `strip` and `panels` to `sums`, which are whole vectors wide, in the kernels' order of columns.
+/// Stores the product of `strip` and `panels` in `out`, whose columns are adjacent and whole vectors. `bias` is a row
+/// of f32.
 #[inline(always)]
-pub fn accumulate(engine: &Engine, strip: &Strip, panels: &Panels, sums: &MatrixMut) {
-    let [rows, cols] = sums.size();
+pub fn store(engine: &Engine, (strip, panels): (&Strip, &Panels), bias: Option<Row>, out: &MatrixMut) {
+    let ([rows, cols], mut sink) = (out.size(), Sink::of(out));
     assert!(panels.matches(engine, strip, cols) && engine.padded_cols(cols) == cols && rows == strip.rows());
     assert!(engine.in_vectors && engine.isa.specialises());
-    // SAFETY: the sink is made of these rows and columns.
-    unsafe { Grid { engine, strip, panels, upcoming: &mut Upcoming::idle() }.run(0..cols, Sink::adding_to(sums)) };
+    if let Some(bias) = bias {
+        assert!(bias.len() == cols);
+        sink = sink.with_bias(bias.known_f32().address(0).cast());
+    }
+    let mut grid = Grid { engine, strip, panels, upcoming: &mut Upcoming::idle(), is_whole: true };
+    grid.check_dtype(out.dtype());
+    // SAFETY: the sink is made of these rows and columns, which are one tile across if they are at most a panel.
+    unsafe { if cols <= engine.panel { grid.tiles(0..rows, (0, cols, 1), sink) } else { grid.run(0..cols, sink) } };
 }
 
 /// A strip and panels that match.
@@ -80,13 +87,15 @@ struct Grid<'a> {
     strip: &'a Strip<'a>,
     panels: &'a Panels<'a>,
     upcoming: &'a mut Upcoming,
+    /// Whether the columns are known to be whole vectors.
+    is_whole: bool,
 }
 
 impl Grid<'_> {
     /// A kernel for one 16-bit dtype does not store the other.
     #[inline(always)]
     fn check_dtype(&self, out: DType) {
-        let own = self.panels.format().precision();
+        let own = self.panels.dtype();
         assert!(out != DType::F64 && (own == DType::F32 || out == DType::F32 || out == own));
     }
 
@@ -121,9 +130,16 @@ impl Grid<'_> {
     /// The strip and the panels have those rows and columns, and the sink takes them. Unless the engine is
     /// [`Engine::in_vectors`], they are one tile, and the sink has room for the rows that its kernel writes.
     #[inline(always)]
-    unsafe fn tiles(&mut self, rows: Range<usize>, (first, width, count): (usize, usize, usize), mut sink: Sink) {
+    unsafe fn tiles(&mut self, mut rows: Range<usize>, (first, width, count): (usize, usize, usize), mut sink: Sink) {
         let engine = self.engine;
-        let most = if self.panels.format().is_plain() { engine.tile_rows_for(width) } else { CASTING_ROWS };
+        #[cfg(target_arch = "x86_64")]
+        if !self.is_whole && self.panels.cols_from(engine, first) < width {
+            // SAFETY: the caller's promise.
+            let done = unsafe { self.slim_tiles(rows.clone(), first, sink) };
+            (rows.start, sink) = (rows.start + done, sink.moved(done, 0));
+        }
+        assert!(rows.is_empty() || self.strip.foreign().is_none());
+        let most = engine.tile_rows_for(width);
         let (b, b_step, b_next_panel) = self.panels.place(engine, first, width);
         // Packed panels that are far apart make long streams, which the CPU's prefetchers follow best.
         let (next_tile, apart) = match width > engine.panel {
@@ -133,14 +149,16 @@ impl Grid<'_> {
         };
         // The tiles share the rows evenly, so that none is too low to keep the multipliers busy.
         let (mut height, mut tall) = (rows.len(), 1);
-        if height > most {
+        if height > 2 * most {
             let tiles = (height as u32).div_ceil(most as u32);
             height = (height as u32).div_ceil(tiles) as usize;
             tall = rows.len() - tiles as usize * (height - 1);
+        } else if height > most {
+            (height, tall) = (height.div_ceil(2), 2 - height % 2);
         }
         let mut run = rows.start..rows.start + tall * height;
         while !run.is_empty() {
-            let kernel = select(engine, self.panels.format(), height, width >> engine.lanes.ilog2());
+            let kernel = select(engine, self.panels.dtype(), height, width >> engine.lanes.ilog2());
             let (strip, upcoming, end) = (self.strip, &mut *self.upcoming, count * next_tile);
             let mut operands = Operands {
                 strip,
@@ -160,6 +178,28 @@ impl Grid<'_> {
             unsafe { kernel(engine.isa, &mut operands) };
             (sink, run, height) = (sink.moved(run.len(), 0), run.end..rows.end, height - 1);
         }
+    }
+
+    /// Runs a slim kernel on the last panel, if there is one for it, and returns on how many of the rows it did.
+    ///
+    /// # Safety
+    /// As for [`Grid::tiles`].
+    #[cfg(target_arch = "x86_64")]
+    #[inline(never)]
+    unsafe fn slim_tiles(&mut self, rows: Range<usize>, panel: usize, sink: Sink) -> usize {
+        let (engine, strip, cols) = (self.engine, self.strip, self.panels.cols_from(self.engine, panel));
+        let fits = self.panels.dtype() == engine.operand()
+            && strip.segments().iter().all(|segment| segment.bytes >= crate::simd::sections::BYTES);
+        let Some(height) = engine.slim_rows(cols).filter(|&height| fits && height <= rows.len()) else { return 0 };
+        let (done, (b, b_step, b_next_panel)) =
+            (rows.len() / height * height, self.panels.place(engine, panel, engine.padded_cols(cols)));
+        let (rows, segments, upcoming) = (rows.start..rows.start + done, strip.segments(), &mut *self.upcoming);
+        let mut operands =
+            Operands { strip, segments, rows, b, b_step, b_next_panel, end: 1, next_tile: 1, apart: 1, upcoming, sink };
+        let dtype = strip.foreign().unwrap_or(engine.operand());
+        // SAFETY: as in `tiles`, and the operands were checked to suit this kernel.
+        unsafe { super::micro_slim::select(engine, cols, dtype)(engine.isa, &mut operands) };
+        done
     }
 
     /// # Safety
@@ -182,20 +222,29 @@ impl Grid<'_> {
     }
 
     /// Finishes rows that follow each other and are short of a panel. Each is stored as whole vectors, over the end of
-    /// the one before, so that one copy moves them all. `carry` is the finish's, with the rest of its last vector.
+    /// the one before; the last few in a buffer, from which one copy moves them. `carry` is the finish's, with the rest of its last vector.
     #[inline(never)]
     fn narrow(&mut self, finish: &Finish, carry: Option<&Matrix>) {
         let ([rows, cols], dtype) = (finish.out.size(), finish.out.dtype());
         let (mut room, mut bias) = (Room([MaybeUninit::uninit(); _]), [0.0; WIDEST_PANEL]);
         let (start, width) = (room.0.as_mut_ptr().cast::<u8>(), self.engine.padded_cols(cols));
-        let mut sink = Sink::at(start, dtype, cols as isize);
         if let Some(from) = &finish.bias {
             transfer(self.engine.isa, &from.some_rows(0..1), &MatrixMut::over_f32(&mut bias, [1, cols]));
-            sink = sink.with_bias(bias.as_ptr());
         }
+        let bias = if finish.bias.is_some() { bias.as_ptr() } else { std::ptr::null() };
+        let sink = Sink::at(start, dtype, cols as isize).with_bias(bias);
         self.check_dtype(dtype);
-        assert!(width <= self.engine.panel && width <= WIDEST_PANEL);
-        for down in pieces(rows, SUMS >> width.next_power_of_two().ilog2()) {
+        assert!(width <= self.engine.panel && width <= WIDEST_PANEL && finish.out.rows().stride == cols as isize);
+        // The first rows go straight to the output, as long as there are others for their ends to fall on.
+        let (height, out) = (self.engine.usual_rows(cols), &finish.out);
+        let direct = if rows < 4 * height { 0 } else { rows.saturating_sub(width.div_ceil(cols)) / height * height };
+        if direct > 0 {
+            let carry = carry.map(|carry| carry.part(0..direct, 0..width));
+            // SAFETY: the output's rows follow each other, and those after these are at least `width` elements.
+            unsafe { self.tiles(0..direct, (0, width, 1), Sink::of(out).with_bias(bias).with_carry(carry.as_ref())) };
+        }
+        for down in pieces(rows - direct, SUMS >> width.next_power_of_two().ilog2()) {
+            let down = direct + down.start..direct + down.end;
             let sink = sink.with_carry(carry.map(|carry| carry.part(down.clone(), 0..width)).as_ref());
             // SAFETY: there is room for that many whole rows, which the carry has too, and a bias for a whole row.
             unsafe { self.tiles(down.clone(), (0, width, 1), sink) };
@@ -240,13 +289,13 @@ impl Grid<'_> {
 }
 
 #[inline(always)]
-fn select(engine: &Engine, format: Format, rows: usize, vectors: usize) -> Micro {
+fn select(engine: &Engine, dtype: DType, rows: usize, vectors: usize) -> Micro {
     #[inline(always)]
-    fn widening<S: Simd>(_: S, format: Format, rows: usize, vectors: usize) -> Micro {
-        micro::widening::<S>(format, rows, vectors)
+    fn widening<S: Simd>(_: S, dtype: DType, rows: usize, vectors: usize) -> Micro {
+        micro::widening::<S>(dtype, rows, vectors)
     }
     match engine.native {
-        None => with_token!(engine.isa, |s| widening(s, format, rows, vectors)),
+        None => with_token!(engine.isa, |s| widening(s, dtype, rows, vectors)),
         #[cfg(target_arch = "x86_64")]
         Some(Native::Pairs) if const { crate::simd::avx512::IS_BUILT } => {
             micro::select::<super::method::Pairs<false>>(rows, vectors)

@@ -1,48 +1,54 @@
 //! [`super::streams`] for one row. Its values stay in registers, so the loop only reads the right operand, a cache line
 //! of each of several rows in turn. Those rows are far apart, so that each stream goes on into the next row.
 
+use super::bands::{FAR_AHEAD, Part};
 use super::method::{Method, Vector, with_widening};
 use crate::dtype::DType;
-use crate::simd::{Isa, Simd, each, enter, hidden, unrolled, with_token};
+use crate::simd::cpu::LINE;
+use crate::simd::{Isa, Simd, each, enter, hidden, prefetch, unrolled, with_token};
 use crate::tensor::{Matrix, MatrixMut, Span};
 
 /// Rows of the right operand that are read side by side.
 const STEPS: usize = 8;
 
-/// Some columns of the right operand and their sums, which are pairs of vectors in the kernels' order.
-pub type Part<'a> = (Matrix<'a>, MatrixMut<'a>);
-
-/// Adds the products of `a`, in f32, to the sums of each part, and returns over how much of the depth it did so.
-pub fn accumulate(isa: Isa, a: &Matrix, parts: &[Part]) -> usize {
-    fn on<S: Simd>(_: S, isa: Isa, a: &Matrix, parts: &[Part]) {
+/// Adds the products of `a`, in f32, to the sums of each part, which may be `far`, in memory. Returns over how
+/// much of the depth it did so.
+pub fn accumulate(isa: Isa, a: &Matrix, parts: &[Part], far: bool) -> usize {
+    fn on<S: Simd>(_: S, isa: Isa, a: &Matrix, parts: &[Part], far: bool) {
         assert!(S::SPECIALISES);
         if const { S::SPECIALISES } {
-            with_widening!(S, parts[0].0.format(), by_bands::<_>(isa, a, parts));
+            with_widening!(S, parts[0].0.format(), by_bands::<_>(isa, a, parts, far));
         }
     }
-    with_token!(isa, |s| on(s, isa, a, parts));
+    with_token!(isa, |s| on(s, isa, a, parts, far));
     a.cols().size / STEPS * STEPS
 }
 
-fn by_bands<M: Method>(isa: Isa, a: &Matrix, parts: &[Part]) {
+fn by_bands<M: Method>(isa: Isa, a: &Matrix, parts: &[Part], far: bool) {
     let (s, bands) = (M::token(isa), a.cols().size / STEPS);
     enter!(s, {
         for band in 0..bands {
             let values: [_; STEPS] = each!(s, |step| a.row(0).known_f32().splat(s, band + step * bands));
             for (b, sums) in parts {
-                add_band::<M>(s, values, &b.spaced_rows(band, bands, STEPS), sums);
+                add_band::<M>(s, values, &b.spaced_rows(band, bands, STEPS), sums, far);
             }
         }
     });
 }
 
 #[inline(always)]
-fn add_band<M: Method>(s: M::Simd, values: [Vector<M>; STEPS], b: &Matrix, sums: &MatrixMut) {
+fn add_band<M: Method>(s: M::Simd, values: [Vector<M>; STEPS], b: &Matrix, sums: &MatrixMut, far: bool) {
     let (b, sums, turn) = (b.adjacent().known_as(M::FORMAT), sums.row(0).known_f32(), 2 * M::Simd::LANES);
     assert!(b.size() == [STEPS, sums.len()]);
     let mut starts = [std::ptr::null::<u8>(); STEPS];
     unrolled!(STEPS, at most 8, |step| starts[step] = b.row(step).address(0));
     for col in (0..sums.len() / turn).map(|index| index * turn) {
+        // With conversions between its loads, one pass has too few of them in flight to keep memory busy.
+        if const { M::Simd::READS_AHEAD && (M::BYTES == 2 || !M::FORMAT.is_plain()) } && far {
+            for at in (0..(turn * M::BYTES).div_ceil(LINE)).map(|line| col * M::BYTES + FAR_AHEAD + line * LINE) {
+                unrolled!(STEPS, at most 8, |step| prefetch::<1>(starts[step].wrapping_add(at)));
+            }
+        }
         let (at, mut totals) = (hidden!(reg, col * M::BYTES), sums.load(s, Span::<2>::full(col)));
         // SAFETY: each row of `b` has these two vectors, and the method was chosen for this CPU.
         unrolled!(STEPS, at most 8, |step| totals = each!(s, |i| unsafe {

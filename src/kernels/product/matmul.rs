@@ -11,9 +11,9 @@ use crate::dtype::DType;
 use crate::error::Result;
 use crate::kernels::piece;
 use crate::parallel::{self, Disjoint, Tasks, carve, room_for};
-use crate::process::block::Block;
+
 use crate::simd::Isa;
-use crate::tensor::{Axis, CopyKey, Loop, Matrix, Nest, View, ViewMut};
+use crate::tensor::{Axis, CopyKey, Loop, Matrix, Nest, Packed, View, ViewMut};
 
 /// `a * b + bias`, then an activation. All the views have the output's rank, which is at least 2, and are cast to
 /// `dtype`. A dimension of size 1 broadcasts, but for those that `a` and `b` multiply along.
@@ -94,7 +94,7 @@ impl<'a> Batch<'a> {
 
 /// Every distinct matrix of a frozen `b`, packed, from the last dimension of the batch to the first.
 #[inline(always)]
-fn packed_copy(engine: &Engine, b: &View, form: &Form) -> Result<Block> {
+fn packed_copy(engine: &Engine, b: &View, form: &Form) -> Result<Packed> {
     let (frozen, last) = (b.frozen().expect("only a frozen operand is packed ahead"), b.rank() - 2);
     let matrix = |offset: isize| b.matrix(offset, b.axis(last), b.axis(last + 1));
     let moving = (0..last).map(|dim| b.axis(dim)).filter(|axis| axis.stride != 0);
@@ -128,22 +128,23 @@ pub fn multiply(isa: Isa, product: &Product, out: &ViewMut) -> Result<&'static s
 
 #[inline(always)]
 fn run(plan: &Plan, problem: &Problem, batch: &Batch) -> Result {
-    let (engine, [rows, cols, depth], steps) = (&plan.engine, problem.size(), batch.outer.steps());
-    let form = Form { dtype: problem.dtype, size: [depth, cols] };
-    let copy = if plan.way == Way::Frozen { Some(packed_copy(engine, batch.product.b, &form)?) } else { None };
+    let (engine, size @ [rows, cols, depth], steps) = (&plan.engine, problem.size(), batch.outer.steps());
+    let form = Form::lasting(engine, problem.dtype, [depth, cols]);
+    let copy = if plan.way.reads_copy() { Some(packed_copy(engine, batch.product.b, &form)?) } else { None };
     let threads = parallel::threads_for(steps as f32 * engine.nanoseconds([rows, cols, depth]));
     let (blocking, keeps) = plan.blocking(problem, steps, threads);
     let count = |len: usize, step: usize| if len <= step { 1 } else { len.div_ceil(step) };
     let (down, across) = (count(rows, blocking.rows), count(cols, blocking.cols));
 
-    let sizes = Workspace::sizes(engine, &blocking, depth, copy.is_none());
+    let sizes = Workspace::sizes(engine, &blocking, depth, plan.way != Way::Frozen);
     let staged_rows = if keeps { blocking.rows } else { blocking.strip };
     let stage = Staged::bytes(engine, staged_rows, blocking.chunk.min(depth));
     let bytes = match plan.way {
         Way::Dots => dots::scratch_bytes(engine, [rows, blocking.cols, depth]),
-        Way::Streams => streams::scratch_bytes(engine, [rows, blocking.cols, depth]),
+        Way::Streams => streams::scratch_bytes(engine, problem.b.format(), [rows, blocking.cols, depth]),
         _ => sizes[0] + sizes[1] + room_for(stage),
     };
+    let slim_cols = (across == 1 && problem.is_slim(engine, plan.way)).then_some(cols);
     // SAFETY: each task writes its own rows and columns of one product, and the output overlaps no operand.
     let batch = unsafe { Disjoint::new(batch) };
     let operands = |task: usize| {
@@ -169,12 +170,14 @@ fn run(plan: &Plan, problem: &Problem, batch: &Batch) -> Result {
         for task in tasks {
             let (matrix, b, finish, cols, index) = operands(task);
             let right = match &copy {
-                Some(copy) => Right::Packed(form, &copy.bytes()[index * form.bytes(engine)..]),
+                Some(copy) => {
+                    Right::Packed(form, &copy.bytes()[index * form.bytes(engine)..], plan.way == Way::Widening)
+                }
                 None => Right::Plain(b, plan.way == Way::InPlace),
             };
             workspace.multiply(
                 engine,
-                &mut Staged { engine, matrix, stage, keeps },
+                &mut Staged { engine, matrix, stage, keeps, lead: 2 * engine.usual_rows(size[1]), slim_cols },
                 (&right, cols.start),
                 depth,
                 &finish,

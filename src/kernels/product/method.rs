@@ -2,7 +2,7 @@
 
 use super::engine::NARROW_TILE_ROWS;
 use crate::dtype::DType;
-use crate::simd::{Isa, Simd, dispatch};
+use crate::simd::{Isa, Simd, dispatch, each};
 use crate::tensor::{Format, MatrixMut, Span};
 
 /// The left operand comes in 32-bit words, and each lane of the right one meets one word.
@@ -39,6 +39,17 @@ pub trait Method {
                 false => Self::load(s, from.add(which * Self::Simd::LANES * Self::BYTES)),
             }
         }
+    }
+
+    /// Two vectors of a right operand whose columns are adjacent, and whose rows are `stride` bytes apart. Of bf16, they
+    /// are the even and the odd columns.
+    ///
+    /// # Safety
+    /// Those columns of a word's rows are readable at `from`, and the CPU has this method's instructions.
+    #[inline(always)]
+    unsafe fn load_across(s: Self::Simd, from: *const u8, _stride: isize) -> [Vector<Self>; 2] {
+        // SAFETY: the caller's promise.
+        each!(s, |which| unsafe { Self::load_of_two(s, from, which) })
     }
 
     /// # Safety
@@ -117,10 +128,10 @@ impl<S: Simd, const DTYPE: u8, const ROUNDING: u8> Method for Widening<S, DTYPE,
     }
 }
 
-/// Calls a function on the [`Widening`] for a format, which the engine [can widen](super::engine::Engine::can_widen).
+/// Calls a function on the [`Widening`] for a format, which the engine [can read](super::engine::Engine::can_read).
 macro_rules! with_widening {
     ($simd:ty, $format:expr, $function:ident::<_>$arguments:tt) => {
-        with_widening!($simd, $format, $function$arguments, Bf16 F32, F16 F32, F32 Bf16, F32 F16, F32 F32)
+        $crate::kernels::product::method::with_widening!($simd, $format, $function$arguments, Bf16 F32, F16 F32, F32 Bf16, F32 F16, F32 F32)
     };
     ($simd:ty, $format:expr, $function:ident$arguments:tt, $($dtype:ident $rounding:ident),*) => {
         match ($format.dtype, $format.rounding) {
@@ -131,14 +142,34 @@ macro_rules! with_widening {
         }
     };
 }
-pub(super) use with_widening;
+
+/// Calls a function on the method by which an engine [reads](super::engine::Engine::can_read) a format where it lies.
+macro_rules! with_method {
+    ($engine:expr, $format:expr, $function:ident::<_>($($argument:ident: $type:ty),*) -> $result:ty) => {{
+        fn widening<S: Simd>(_: S, format: Format, $($argument: $type),*) -> $result {
+            $crate::kernels::product::method::with_widening!(S, format, $function::<_>($($argument),*))
+        }
+        match ($engine.native, $format.dtype) {
+            #[cfg(target_arch = "x86_64")]
+            (Some(_), DType::Bf16) if const { $crate::simd::avx512::IS_BUILT } => {
+                $function::<$crate::kernels::product::method::Pairs<false>>($($argument),*)
+            }
+            #[cfg(target_arch = "x86_64")]
+            (Some(_), _) if const { $crate::simd::avx512::IS_BUILT } => {
+                $function::<$crate::kernels::product::method::Pairs<true>>($($argument),*)
+            }
+            _ => $crate::simd::with_token!($engine.isa, |s| widening(s, $format, $($argument),*)),
+        }
+    }};
+}
+pub(super) use {with_method, with_widening};
 
 #[cfg(target_arch = "x86_64")]
 pub use pairs::Pairs;
 
 #[cfg(target_arch = "x86_64")]
 mod pairs {
-    use super::{DType, Format, Isa, Method, Simd, Vector};
+    use super::{DType, Format, Isa, Method, Simd, Vector, each};
     use crate::simd::avx512::{Avx512, convert_two, dot_pair_at, dot_pairs};
 
     /// `vdpbf16ps`, for which a word is two bf16. With `CASTS`, they are made from two adjacent f32.
@@ -167,6 +198,19 @@ mod pairs {
                     std::arch::x86_64::_mm512_castsi512_ps(convert_two(s.load(from), s.load(from.add(64))))
                 } else {
                     s.load(from)
+                }
+            }
+        }
+
+        #[inline(always)]
+        unsafe fn load_across(s: Avx512, from: *const u8, stride: isize) -> [Vector<Self>; 2] {
+            // SAFETY: the caller vouches for both rows.
+            unsafe {
+                match CASTS {
+                    true => {
+                        each!(s, |i| s.join_flushing(s.load(from.add(64 * i)), s.load(from.offset(stride).add(64 * i))))
+                    }
+                    false => s.pair_rows(s.load(from), s.load(from.offset(stride))),
                 }
             }
         }

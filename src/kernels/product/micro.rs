@@ -1,21 +1,21 @@
 //! The innermost loop: one tile of sums, kept in registers. It is written once, for any instruction set, tile size
 //! and kind of right operand.
 
-use super::engine::{CASTING_ROWS, TALLEST_TILE, TILE_ROWS, panel_vectors};
-use super::method::{Method, with_widening};
+use super::engine::{TALLEST_TILE, TILE_ROWS, panel_vectors};
+use super::method::{Method, Widening};
 use super::sink::Sink;
 use super::strip::{Segment, Strip};
 use super::upcoming::Upcoming;
-use crate::dtype::DType;
+use crate::dtype::{DType, with_dtype};
 use crate::simd::cpu::LINE;
 use crate::simd::{Isa, Simd, enter, hidden, prefetch, unrolled};
-use crate::tensor::Format;
+
 use std::ops::Range;
 
 /// The most vectors across a tile. One of few rows spans several panels, to have eight sums in flight.
 const MAX_VECTORS: usize = 8;
 /// How many bytes further on in its panels a tile of few rows prefetches.
-const AHEAD: usize = 2048;
+const AHEAD: usize = 4096;
 
 /// Some tiles of one size, and where their operands are.
 pub struct Operands<'a> {
@@ -44,10 +44,10 @@ pub struct Operands<'a> {
 /// sink that takes them. `Isa` is the one that the kernel was chosen for.
 pub type Micro = unsafe fn(isa: Isa, operands: &mut Operands);
 
-/// The kernel of fused multiply-adds for a tile of this size, on a right operand in `format`.
+/// The kernel of fused multiply-adds for a tile of this size, on a right operand in `dtype`.
 #[inline(always)]
-pub fn widening<S: Simd>(format: Format, rows: usize, vectors: usize) -> Micro {
-    with_widening!(S, format, select::<_>(rows, vectors))
+pub fn widening<S: Simd>(dtype: DType, rows: usize, vectors: usize) -> Micro {
+    with_dtype!(dtype, |DTYPE| select::<Widening<S, { DTYPE as u8 }, { DType::F32 as u8 }>>(rows, vectors))
 }
 
 /// The most vectors across a tile of so many rows, where a panel has `panel`.
@@ -55,18 +55,19 @@ pub fn widening<S: Simd>(format: Format, rows: usize, vectors: usize) -> Micro {
 pub const fn widest(rows: usize, panel: usize) -> usize {
     match rows {
         1 => MAX_VECTORS,
-        2 | 3 => MAX_VECTORS / 2,
+        2 => 2 * panel,
+        3 => MAX_VECTORS / 2,
         0..=TILE_ROWS => panel,
         _ => 1,
     }
 }
 
-/// A tile is either at most a panel wide, or as wide as [`widest`] allows. One that casts is of whole panels.
+/// A tile is either at most a panel wide, or as wide as [`widest`] allows.
 const fn exists<M: Method>(rows: usize, vectors: usize) -> bool {
     let panel = panel_vectors::<M::Simd>();
     let widest = widest(rows, panel);
     let fits = vectors == widest || (vectors < widest && vectors <= panel);
-    rows <= M::NARROW_ROWS && fits && (M::FORMAT.is_plain() || (vectors >= panel && rows <= CASTING_ROWS))
+    rows <= M::NARROW_ROWS && fits
 }
 
 /// Steps in a turn of the loop, so that its own instructions are few beside the multiply-adds. They count most when two
@@ -74,7 +75,7 @@ const fn exists<M: Method>(rows: usize, vectors: usize) -> bool {
 const fn unroll<M: Method>(rows: usize, vectors: usize) -> usize {
     match () {
         () if !M::Simd::SPECIALISES => 1,
-        () if !M::FORMAT.is_plain() => 2,
+
         () if vectors == 1 => 4,
         () if rows > 3 && vectors == panel_vectors::<M::Simd>() => 128 / M::Simd::REGISTERS,
         () => 64 / M::Simd::REGISTERS,
@@ -181,7 +182,7 @@ unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize>(
         let (mut at, end) = (segment.offset as isize, (segment.offset + segment.bytes) as isize);
         while at + turn <= end {
             // One pass over a block needs no help: it reads memory in order.
-            let pace = if ROWS < 3 || !M::FORMAT.is_plain() { end } else { operands.upcoming.advance() };
+            let pace = if ROWS < 3 { end } else { operands.upcoming.advance() };
             let stop = hidden!(reg, (at + pace).min(end - turn + 1));
             loop {
                 unrolled!(self::unroll::<M>(ROWS, VECTORS), at most 8, |step| {

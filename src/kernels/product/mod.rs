@@ -9,6 +9,7 @@
 //! memory. A [`small`] product is a single grid. Few rows against a weight that is not frozen take [`dots`] or
 //! [`streams`].
 
+mod bands;
 pub mod block;
 mod cuts;
 mod dots;
@@ -20,8 +21,11 @@ mod matmul;
 mod mend;
 mod method;
 mod micro;
+mod micro_dots;
 #[cfg(target_arch = "aarch64")]
 mod micro_quads;
+#[cfg(target_arch = "x86_64")]
+mod micro_slim;
 #[cfg(target_arch = "x86_64")]
 mod micro_tiles;
 pub mod pack;
@@ -32,6 +36,7 @@ mod streams;
 pub mod strip;
 #[cfg(test)]
 mod tests;
+pub mod tiny;
 pub mod upcoming;
 
 pub use finish::Activation;

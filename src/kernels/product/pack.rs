@@ -13,11 +13,13 @@ use crate::kernels::pieces;
 use crate::kernels::transfer::transfer;
 use crate::process::block::Block;
 use crate::simd::{Simd, dispatch, each};
-use crate::tensor::{CopyKey, Format, Frozen, Matrix, MatrixMut, Span, for_spans};
+use crate::tensor::{CopyKey, Format, Frozen, Matrix, MatrixMut, Packed, Span, for_spans};
 use std::ops::Range;
 
 /// Rows that go to every panel in turn when rows are packed, so that memory is read in order.
 const BAND: usize = 16;
+/// The greatest depth of an operand that is kept wider than its dtype.
+const SLIM_DEPTH: usize = 8 << 10;
 
 /// Bytes in a packed block of this size.
 #[inline(always)]
@@ -116,8 +118,9 @@ fn pack_pairs(engine: &Engine, from: &Matrix, to: &MatrixMut) {
     }
 }
 
+/// As [`pack_pairs`], from adjacent columns.
 #[inline(always)]
-fn interleave<S: Simd>(s: S, from: &Matrix, to: &MatrixMut) {
+pub fn interleave<S: Simd>(s: S, from: &Matrix, to: &MatrixMut) {
     let (from, to) = (*from, *to);
     for pair in 0..to.rows().size {
         let (first, to) = (from.row(2 * pair), to.row(pair).known_f32());
@@ -151,6 +154,12 @@ pub struct Form {
 }
 
 impl Form {
+    /// The form of a copy that is kept, of an operand in `dtype`. Slim kernels do not widen, and their operand is small.
+    #[inline(always)]
+    pub fn lasting(engine: &Engine, dtype: DType, size @ [depth, cols]: [usize; 2]) -> Self {
+        let is_slim = depth <= SLIM_DEPTH && engine.slim_rows(cols).is_some();
+        Self { dtype: if is_slim { engine.operand() } else { dtype }, size }
+    }
     #[inline(always)]
     pub fn bytes(&self, engine: &Engine) -> usize {
         packed_bytes(engine, self.dtype, self.size)
@@ -174,7 +183,7 @@ impl Form {
 
     /// The copy in this form of the frozen matrix `b`, packed now if there is none.
     #[inline(always)]
-    pub fn frozen_copy(&self, engine: &Engine, b: &Matrix, frozen: Frozen) -> Result<Block> {
+    pub fn frozen_copy(&self, engine: &Engine, b: &Matrix, frozen: Frozen) -> Result<Packed> {
         frozen.copy(&CopyKey::of_matrix(b, self.recipe(engine, 0)), || {
             let mut block = self.allocate(engine, 1)?;
             self.pack(engine, b, 0, block.bytes_mut());

@@ -1,8 +1,9 @@
 //! Picks the cheapest way to compute a product. It follows from shapes, strides and dtypes alone.
 #![forbid(unsafe_code)]
 
-use super::engine::{CASTING_ROWS, Engine};
-use super::{dots, streams};
+use super::engine::Engine;
+use super::pack::Form;
+use super::{bands, dots, streams};
 use crate::dtype::DType;
 use crate::simd::Isa;
 use crate::tensor::{Axis, Format, Matrix};
@@ -18,11 +19,15 @@ const FEW_ROWS: usize = 128;
 /// The same in tiles, where the operand's rows are a multiple of so many bytes apart.
 const COLLIDING_TILES: usize = 3;
 const COLLIDING: usize = 512;
+/// Rows that repay widening a packed f16 operand apart. In a 512-bit tile, that takes a twentieth of the time.
+const MANY_ROWS: usize = 512;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Way {
     /// Tiles over the frozen weight's packed copy.
     Frozen,
+    /// Tiles over blocks of that copy, which are widened as they are needed.
+    Widening,
     /// Tiles over blocks that are packed as they are needed.
     Packing,
     /// Tiles over the right operand where it lies.
@@ -34,6 +39,9 @@ pub enum Way {
 }
 
 impl Way {
+    pub fn reads_copy(self) -> bool {
+        matches!(self, Self::Frozen | Self::Widening)
+    }
     pub fn is_tiled(self) -> bool {
         !matches!(self, Self::Dots | Self::Streams)
     }
@@ -103,32 +111,51 @@ impl<'a> Problem<'a> {
         self.a.format() == Format::plain(engine.operand()) && self.a.cols().is_contiguous() && engine.row_unit == 1
     }
 
+    /// Whether slim kernels take most of the rows, and so can widen them as they read.
+    #[inline(always)]
+    pub fn is_slim(&self, engine: &Engine, way: Way) -> bool {
+        let [rows, cols, depth] = self.size();
+        let is_ready = way == Way::Packing
+            || (way == Way::Frozen && Form::lasting(engine, self.dtype, [depth, cols]).dtype == engine.operand());
+        is_ready && engine.slim_rows(cols).is_some_and(|height| rows >= height) && engine.is_slim_depth(depth)
+    }
+
     /// The plan with tiles on `engine`. `cached` says that the right operand may be packed ahead.
     fn by_tiles(&self, engine: Engine, swapped: bool, cached: bool) -> Plan {
         let ([rows, cols, depth], Self { a, b, .. }) = (self.size(), self);
         let (padded, per_lane) = (engine.padded_cols(cols), 1.0 / engine.lanes as f32);
         let (vectors, steps) = (padded as f32 * per_lane, engine.padded_depth(depth) as f32);
+
         let compact = b.rows().stride.unsigned_abs().saturating_mul(depth * b.dtype().size()) <= COMPACT;
-        let readable =
-            engine.native.is_none() && engine.can_widen(b.format()) && b.cols().stride == 1 && cols >= engine.lanes;
+        let readable = engine.widens(b.format()) && b.cols().stride == 1 && cols >= engine.lanes;
         // A copy that would be mostly padding is not worth keeping.
         let wasteful = padded > 2 * cols && padded.saturating_mul(depth) > COMPACT;
         // The portable kernels widen slowly, so for more than a tile of rows they had better do it once.
         let slow = !engine.isa.specialises() && self.dtype != DType::F32 && rows > engine.tile_rows;
+        let widens = self.dtype == DType::F16 && engine.lanes == 16 && rows >= MANY_ROWS && cols >= engine.lanes;
         // Rows that far apart share a few sets of the cache, so each tile would fetch them again.
         let collides = b.rows().stride.unsigned_abs().wrapping_mul(b.dtype().size()).is_multiple_of(COLLIDING);
         let few_rows = if collides { COLLIDING_TILES * engine.tile_rows } else { FEW_ROWS };
         let (way, right) = match () {
+            () if cached && !wasteful && widens => (Way::Widening, 1.0),
             () if cached && !wasteful && !slow => (Way::Frozen, 0.0),
-            () if readable && self.suits_streams(&engine) => {
-                (Way::Streams, if b.format().is_plain() { 0.0 } else { 1.5 * rows.div_ceil(CASTING_ROWS) as f32 })
+            () if self.suits_streams(&engine) => {
+                let load = match (engine.native, b.format().is_plain()) {
+                    (None, true) => 0.0,
+                    (None, false) => 1.5,
+                    (Some(_), _) => 0.5,
+                };
+                (Way::Streams, load * bands::passes(&engine, b.format(), rows) as f32)
             }
-            () if readable && !slow && b.format().is_plain() && (rows <= few_rows || (compact && padded == cols)) => {
-                (Way::InPlace, 0.0)
-            }
+            () if readable && !slow && (rows <= few_rows || (compact && padded == cols)) => (Way::InPlace, 0.0),
             () => (Way::Packing, copying(&engine, b.format(), b.cols(), b.rows())),
         };
-        let left = if self.reads_a_in_place(&engine) { 0.0 } else { copying(&engine, a.format(), a.cols(), a.rows()) };
+        let is_slim = self.is_slim(&engine, way);
+        let left = match () {
+            () if self.reads_a_in_place(&engine) => 0.0,
+            () if is_slim && a.cols().is_contiguous() && engine.widens(a.format()) => 0.0,
+            () => copying(&engine, a.format(), a.cols(), a.rows()),
+        };
         let store = if self.out[1].is_contiguous() {
             2.0
         } else {
@@ -136,24 +163,28 @@ impl<'a> Problem<'a> {
             let far = (rows * cols).saturating_mul(self.dtype.size()) > LARGE_OUTPUT;
             2.0 + copying(&engine, Format::plain(DType::F32), self.out[1], self.out[0]) * if far { 2.5 } else { 1.0 }
         };
-        // A tile that is one vector wide makes a load for each multiply-add, and has few sums in flight.
-        let multiply = engine.cycles * if padded == engine.lanes { 1.25 } else { 1.0 };
+        // A slim tile shuffles. Another that is one vector wide makes a load for each multiply-add, and has few sums in flight.
+        let multiply = engine.cycles
+            * match () {
+                () if is_slim => (cols.next_multiple_of(4) + 4).min(padded - 1) as f32 / padded as f32,
+                () if padded == engine.lanes => 1.25,
+                () => 1.0,
+            };
         let rest = engine.padded_rows(rows) as f32 * vectors * (steps * multiply + store);
         Plan { engine, way, swapped, cycles: [left * rows as f32 * steps * per_lane, right * vectors * steps, rest] }
     }
 
     fn by_dots(&self, engine: Engine, swapped: bool) -> Option<Plan> {
         let ([rows, cols, depth], b) = (self.size(), &self.b);
-        (rows <= dots::MAX_ROWS && depth > 1 && b.rows().stride == 1 && dots::takes(&engine, b.format())).then(|| {
+        (rows <= dots::MAX_ROWS && depth > 1 && b.rows().stride == 1 && engine.can_read(b.format())).then(|| {
             let vectors = engine.padded_cols(depth) as f32 / engine.lanes as f32;
             let left = copying(&engine, self.a.format(), self.a.cols(), self.a.rows()) * rows as f32 * vectors;
             let loads = rows.div_ceil(4) as f32
-                * if engine.native.is_some() {
-                    0.3
-                } else if b.format().is_plain() {
-                    0.5
-                } else {
-                    2.0
+                * match (engine.native, b.format().is_plain()) {
+                    (Some(_), true) => 0.3,
+                    (None, true) => 0.5,
+                    (Some(_), false) => 1.4,
+                    (None, false) => 2.0,
                 };
             let rest = cols.max(6) as f32 * (vectors * (rows as f32 * engine.cycles + loads) + 5.0 * rows as f32);
             Plan { engine, way: Way::Dots, swapped, cycles: [left, 0.0, rest] }
@@ -165,11 +196,19 @@ impl<'a> Problem<'a> {
     fn suits_streams(&self, engine: &Engine) -> bool {
         let [rows, cols, depth] = self.size();
         let is_large = cols >= 256 && cols.saturating_mul(depth) > COMPACT;
-        let suits = match self.b.format().is_plain() {
-            true => rows <= if self.is_far() { streams::MAX_ROWS } else { engine.tile_rows } && is_large,
-            false => rows <= streams::MAX_ROWS && cols >= engine.panel,
-        };
-        suits && depth > 0 && !self.frozen && engine.isa.specialises()
+        let (format, passes) = (self.b.format(), |format| bands::passes(engine, format, rows));
+        let can = engine.can_read(format)
+            && engine.isa.specialises()
+            && self.b.cols().stride == 1
+            && cols >= streams::unit(engine)
+            && depth > 0
+            && depth.is_multiple_of(engine.group)
+            && !self.frozen;
+        can && match engine.widens(format) {
+            true => passes(format) <= 1 + usize::from(self.is_far()) && is_large,
+            // One row has nothing to gain from pairing two of the operand's.
+            false => passes(format) <= 2 && (rows > 1 || engine.native.is_none()),
+        }
     }
 
     pub fn plan(&self, isa: Isa) -> Plan {
@@ -200,6 +239,6 @@ impl Plan {
     }
 
     pub fn name(&self) -> &'static str {
-        ["frozen", "packing", "in-place", "dots", "streams"][self.way as usize]
+        ["frozen", "widening", "packing", "in-place", "dots", "streams"][self.way as usize]
     }
 }

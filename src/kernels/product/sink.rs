@@ -19,8 +19,6 @@ pub struct Sink {
     carry: *const u8,
     carry_stride: isize,
     bias: *const f32,
-    /// Whether `out` and `carry` keep their columns in the kernel's own order. See [`Method::SPLITS`].
-    unordered: bool,
 }
 
 impl Sink {
@@ -28,7 +26,7 @@ impl Sink {
     #[inline(always)]
     pub fn at(out: *mut u8, dtype: DType, stride: isize) -> Self {
         let (out_stride, null) = (stride.wrapping_mul(dtype.size() as isize), std::ptr::null());
-        Self { out, out_stride, dtype, carry: null, carry_stride: 0, bias: null.cast(), unordered: false }
+        Self { out, out_stride, dtype, carry: null, carry_stride: 0, bias: null.cast() }
     }
 
     #[inline(always)]
@@ -41,12 +39,6 @@ impl Sink {
         let Some(carry) = carry else { return self };
         let carry = carry.adjacent().known_as(Format::plain(DType::F32));
         Self { carry: carry.data(), carry_stride: carry.rows().stride.wrapping_mul(4), ..self }
-    }
-
-    /// Adds to `sums`, whose columns are in the kernel's own order.
-    #[inline(always)]
-    pub fn adding_to(sums: &MatrixMut) -> Self {
-        Self { unordered: true, ..Self::of(sums).with_carry(Some(&sums.reading())) }
     }
 
     #[inline(always)]
@@ -73,10 +65,7 @@ impl Sink {
     /// Asks for a tile's carry, which it would otherwise wait for at its end. That of a few rows is never far.
     #[inline(always)]
     pub fn prepare<M: Method, const ROWS: usize, const N: usize>(&self, [top, left]: [usize; 2]) {
-        if const { M::Simd::SPECIALISES && M::FORMAT.is_plain() && ROWS > 4 }
-            && !self.carry.is_null()
-            && !self.unordered
-        {
+        if const { M::Simd::SPECIALISES && ROWS > 4 } && !self.carry.is_null() {
             let mut carry = Rows::new(self.carry, self.carry_stride, top, 4 * left);
             for at in (0..ROWS).map(|_| carry.next()) {
                 (0..(4 * N * M::Simd::LANES).div_ceil(LINE))
@@ -101,14 +90,6 @@ impl Sink {
         let rows = |start: *const u8, stride: isize, size: usize| Rows::new(start, stride, top, left * size);
         // SAFETY: every load and store is of the tile's elements.
         unsafe {
-            // Only streams cast as they load.
-            if const { !M::FORMAT.is_plain() } || (const { M::SPLITS } && self.unordered) {
-                let mut out = rows(self.out, self.out_stride, 4);
-                return unrolled!(ROWS, at most 12, |row| {
-                    let at = out.next();
-                    store(s, at, apart, DType::F32, add(s, load(s, at, apart), sums[row]));
-                });
-            }
             if const { M::Simd::SPECIALISES } && !self.carry.is_null() {
                 let mut carry = rows(self.carry, self.carry_stride, 4);
                 unrolled!(ROWS, at most 12, |row| {
@@ -119,13 +100,17 @@ impl Sink {
                 let bias = reordered::<M, N>(s, load(s, self.bias.add(left).cast(), apart), false);
                 unrolled!(ROWS, at most 12, |row| sums[row] = add(s, sums[row], bias));
             }
-            let dtype = match M::FORMAT.precision() {
+            let dtype = match M::FORMAT.dtype {
                 _ if !M::Simd::SPECIALISES || self.dtype == DType::F32 => DType::F32,
                 DType::F32 => self.dtype,
                 half => half,
             };
             with_dtype!(dtype, |DTYPE| {
                 let mut out = rows(self.out, self.out_stride, DTYPE.size());
+                if const { N == 1 && matches!(DTYPE, DType::Bf16) } {
+                    let halves: [_; ROWS] = s.narrow_each_bf16(each!(s, |row| sums[row][0]));
+                    return unrolled!(ROWS, at most 12, |row| s.store_half(out.next(), halves[row]));
+                }
                 unrolled!(ROWS, at most 12, |row| match M::SPLITS && DTYPE == DType::Bf16 {
                     true => store_split(s, out.next(), apart, sums[row]),
                     false => store(s, out.next(), apart, DTYPE, reordered::<M, N>(s, sums[row], true)),
@@ -182,13 +167,14 @@ unsafe fn load<S: Simd, const N: usize>(s: S, from: *const u8, apart: usize) -> 
 /// A row of the tile is writable at `to`, in `dtype`.
 #[inline(always)]
 unsafe fn store<S: Simd, const N: usize>(s: S, to: *mut u8, apart: usize, dtype: DType, row: [S::F; N]) {
+    let twos = if dtype == DType::Bf16 && N > 1 { s.narrow_twos_bf16(row) } else { row };
     for v in 0..N {
         // SAFETY: the caller's promise. Two vectors from an even one are in the same panel.
         unsafe {
             let to = to.add(dtype.size() * place::<S>(v, apart));
             match dtype {
                 DType::Bf16 if v % 2 == 1 => {}
-                DType::Bf16 if v + 1 < N => s.store(to, s.narrow_two_bf16(row[v], row[v + 1])),
+                DType::Bf16 if v + 1 < N => s.store(to, twos[v]),
                 _ => s.store_as(dtype, to, row[v]),
             }
         }

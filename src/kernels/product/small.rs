@@ -12,11 +12,11 @@ use super::upcoming::Upcoming;
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::parallel::{self, carve, room_for};
-use crate::simd::Isa;
+use crate::simd::{Isa, Native};
 use crate::tensor::{Frozen, Matrix};
 
 /// The most elements in each operand, and multiply-adds in all.
-const MAX_OPERAND: usize = 8 << 10;
+const MAX_OPERAND: usize = 16 << 10;
 const MAX_WORK: usize = 1 << 19;
 /// Fewer rows than this do not repay transposing the right operand.
 const WORTH_TRANSPOSING: usize = 8;
@@ -26,7 +26,7 @@ const WORTH_TRANSPOSING: usize = 8;
 pub fn suits(a: &Matrix, b: &Matrix, frozen: bool) -> bool {
     let ([rows, depth], cols) = (a.size(), b.cols().size);
     // An operand that is packed already may be larger.
-    let most_right = if frozen { 8 * MAX_OPERAND } else { MAX_OPERAND };
+    let most_right = if frozen { 4 * MAX_OPERAND } else { MAX_OPERAND };
     (1..=CHUNK).contains(&depth)
         && rows.saturating_mul(depth) <= MAX_OPERAND
         && cols.saturating_mul(depth) <= most_right
@@ -35,21 +35,25 @@ pub fn suits(a: &Matrix, b: &Matrix, frozen: bool) -> bool {
         && (frozen || rows >= WORTH_TRANSPOSING || b.cols().is_contiguous())
 }
 
-/// Finishes the product, in `dtype`, of matrices that it [`suits`].
+/// The instruction that such a product runs on.
 #[inline(always)]
+pub fn native_for(isa: Isa, dtype: DType, rows: usize, frozen: bool) -> Option<Native> {
+    // So few rows do not repay packing either.
+    if dtype == DType::Bf16 && (frozen || rows >= WORTH_TRANSPOSING) { isa.native() } else { None }
+}
+
+/// Finishes the product, in `dtype`, of matrices that it [`suits`].
 pub fn multiply(isa: Isa, dtype: DType, a: &Matrix, (b, frozen): (&Matrix, Option<Frozen>), finish: &Finish) -> Result {
     let (rows, size @ [depth, cols]) = (a.rows().size, b.size());
-    // So few rows do not repay packing either.
-    let engine =
-        &if frozen.is_none() && rows < WORTH_TRANSPOSING { Engine::widening(isa) } else { Engine::new(isa, dtype) };
+    let engine = &Engine::with(isa, native_for(isa, dtype, rows, frozen.is_some()));
+    let kept = Form::lasting(engine, dtype, size);
     let copy = match frozen {
-        Some(frozen) => Some(Form { dtype, size }.frozen_copy(engine, b, frozen)?),
+        Some(frozen) => Some(kept.frozen_copy(engine, b, frozen)?),
         None => None,
     };
     let panels = match &copy {
-        Some(copy) => Some(Panels::packed(engine, copy.bytes(), dtype, size)),
-        None if b.format().is_plain() => Panels::in_place(engine, b),
-        None => None,
+        Some(copy) => Some(Panels::packed(engine, copy.bytes(), kept.dtype, size)),
+        None => Panels::in_place(engine, b),
     };
     let run = |strip: &Strip, panels: &Panels| {
         grid::multiply(engine, (strip, panels), (finish, [0, 0], cols), &mut Upcoming::idle());
@@ -68,6 +72,13 @@ pub fn multiply(isa: Isa, dtype: DType, a: &Matrix, (b, frozen): (&Matrix, Optio
             pack(engine, b, form.dtype, packed);
             Panels::packed(engine, packed, form.dtype, size)
         });
-        run(&Staged { engine, matrix: *a, stage, keeps: false }.strip(0..rows, 0..depth, false), &panels);
+        run(
+            &Staged { engine, matrix: *a, stage, keeps: false, lead: 0, slim_cols: None }.strip(
+                0..rows,
+                0..depth,
+                false,
+            ),
+            &panels,
+        );
     })
 }

@@ -4,38 +4,40 @@
 //! CPU's prefetchers follow, and keep the sums in the cache.
 #![forbid(unsafe_code)]
 
+use super::bands::{Bands, UNIT, padded_rows};
 use super::block::wide_stride;
 use super::engine::Engine;
 use super::finish::Finish;
+use super::lone;
 use super::mend::mend;
 use super::method::{reorder, splits};
-use super::strip::{Panels, Strip};
-use super::{grid, lone};
 use crate::dtype::DType;
 use crate::kernels::pieces;
-use crate::kernels::transfer::transfer;
+use crate::kernels::transfer::{fill, transfer};
 use crate::parallel::{carve, room_for};
-use crate::tensor::{Matrix, MatrixMut};
+use crate::tensor::{Format, Matrix, MatrixMut};
 use std::ops::Range;
 
-/// The most rows that this path takes, and the most sums in a task.
-pub const MAX_ROWS: usize = 10;
+/// The most sums in a task.
 pub const MAX_SUMS: usize = 32 << 10;
 /// Terms that are summed apart from the rest.
 const MAX_DEPTH: usize = 2048;
-/// Bytes from one row to the next up to which several share a page.
-const CLOSE: usize = 2048;
-
-fn sizes(engine: &Engine, [rows, cols, depth]: [usize; 3]) -> [usize; 3] {
-    [depth.min(MAX_DEPTH), cols + engine.panel, cols].map(|len| 4 * rows * wide_stride(len))
+/// A right operand needs at least so many columns.
+pub fn unit(engine: &Engine) -> usize {
+    UNIT * engine.lanes
 }
 
-pub fn scratch_bytes(engine: &Engine, size: [usize; 3]) -> usize {
-    sizes(engine, size).into_iter().map(room_for).sum()
+fn sizes(engine: &Engine, format: Format, [rows, cols, depth]: [usize; 3]) -> [usize; 3] {
+    [depth.min(MAX_DEPTH), cols + unit(engine), cols]
+        .map(|len| 4 * padded_rows(engine, format, rows) * wide_stride(len))
 }
 
-/// Finishes the product of `a` and some columns of `b`, which may be `far`, in memory. The depth is not 0, and the
-/// columns of `b` are adjacent and at least a panel.
+pub fn scratch_bytes(engine: &Engine, format: Format, size: [usize; 3]) -> usize {
+    sizes(engine, format, size).into_iter().map(room_for).sum()
+}
+
+/// Finishes the product of `a` and some columns of `b`, which may be `far`, in memory. The depth is whole groups and
+/// not 0, and the columns of `b` are adjacent and at least a [`unit`].
 pub fn multiply(
     engine: &Engine,
     a: &Matrix,
@@ -44,45 +46,43 @@ pub fn multiply(
     mut scratch: &mut [u8],
 ) {
     let [rows, depth] = a.size();
-    let [stage, sums, total] = sizes(engine, [rows, cols.len(), depth]).map(|bytes| carve(&mut scratch, bytes));
+    let [stage, sums, total] =
+        sizes(engine, b.format(), [rows, cols.len(), depth]).map(|bytes| carve(&mut scratch, bytes));
     let total = MatrixMut::over_mut(total, DType::F32, [rows, cols.len()], wide_stride(cols.len()));
     for span in pieces(depth, MAX_DEPTH) {
-        let staged = MatrixMut::over_mut(stage, DType::F32, [rows, span.len()], wide_stride(span.len()));
-        transfer(engine.isa, &a.some_cols(span.clone()), &staged);
-        let (a, b, stride) = (staged.reading(), b.some_rows(span.clone()), wide_stride(cols.len() + engine.panel));
+        let (size, dtype) = ([padded_rows(engine, b.format(), rows), span.len()], engine.operand());
+        let staged = MatrixMut::over_mut(stage, dtype, size, wide_stride(span.len()) * engine.group);
+        transfer(engine.isa, &a.some_cols(span.clone()), &staged.some_rows(0..rows));
+        if rows < size[0] {
+            fill(engine.isa, 0.0, &staged.some_rows(rows..size[0]));
+        }
+        let (a, b, stride) = (staged.reading(), b.some_rows(span.clone()), wide_stride(cols.len() + unit(engine)));
         sum_products(engine, &a, (&b, &cols, far), sums);
-        mend(&a, &b.some_cols(cols.clone()), bytemuck::cast_slice_mut(sums), stride);
+        mend(&a.some_rows(0..rows), &b.some_cols(cols.clone()), bytemuck::cast_slice_mut(sums), stride);
         let sums = MatrixMut::over_mut(sums, DType::F32, [rows, engine.padded_cols(cols.len())], stride);
         let carry = (span.start > 0).then(|| total.reading());
         Finish { carry, ..if span.end == depth { *finish } else { Finish::plain(total) } }.all(engine.isa, &sums);
     }
 }
 
-/// Writes `a`, which is in f32, times its `own` columns of `b` to `sums`, whose rows have a [`wide_stride`] with room
-/// for a panel more.
+/// Writes `a`, which is staged, times its `own` columns of `b` to `sums`, whose rows have a [`wide_stride`] with room
+/// for a unit more.
 fn sum_products(engine: &Engine, a: &Matrix, (b, own, far): (&Matrix, &Range<usize>, bool), sums: &mut [u8]) {
-    let ([rows, depth], cols, unit) = (a.size(), own.len(), engine.in_place_unit(b.format()).max(2 * engine.lanes));
+    let ([rows, depth], cols, unit) = (a.size(), own.len(), unit(engine));
     // The kernels take whole units, so the last columns are summed in one that overlaps the unit before.
-    let (whole, stride) = (cols & !(unit - 1), wide_stride(cols + engine.panel));
+    let (whole, stride) = (cols & !(unit - 1), wide_stride(cols + unit));
     sums.fill(0);
     let all = MatrixMut::over_mut(sums, DType::F32, [rows, whole + unit], stride);
-    let parts = [(own.start..own.start + whole, 0..whole), (own.end - unit..own.end, whole..whole + unit)];
-    let parts = parts.map(|(from, to)| (b.some_cols(from), all.some_cols(to)));
-    let parts = &parts[..1 + usize::from(whole < cols)];
-    let done = if rows == 1 { lone::accumulate(engine.isa, a, parts) } else { 0 };
-    // The prefetchers follow only so many rows, and fewer from memory. Close ones count as fewer.
-    let band = match b.rows().stride.unsigned_abs().saturating_mul(b.dtype().size()) {
-        _ if far => 8,
-        ..=CLOSE => 32,
-        _ => 12,
+    let places = [(own.start..own.start + whole, 0..whole), (own.end - unit..own.end, whole..whole + unit)];
+    let parts_from = |step: usize| places.clone().map(|(from, to)| (b.part(step..depth, from), all.some_cols(to)));
+    let count = 1 + usize::from(whole < cols);
+    let done = if rows == 1 && engine.native.is_none() {
+        lone::accumulate(engine.isa, a, &parts_from(0)[..count], far)
+    } else {
+        0
     };
-    for span in pieces(depth - done, band).map(|span| done + span.start..done + span.end) {
-        let strip = Strip::of(engine, &a.some_cols(span.clone()), rows).expect("a staged strip suits its engine");
-        for (b, sums) in parts {
-            let panels = Panels::in_place(engine, &b.some_rows(span.clone())).expect("this way was planned for it");
-            grid::accumulate(engine, &strip, &panels, sums);
-        }
-    }
+    let parts = &parts_from(done)[..count];
+    Bands { a: a.some_cols(done..depth), parts, far }.accumulate(engine);
     if splits(engine.isa.specialises(), b.dtype()) {
         parts.iter().for_each(|(_, sums)| reorder(engine.isa, sums, true));
     }

@@ -16,9 +16,11 @@ pub struct Segment {
     pub bytes: usize,
 }
 
-/// Rows of the left operand, in the engine's dtype, over one chunk of the depth.
+/// Rows of the left operand over one chunk of the depth.
 pub struct Strip<'a> {
     data: *const u8,
+    /// If it is not the engine's dtype. Only slim kernels read such a strip, whose segments still count that dtype's bytes.
+    foreign: Option<DType>,
     rows: usize,
     /// Elements in a row, padding included.
     depth: usize,
@@ -40,11 +42,24 @@ impl<'a> Strip<'a> {
         // The kernels for pairs can end a row on half of one.
         let padded = (engine.depth_unit <= 2 || engine.padded_depth(depth) == depth)
             && engine.padded_rows(rows) <= matrix.rows().size;
-        (padded && matrix.format() == Format::plain(dtype) && matrix.cols().is_contiguous()).then(|| {
-            let whole = Segment { offset: 0, bytes: depth * dtype.size() };
-            let places = Places::Strided(matrix.rows().stride * dtype.size() as isize, [whole]);
-            Self { data: matrix.data(), rows, depth: engine.padded_depth(depth), places }
-        })
+        let is_readable = padded && matrix.format() == Format::plain(dtype) && matrix.cols().is_contiguous();
+        if is_readable { Some(Self::strided(engine, matrix, rows, None)) } else { None }
+    }
+
+    /// A matrix that slim kernels can widen as they read it, if it is whole tiles for a right operand of `cols`.
+    #[inline(always)]
+    pub fn for_slim_tiles(engine: &Engine, matrix: &Matrix<'a>, cols: usize) -> Option<Self> {
+        let [rows, depth] = matrix.size();
+        let is_whole = rows.is_multiple_of(engine.slim_rows(cols)?) && engine.is_slim_depth(depth);
+        (is_whole && engine.widens(matrix.format()) && matrix.cols().is_contiguous())
+            .then(|| Self::strided(engine, matrix, rows, Some(matrix.dtype())))
+    }
+
+    #[inline(always)]
+    fn strided(engine: &Engine, matrix: &Matrix<'a>, rows: usize, foreign: Option<DType>) -> Self {
+        let whole = Segment { offset: 0, bytes: matrix.cols().size * engine.operand().size() };
+        let places = Places::Strided(matrix.rows().stride * matrix.dtype().size() as isize, [whole]);
+        Self { data: matrix.data(), foreign, rows, depth: engine.padded_depth(matrix.cols().size), places }
     }
 
     /// Rows that start at `starts` in `bytes`, and are each made of `segments`.
@@ -54,12 +69,23 @@ impl<'a> Strip<'a> {
         assert!(engine.row_unit == 1 && starts.iter().all(|start| start + reach <= bytes.len()));
         assert!(segments.iter().all(|segment| segment.bytes & (size * engine.depth_unit - 1) == 0));
         let depth = segments.iter().map(|segment| segment.bytes).sum::<usize>() / size;
-        Self { data: bytes.as_ptr(), rows: starts.len(), depth, places: Places::Listed(starts, segments) }
+        Self {
+            data: bytes.as_ptr(),
+            foreign: None,
+            rows: starts.len(),
+            depth,
+            places: Places::Listed(starts, segments),
+        }
     }
 
     #[inline(always)]
     pub fn rows(&self) -> usize {
         self.rows
+    }
+
+    #[inline(always)]
+    pub fn foreign(&self) -> Option<DType> {
+        self.foreign
     }
 
     /// The pieces of each row, which the right operand runs through without a gap.
@@ -97,9 +123,9 @@ impl<'a> Strip<'a> {
 #[derive(Clone, Copy)]
 pub struct Panels<'a> {
     data: *const u8,
-    format: Format,
-    /// Both with their padding.
+    dtype: DType,
     cols: usize,
+    /// With its padding.
     depth: usize,
     /// In bytes, as is the step along the depth, which without a value is the width of each panel.
     next_panel: isize,
@@ -111,49 +137,42 @@ impl<'a> Panels<'a> {
     /// What [`super::pack::pack`] made of a matrix of this size.
     #[inline(always)]
     pub fn packed(engine: &Engine, bytes: &'a [u8], dtype: DType, [depth, cols]: [usize; 2]) -> Self {
-        let (depth, cols) = (engine.padded_depth(depth), engine.padded_cols(cols));
-        assert!(depth * cols * dtype.size() <= bytes.len() && (engine.native.is_none() || dtype == DType::Bf16));
+        let depth = engine.padded_depth(depth);
+        assert!(
+            depth * engine.padded_cols(cols) * dtype.size() <= bytes.len()
+                && (engine.native.is_none() || dtype == DType::Bf16)
+        );
         let next_panel = (depth * engine.panel * dtype.size()) as isize;
-        Self {
-            data: bytes.as_ptr(),
-            format: Format::plain(dtype),
-            cols,
-            depth,
-            next_panel,
-            step: None,
-            memory: PhantomData,
-        }
+        Self { data: bytes.as_ptr(), dtype, cols, depth, next_panel, step: None, memory: PhantomData }
     }
 
     /// A matrix where it lies, if the engine can read it so.
     #[inline(always)]
     pub fn in_place(engine: &Engine, matrix: &Matrix<'a>) -> Option<Self> {
         let ([depth, cols], dtype) = (matrix.size(), matrix.dtype());
-        let fits = engine.native.is_none() && cols & (engine.in_place_unit(matrix.format()) - 1) == 0;
-        (fits && engine.can_widen(matrix.format()) && matrix.cols().stride == 1).then(|| {
+        let fits = cols & (engine.lanes - 1) == 0;
+        (fits && engine.widens(matrix.format()) && matrix.cols().stride == 1).then(|| {
             let (next_panel, step) =
                 ((engine.panel * dtype.size()) as isize, matrix.rows().stride * dtype.size() as isize);
-            Self {
-                data: matrix.data(),
-                format: matrix.format(),
-                cols,
-                depth,
-                next_panel,
-                step: Some(step),
-                memory: PhantomData,
-            }
+            Self { data: matrix.data(), dtype, cols, depth, next_panel, step: Some(step), memory: PhantomData }
         })
     }
 
     /// Whether the kernels can multiply `strip` by these panels for so many columns of output.
     #[inline(always)]
     pub fn matches(&self, engine: &Engine, strip: &Strip, cols: usize) -> bool {
-        strip.depth == self.depth && engine.padded_cols(cols) == self.cols
+        strip.depth == self.depth && engine.padded_cols(cols) == engine.padded_cols(self.cols)
     }
 
     #[inline(always)]
-    pub fn format(&self) -> Format {
-        self.format
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// How many columns there are from the panel `index` on, without their padding.
+    #[inline(always)]
+    pub fn cols_from(&self, engine: &Engine, index: usize) -> usize {
+        self.cols - index * engine.panel
     }
 
     #[inline(always)]
@@ -165,7 +184,7 @@ impl<'a> Panels<'a> {
     /// depth to the next, and those from one panel to the next.
     #[inline(always)]
     pub fn place(&self, engine: &Engine, index: usize, width: usize) -> (*const u8, isize, isize) {
-        let packed_step = width.min(engine.panel) * engine.group * self.format.dtype.size();
+        let packed_step = width.min(engine.panel) * engine.group * self.dtype.size();
         let first = self.data.wrapping_offset(self.next_panel.wrapping_mul(index as isize));
         (first, self.step.unwrap_or(packed_step as isize), self.next_panel)
     }
@@ -173,7 +192,7 @@ impl<'a> Panels<'a> {
     /// How many steps the tiles of so many rows take on these panels.
     #[inline(always)]
     pub fn steps(&self, engine: &Engine, rows: usize) -> usize {
-        let tiles = rows.div_ceil(engine.tile_rows_for(self.cols)) * self.cols.div_ceil(engine.panel);
+        let tiles = rows.div_ceil(engine.usual_rows(self.cols)) * self.cols.div_ceil(engine.panel);
         tiles * (self.depth >> engine.group.ilog2())
     }
 }

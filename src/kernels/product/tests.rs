@@ -2,13 +2,16 @@ use super::{Activation, CHUNK, Product, multiply};
 use crate::dtype::DType;
 use crate::kernels::testing::{FLOATS, Frozen, Sample, assert_rounded, at, for_cases, indices, isas, pick, size};
 use crate::simd::Isa;
-use crate::tensor::{Layout, Shape, View, ViewMut};
+use crate::tensor::{Layout, MatrixMut, Shape, View, ViewMut};
 use fastrand::Rng;
 
 /// Rows, columns and depth, of which at most two are large.
 fn sizes(rng: &mut Rng) -> [usize; 3] {
-    pick(rng, &[[20, 130, 1100], [130, 20, 1100], [200, 200, 40], [70, 70, 600], [9, 600, 600], [600, 4, 600]])
-        .map(|limit| size(rng, limit))
+    pick(
+        rng,
+        &[[20, 130, 1100], [130, 20, 1100], [500, 12, 40], [200, 200, 40], [70, 70, 600], [9, 600, 600], [600, 4, 600]],
+    )
+    .map(|limit| size(rng, limit))
 }
 
 fn product(isa: Isa, rng: &mut Rng, [a, b]: [&View; 2], bias: Option<&View>, dtype: DType, stored: DType) -> Vec<f64> {
@@ -104,8 +107,10 @@ fn large_products_cover_every_output() {
         return;
     }
     let rng = &mut Rng::with_seed(1);
-    for [m, n, k] in [[1100, 700, 530], [9, 5000, 600], [3000, 30, 4200], [2, 2100, 4200], [700, 2500, 20]] {
-        for dtype in [DType::Bf16, DType::F32] {
+    for [m, n, k] in
+        [[1100, 700, 530], [9, 5000, 600], [3000, 30, 4200], [2, 2100, 4200], [700, 2500, 20], [1200, 10, 1030]]
+    {
+        for dtype in FLOATS {
             let mut values = rng.fork();
             let [a, b] =
                 [[1, m, k], [1, k, n]].map(|shape| Sample::from_fn(rng, dtype, &shape, |_| values.i8(-3..=3).into()));
@@ -175,5 +180,30 @@ fn a_nan_has_the_same_bits_in_any_column() {
         multiply(isa, &product, &ViewMut::over_mut(bytemuck::cast_slice_mut(&mut out), DType::Bf16, layout(m, n)))
             .unwrap();
         assert!(out.iter().all(|&bits| bits == out[0] && half::bf16::from_bits(bits).is_nan()));
+    });
+}
+
+/// Dense rows are stored as whole vectors, each over the end of the one before.
+#[test]
+fn narrow_rows_end_where_the_output_does() {
+    for_cases(60, |isa, rng| {
+        let (dtype, [m, n, k]) = (pick(rng, &FLOATS), [size(rng, 500), rng.usize(1..16), size(rng, 30)]);
+        let layout = |rows: usize, cols: usize| Layout::row_major(&Shape::of(&[rows, cols]));
+        let mut values = rng.fork();
+        let [a, b, bias] = [[m, k], [k, n], [1, n]].map(|shape| {
+            let mut bytes = vec![0; shape[0] * shape[1] * dtype.size()];
+            let row = MatrixMut::over_mut(&mut bytes, dtype, [1, shape[0] * shape[1]], 0).row(0);
+            (0..row.len()).for_each(|at| row.set(at, values.i8(-2..=2).into()));
+            (bytes, layout(shape[0], shape[1]))
+        });
+        let [a, b, bias] = [&a, &b, &bias].map(|(bytes, layout)| View::over(bytes, dtype, *layout));
+        let (frozen, mut bytes) = (Frozen::new(b), vec![0xee; m * n * dtype.size() + 128]);
+        let out = ViewMut::over_mut(&mut bytes, dtype, layout(m, n));
+        multiply(isa, &Product { a: &a, b: &frozen.view, bias: Some(&bias), activation: None, dtype }, &out).unwrap();
+        for index in indices(&[m, n]) {
+            let sum: f64 = (0..k).map(|i| at(&a, &[index[0], i]) * at(&b, &[i, index[1]])).sum();
+            assert_eq!(at(&out.reading(), &index), sum + at(&bias, &[0, index[1]]));
+        }
+        assert_eq!(bytes[m * n * dtype.size()..], [0xee; 128]);
     });
 }

@@ -1,0 +1,155 @@
+//! PReLU of two vectors at a step.
+//!
+//! bf16 is widened into its even and its odd elements, which takes no shuffle, and is chosen in 16-bit lanes. The slopes
+//! come in that order. The CPU's own conversion rounds it, unless there is none or it might flush a value.
+
+use super::Prelu;
+use crate::dtype::DType;
+use crate::kernels::elementwise::Lanewise;
+use crate::simd::{Simd, each, rarely, unrolled};
+use crate::tensor::Format;
+
+/// Two vectors for each step. A result in bf16 is the bits of all in the first, and any other is its values in f32.
+pub type Steps<S, const STEPS: usize> = [[<S as Simd>::F; 2]; STEPS];
+
+/// The starts of an input and of its output.
+///
+/// # Safety
+/// Each method needs its steps' elements from `at` in both.
+#[derive(Clone, Copy)]
+pub struct Line {
+    pub from: *const u8,
+    pub format: Format,
+    pub to: *mut u8,
+    pub dtype: DType,
+    /// If so, `to` is aligned for it.
+    pub streams: bool,
+    /// Whether the output is bf16, and the slopes [are normal](Simd::are_normal).
+    pub converts: bool,
+}
+
+impl Line {
+    #[inline(always)]
+    pub unsafe fn apply<S: Simd, const STEPS: usize>(self, s: S, at: usize, slopes: Steps<S, STEPS>) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            if const { S::MAY_CONVERT_BF16 } && self.dtype == DType::Bf16 {
+                if let Some(results) = self.convert(s, at, slopes) {
+                    return self.store(s, at, results);
+                }
+                rarely();
+            }
+            self.store(s, at, self.compute(s, at, slopes));
+        }
+    }
+
+    /// The values of each step before their cast, and the bits of its first vector.
+    #[inline(always)]
+    unsafe fn load<S: Simd, const STEPS: usize>(self, s: S, at: usize) -> (Steps<S, STEPS>, [S::F; STEPS]) {
+        let (stored, mut wide, mut bits) = (self.format.dtype, [[s.zero(); 2]; STEPS], [s.zero(); STEPS]);
+        // SAFETY: the caller vouches for the steps, each of which is at least a vector's bytes.
+        unrolled!(STEPS, at most 3, |step| unsafe {
+            let from = self.from.add((at + 2 * step * S::LANES) * stored.size());
+            wide[step] = each!(s, |i| s.load_as(stored, from.add(i * S::LANES * stored.size())));
+            bits[step] = s.load(from);
+        });
+        (wide, bits)
+    }
+
+    /// As [`Line::compute`] in bf16, if the CPU's conversion is sure to give the same.
+    #[inline(always)]
+    unsafe fn convert<S: Simd, const STEPS: usize>(
+        self,
+        s: S,
+        at: usize,
+        slopes: Steps<S, STEPS>,
+    ) -> Option<Steps<S, STEPS>> {
+        // SAFETY: the caller's promise.
+        let (stored, (wide, bits)) = (self.format.dtype, unsafe { self.load::<S, STEPS>(s, at) });
+        // The slopes have shown that there is such a conversion; asking again tells the compiler.
+        let is_safe = self.converts
+            && s.are_normal([])
+            && match stored {
+                DType::F16 => true,
+                DType::Bf16 => s.are_normal_or_positive_bf16(bits),
+                _ => s.are_normal::<4>(each!(s, |i| wide[i / 2 % STEPS][i % 2])),
+            };
+        if !is_safe {
+            return None;
+        }
+        let mut results = slopes;
+        unrolled!(STEPS, at most 3, |step| {
+            let halves = if stored == DType::Bf16 { bits[step] } else { s.narrow_normal_bf16(wide[step][0], wide[step][1]) };
+            let [even, odd] = products(s, halves, slopes[step]);
+            results[step][0] = s.keep_positive_halves(halves, s.join_normal_bf16(even, odd));
+        });
+        Some(results)
+    }
+
+    #[inline(always)]
+    pub unsafe fn compute<S: Simd, const STEPS: usize>(
+        self,
+        s: S,
+        at: usize,
+        slopes: Steps<S, STEPS>,
+    ) -> Steps<S, STEPS> {
+        // SAFETY: the caller's promise.
+        let (stored, (mut wide, bits), mut results) =
+            (self.format.dtype, unsafe { self.load::<S, STEPS>(s, at) }, slopes);
+        if self.dtype == DType::Bf16 {
+            unrolled!(STEPS, at most 3, |step| {
+                let halves = if stored == DType::Bf16 { bits[step] } else { s.narrow_two_bf16(wide[step][0], wide[step][1]) };
+                let [even, odd] = products(s, halves, slopes[step]);
+                results[step][0] = s.keep_positive_halves(halves, s.join_products_bf16(even, odd));
+            });
+            return results;
+        }
+        let may_be_exact = stored == DType::Bf16 && self.dtype == DType::F16;
+        if !(may_be_exact && s.are_exact_in_f16(bits)) {
+            if may_be_exact {
+                rarely();
+            }
+            unrolled!(STEPS, at most 3, |step| wide[step] = s.round(self.format.rounding, wide[step]));
+        }
+        unrolled!(STEPS, at most 3, |step| results[step] = each!(s, |i| Prelu.apply(s, [wide[step][i], slopes[step][i]])));
+        results
+    }
+
+    #[inline(always)]
+    pub unsafe fn store<S: Simd, const STEPS: usize>(self, s: S, at: usize, results: Steps<S, STEPS>) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            if self.streams {
+                // Memory sets the pace.
+                rarely();
+                unrolled!(STEPS, at most 3, |step| self.store_step(s, at + 2 * step * S::LANES, results[step], true));
+            } else {
+                unrolled!(STEPS, at most 3, |step| self.store_step(s, at + 2 * step * S::LANES, results[step], false));
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn store_step<S: Simd>(self, s: S, at: usize, results: [S::F; 2], streams: bool) {
+        // SAFETY: the caller vouches for the step.
+        unsafe {
+            let to = self.to.add(at * self.dtype.size());
+            for i in 0..if self.dtype == DType::Bf16 { 1 } else { 2 } {
+                let (to, result) = (to.add(i * S::LANES * self.dtype.size()), results[i]);
+                match (self.dtype, streams) {
+                    (DType::F16, true) => s.stream_half(to, s.narrow_f16(result)),
+                    (DType::F16, false) => s.store_half(to, s.narrow_f16(result)),
+                    (_, true) => s.stream(to, result),
+                    (_, false) => s.store(to, result),
+                }
+            }
+        }
+    }
+}
+
+/// Of the even and of the odd bf16 with their slopes.
+#[inline(always)]
+fn products<S: Simd>(s: S, halves: S::F, slopes: [S::F; 2]) -> [S::F; 2] {
+    let values = s.split_bf16(halves);
+    each!(s, |i| s.mul(values[i], slopes[i]))
+}

@@ -1,0 +1,155 @@
+//! The loop of [`super::streams`]: low tiles go across a band of the right operand's rows, and on with their sums.
+
+use super::engine::Engine;
+use super::method::{Method, with_method};
+use crate::dtype::DType;
+use crate::kernels::pieces;
+use crate::simd::cpu::LINE;
+use crate::simd::{Isa, Simd, each, enter, hidden, prefetch, unrolled};
+use crate::tensor::{Format, Matrix, MatrixMut};
+
+/// The columns come in multiples of so many vectors.
+pub const UNIT: usize = 4;
+/// How many bytes further along its rows a band is prefetched, from a cache and from memory.
+const NEAR_AHEAD: usize = 256;
+pub const FAR_AHEAD: usize = 1024;
+/// Bytes from one row to the next up to which several share a page.
+const CLOSE: usize = 2048;
+
+/// Some columns of the right operand and their sums, which are pairs of vectors in the kernels' order.
+pub type Part<'a> = (Matrix<'a>, MatrixMut<'a>);
+
+pub struct Bands<'a> {
+    /// In the engine's dtype, and [`padded_rows`] high. The depth is whole words.
+    pub a: Matrix<'a>,
+    pub parts: &'a [Part<'a>],
+    /// Whether the right operand is taken to come from memory.
+    pub far: bool,
+}
+
+/// The most rows in a tile, with so many registers, on a right operand in `format`.
+const fn most_rows(registers: usize, format: Format) -> usize {
+    match () {
+        () if registers >= 32 => 8,
+        () if format.is_plain() => 6,
+        () => 5,
+    }
+}
+
+/// How many times the tiles pass over each column.
+pub fn passes(engine: &Engine, format: Format, rows: usize) -> usize {
+    rows.div_ceil(most_rows(engine.registers(), format))
+}
+
+/// All passes take as many rows.
+pub fn padded_rows(engine: &Engine, format: Format, rows: usize) -> usize {
+    rows.next_multiple_of(passes(engine, format, rows))
+}
+
+/// One band of a part, and how many bytes further along its rows to prefetch.
+struct Band<'a> {
+    a: Matrix<'a>,
+    b: Matrix<'a>,
+    sums: &'a MatrixMut<'a>,
+    ahead: usize,
+}
+
+/// # Safety
+/// As for [`across`], on the instruction set that the kernel was chosen for.
+type Kernel = unsafe fn(Isa, &Band);
+
+impl Bands<'_> {
+    /// Adds the products to the sums of each part.
+    pub fn accumulate(&self, engine: &Engine) {
+        let (a, first) = (self.a.adjacent().known_as(Format::plain(engine.operand())), &self.parts[0].0);
+        let ([rows, depth], format) = (a.size(), first.format());
+        let tile_rows = rows / passes(engine, format, rows);
+        assert!(engine.can_read(format) && rows.is_multiple_of(tile_rows) && depth.is_multiple_of(engine.group));
+        for (b, sums) in self.parts {
+            let ([steps, cols], sums) = (b.adjacent().known_as(format).size(), sums.adjacent());
+            assert!(steps == depth && cols.is_multiple_of(UNIT * engine.lanes));
+            assert!(sums.size() == [rows, cols] && sums.dtype() == DType::F32);
+        }
+        let (kernel, reads_ahead) = with_method!(engine, format, select::<_>(tile_rows: usize) -> (Kernel, bool));
+        // The CPU's own prefetchers follow only so many rows, and fewer from memory. Close ones count as fewer.
+        let height = match first.rows().stride.unsigned_abs().saturating_mul(format.dtype.size()) {
+            _ if self.far => 8 * engine.group,
+            apart if apart <= CLOSE || reads_ahead => 32,
+            _ => 12,
+        };
+        for band in pieces(depth, height) {
+            for (b, sums) in self.parts {
+                let (a, b) = (a.some_cols(band.clone()), b.some_rows(band.clone()));
+                // SAFETY: the sizes and dtypes were checked, and the kernel was chosen for them and for this engine.
+                unsafe {
+                    kernel(engine.isa, &Band { a, b, sums, ahead: if self.far { FAR_AHEAD } else { NEAR_AHEAD } })
+                };
+            }
+        }
+    }
+}
+
+/// The kernel for tiles of so many rows, and whether it prefetches.
+fn select<M: Method>(rows: usize) -> (Kernel, bool) {
+    macro_rules! tiles {
+        ($($rows:literal)*) => {
+            match rows {
+                $($rows if const { M::Simd::SPECIALISES && $rows <= most_rows(M::Simd::REGISTERS, M::FORMAT) } => {
+                    // Wide tiles are for as many rows as leave a third of the registers free.
+                    if const { 3 * $rows * UNIT <= 2 * M::Simd::REGISTERS } { kernel::<M, $rows, UNIT> as Kernel } else { kernel::<M, $rows, 2> }
+                })*
+                _ => unreachable!("a pass has no more rows than a tile"),
+            }
+        };
+    }
+    (tiles!(1 2 3 4 5 6 7 8), M::Simd::READS_AHEAD)
+}
+
+/// # Safety
+/// As for [`Kernel`].
+unsafe fn kernel<M: Method, const ROWS: usize, const VECTORS: usize>(isa: Isa, band: &Band) {
+    let s = M::token(isa);
+    // SAFETY: the caller's promise.
+    enter!(s, unsafe { across::<M, ROWS, VECTORS>(s, band) });
+}
+
+/// # Safety
+/// The matrices have adjacent columns, are in the method's dtypes, and make a product of whole tiles and words.
+#[inline(always)]
+unsafe fn across<M: Method, const ROWS: usize, const VECTORS: usize>(s: M::Simd, &Band { a, b, sums, ahead }: &Band) {
+    let (lanes, size, group) = (M::Simd::LANES, M::FORMAT.dtype.size(), 1 + usize::from(M::PAIRS));
+    let (a_stride, b_stride, sums_stride) =
+        (a.rows().stride * (4 / group) as isize, b.rows().stride * size as isize, sums.rows().stride * 4);
+    let ([rows, cols], end, starts) = (sums.size(), b.rows().size / group * 4, [a.data(), b.data(), sums.data()]);
+    let (mut top, mut col) = (0, 0);
+    while col < cols {
+        // SAFETY: every load and store is of this tile's part of the matrices.
+        unsafe {
+            let (left, mut right) = (starts[0].offset(top as isize * a_stride), starts[1].add(col * size));
+            let corner = starts[2].offset(top as isize * sums_stride).add(4 * col);
+            let place = |row: usize, v: usize| corner.offset(row as isize * sums_stride).add(4 * v * lanes);
+            let (mut tile, mut at) = ([[s.zero(); VECTORS]; ROWS], 0);
+            unrolled!(ROWS, at most 8, |row| tile[row] = each!(s, |v| s.load(place(row, v))));
+            while at < end {
+                for line in 0..if M::Simd::READS_AHEAD { (VECTORS * lanes * size).div_ceil(LINE) } else { 0 } {
+                    for row in 0..group as isize {
+                        prefetch::<1>(right.wrapping_offset(row * b_stride).wrapping_add(ahead + line * LINE));
+                    }
+                }
+                let mut values = [s.zero(); VECTORS];
+                for v in (0..VECTORS / 2).map(|two| 2 * two) {
+                    [values[v], values[v + 1]] = M::load_across(s, right.add(v * lanes * size), b_stride);
+                }
+                unrolled!(ROWS, at most 8, |row| {
+                    let word = s.load_splat(left.offset(row as isize * a_stride).add(at));
+                    tile[row] = each!(s, |v| M::multiply(s, word, values[v], tile[row][v]));
+                });
+                (at, right) = (hidden!(reg, at + 4), right.wrapping_offset(group as isize * b_stride));
+            }
+            unrolled!(ROWS, at most 8, |row| for v in 0..VECTORS {
+                s.store(place(row, v), tile[row][v]);
+            });
+        }
+        (top, col) = if top + ROWS < rows { (top + ROWS, col) } else { (0, col + VECTORS * lanes) };
+    }
+}

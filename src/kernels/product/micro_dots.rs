@@ -1,0 +1,150 @@
+//! The micro kernel of [`super::dots`]: a few rows of each operand, with a vector of sums for each two of them.
+
+use super::engine::Engine;
+use super::method::{Method, Vector, with_method};
+use crate::dtype::DType;
+use crate::simd::cpu::LINE;
+use crate::simd::{Isa, MAX_LANES, Simd, each, enter, hidden, prefetch, unrolled};
+use crate::tensor::{Format, RowMut, Span};
+
+/// The most rows of the left operand in a tile, and of the right one.
+const TALLEST: usize = 4;
+pub const WIDEST: usize = 6;
+/// The most bytes of a row of the right operand in a turn of the loop.
+pub const LONGEST_TURN: usize = 2 * LINE;
+
+pub struct Tile {
+    /// The starts of the left operand's rows.
+    pub a: [*const u8; TALLEST],
+    /// Those of the right one's, in two pieces that are so many bytes long.
+    pub pieces: [([*const u8; WIDEST], usize); 2],
+    /// Where to prefetch from the start of each of those rows, and how far to go on for each cache line.
+    pub ahead: isize,
+    pub pace: isize,
+    /// Whether to do so on a set that does not always [read ahead](Simd::READS_AHEAD).
+    pub prefetches: bool,
+}
+
+/// Each row starts with its dot products.
+pub type Results = [[f32; MAX_LANES]; TALLEST];
+
+/// # Safety
+/// The pieces are whole turns, and as many rows of both operands as the kernel takes are readable over them. `Isa` is
+/// the one that it was chosen for.
+pub type Kernel = unsafe fn(Isa, &Tile, &mut Results);
+
+pub struct Tiles {
+    /// For one row of the left operand, for two, and so on.
+    pub kernels: [Option<Kernel>; TALLEST],
+    /// The most of those rows, and how many of the right operand's.
+    pub size: [usize; 2],
+    /// Bytes of each of the latter in a turn.
+    pub turn: usize,
+    /// See [`Method::SPLITS`].
+    pub splits: bool,
+}
+
+/// The tiles for so many rows, against a right operand in `format`.
+pub fn select(engine: &Engine, format: Format, rows: usize) -> Tiles {
+    assert!(engine.can_read(format));
+    with_method!(engine, format, tiles::<_>(rows: usize) -> Tiles)
+}
+
+const fn tile_size<M: Method>() -> [usize; 2] {
+    match () {
+        () if M::Simd::REGISTERS >= 32 => [TALLEST, WIDEST],
+        () if !M::Simd::SPECIALISES => [1, 4],
+        () => [3, if M::NEEDS_ROOM { 3 } else { 4 }],
+    }
+}
+
+/// Bytes of the right operand in a step, which is of the two vectors that one load splits into, or of one.
+const fn step_bytes<M: Method>() -> usize {
+    (1 + M::SPLITS as usize) * M::Simd::LANES * M::BYTES
+}
+
+fn tiles<M: Method>(rows: usize) -> Tiles {
+    let (mut kernels, mut size) = ([None; TALLEST], tile_size::<M>());
+    macro_rules! kernels {
+        ($([$rows:literal, $cols:literal])*) => {$(
+            if const { $rows <= tile_size::<M>()[0] && $cols == tile_size::<M>()[1] } {
+                kernels[$rows - 1] = Some(kernel::<M, $rows, $cols> as Kernel);
+            }
+        )*};
+    }
+    kernels!([1, 3] [2, 3] [3, 3] [1, 4] [2, 4] [3, 4] [1, 6] [2, 6] [3, 6] [4, 6]);
+    // With fewer sums, each would wait for the step before.
+    if const { M::Simd::SPECIALISES } && rows == 1 {
+        (kernels[0], size) = (Some(kernel::<M, 1, WIDEST> as Kernel), [1, WIDEST]);
+    }
+    Tiles { kernels, size, turn: step_bytes::<M>().max(LINE), splits: M::SPLITS }
+}
+
+/// # Safety
+/// As for [`Kernel`].
+unsafe fn kernel<M: Method, const ROWS: usize, const COLS: usize>(isa: Isa, tile: &Tile, results: &mut Results) {
+    let s = M::token(isa);
+    enter!(s, {
+        let length = step_bytes::<M>();
+        let (mut sums, mut left, mut ahead, turn) = ([[s.zero(); COLS]; ROWS], tile.a, tile.ahead, length.max(LINE));
+        for &(right, bytes) in &tile.pieces {
+            let mut at = 0;
+            while at < bytes {
+                if M::Simd::READS_AHEAD || tile.prefetches {
+                    for _ in 0..turn / LINE {
+                        unrolled!(COLS, at most 6, |col| prefetch::<1>(right[col].wrapping_offset(ahead)));
+                        ahead = ahead.wrapping_add(tile.pace);
+                    }
+                }
+                for _ in 0..turn / length {
+                    // SAFETY: the caller vouches for whole turns.
+                    unsafe { step::<M, ROWS, COLS>(s, (&left, at / M::BYTES * 4), (&right, at), &mut sums) };
+                    at += length;
+                }
+            }
+            unrolled!(ROWS, at most 4, |row| left[row] = left[row].wrapping_add(bytes / M::BYTES * 4));
+        }
+        unrolled!(ROWS, at most 4, |row| add_lanes(s, sums[row], &mut results[row]));
+    });
+}
+
+/// # Safety
+/// A step's vectors can be loaded at the offset from each row, on a CPU with the method's instructions.
+#[inline(always)]
+unsafe fn step<M: Method, const ROWS: usize, const COLS: usize>(
+    s: M::Simd,
+    (left, left_at): (&[*const u8; TALLEST], usize),
+    (right, right_at): (&[*const u8; WIDEST], usize),
+    sums: &mut [[Vector<M>; COLS]; ROWS],
+) {
+    for which in 0..1 + usize::from(M::SPLITS) {
+        // There are no registers to keep what the first half loaded, so the compiler must not see that it is the same.
+        let right_at = if which == 0 { right_at } else { hidden!(reg, right_at) };
+        // SAFETY: the caller's promise.
+        unsafe {
+            let a: [_; ROWS] = each!(s, |row| s.load(left[row].add(left_at + which * 4 * M::Simd::LANES)));
+            unrolled!(COLS, at most 6, |col| {
+                let from = right[col].add(right_at);
+                let b = if M::SPLITS { M::load_of_two(s, from, which) } else { M::load(s, from) };
+                for row in 0..ROWS {
+                    sums[row][col] = M::multiply(s, a[row], b, sums[row][col]);
+                }
+            });
+        }
+    }
+}
+
+/// Writes the sum of each vector's lanes. Each round adds neighbours, and so packs two vectors into one.
+#[inline(always)]
+fn add_lanes<S: Simd, const N: usize>(s: S, mut vectors: [S::F; N], results: &mut [f32; MAX_LANES]) {
+    unrolled!(S::LANES.ilog2() as usize, at most 4, |round| {
+        let count = N.div_ceil(1 << round);
+        unrolled!(N.div_ceil(2), at most 3, |two| if 2 * two < count {
+            let [even, odd] = s.unzip([vectors[2 * two], vectors[(2 * two + 1).min(count - 1)]]);
+            vectors[two] = s.add(even, odd);
+        });
+    });
+    for index in 0..N.div_ceil(S::LANES) {
+        RowMut::over_mut(results).store(s, Span::full(index * S::LANES), [vectors[index]]);
+    }
+}

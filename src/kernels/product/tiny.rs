@@ -1,0 +1,154 @@
+//! A [`super::small`] product of dense matrices whose columns are whole vectors, in as few instructions as it can take.
+//!
+//! It is compiled for each of the usual engines, whose sizes are then constants. They stay so only while no reference to
+//! the engine leaves this function, so whatever would need that is left to [`super::small`], which gives the same bits.
+#![forbid(unsafe_code)]
+
+use super::engine::Engine;
+use super::finish::Finish;
+use super::grid;
+use super::pack::{Form, interleave};
+use super::small;
+use super::strip::{Panels, Strip};
+use crate::dtype::DType;
+use crate::error::Result;
+use crate::kernels::transpose::transpose;
+use crate::parallel::{Near, carve, room_for};
+use crate::simd::{Isa, Native, Simd, enter, with_token};
+use crate::tensor::{Format, Frozen, Matrix, MatrixMut, Row, RowMut, for_spans};
+
+/// The most elements in an operand that is cast or packed here. For more, choosing the best loop is worth its time.
+const SHORT: usize = 1024;
+// There are at most four: `a`, the bias, and `b` both cast and packed.
+const _: () = assert!(4 * room_for(4 * SHORT) <= Near::BYTES);
+
+/// Each matrix is given as all its elements, which are cast to `dtype`.
+pub struct Tiny<'a> {
+    pub dtype: DType,
+    /// Rows, columns and depth.
+    pub size: [usize; 3],
+    pub a: Row<'a>,
+    pub b: Row<'a>,
+    /// Whether `b` has a row for each column of the output.
+    pub is_transposed: bool,
+    pub frozen: Option<Frozen>,
+    pub bias: Option<Row<'a>>,
+    pub out: RowMut<'a>,
+}
+
+impl Tiny<'_> {
+    /// Writes the product of matrices that [`small::suits`].
+    #[inline(always)]
+    pub fn multiply(&self, isa: Isa) -> Result {
+        let native = small::native_for(isa, self.dtype, self.size[0], self.frozen.is_some());
+        match with_token!(isa, |s| self.choose(s, isa, native)) {
+            Some(()) => Ok(()),
+            None => self.as_small(isa),
+        }
+    }
+
+    #[inline(never)]
+    fn as_small(&self, isa: Isa) -> Result {
+        let [rows, cols, depth] = self.size;
+        let bias = self.bias.map(|bias| bias.shaped([1, cols]).broadcast([rows, cols]));
+        let finish = Finish { bias, ..Finish::plain(self.out.shaped([rows, cols])) };
+        small::multiply(isa, self.dtype, &self.a.shaped([rows, depth]), (&self.right(), self.frozen), &finish)
+    }
+
+    /// `b`, with a row for each step along the depth.
+    #[inline(always)]
+    fn right(&self) -> Matrix<'_> {
+        let [_, cols, depth] = self.size;
+        if self.is_transposed { self.b.shaped([cols, depth]).transposed() } else { self.b.shaped([depth, cols]) }
+    }
+
+    /// Writes the product, or declines and writes nothing.
+    #[inline(always)]
+    fn choose<S: Simd>(&self, s: S, isa: Isa, native: Option<Native>) -> Option<()> {
+        match native {
+            None if const { S::SPECIALISES } => enter!(s, self.run(s, &Engine::on::<S>(isa, None))),
+            #[cfg(target_arch = "x86_64")]
+            Some(Native::Pairs) if const { S::LANES == 16 } => {
+                enter!(s, self.run(s, &Engine::on::<S>(isa, Some(Native::Pairs))))
+            }
+            _ => None,
+        }
+    }
+
+    #[inline(always)]
+    fn run<S: Simd>(&self, s: S, engine: &Engine) -> Option<()> {
+        let ([rows, cols, depth], operand) = (self.size, engine.operand());
+        if !cols.is_multiple_of(S::LANES) {
+            return None;
+        }
+        let mut near = Near::new();
+        let space = &mut near.bytes();
+        let panels = self.panels(s, engine, space)?;
+        let a = cast(s, self.a, operand, space)?.shaped([rows, depth]);
+        let bias = match self.bias {
+            Some(bias) => Some(cast(s, bias, DType::F32, space)?),
+            None => None,
+        };
+        grid::store(engine, (&Strip::of(engine, &a, rows)?, &panels), bias, &self.out.shaped([rows, cols]));
+        Some(())
+    }
+
+    #[inline(always)]
+    fn panels<'a, S: Simd>(&'a self, s: S, engine: &Engine, space: &mut &'a mut [u8]) -> Option<Panels<'a>> {
+        let ([_, cols, depth], operand) = (self.size, engine.operand());
+        let size = [depth, cols];
+        if let Some(frozen) = self.frozen {
+            let recipe = Form { dtype: self.dtype, size }.recipe(engine, 0);
+            return Some(Panels::packed(engine, frozen.pinned(&self.right(), recipe)?, self.dtype, size));
+        }
+        if engine.native.is_none() && !self.is_transposed {
+            let b = if self.b.format().is_plain() { self.b } else { cast(s, self.b, operand, space)? };
+            return Panels::in_place(engine, &b.shaped(size));
+        }
+        if cols > engine.panel || self.b.len() > SHORT {
+            return None;
+        }
+        let words = [depth.div_ceil(engine.group), cols];
+        let packed = carve(space, 4 * words[0] * cols);
+        let to = MatrixMut::over_mut(packed, DType::F32, words, cols);
+        if self.is_transposed {
+            let b = cast(s, self.b, operand, space)?.shaped([cols, depth]);
+            transpose(engine.isa, &if engine.group == 1 { b } else { b.as_words()? }, &to);
+        } else {
+            interleave(s, &self.b.shaped(size), &to);
+        }
+        Some(Panels::packed(engine, packed, operand, size))
+    }
+}
+
+/// The values in `dtype`: where they lie, or else at the front of `space` if they are few.
+#[inline(always)]
+fn cast<'a, S: Simd>(s: S, from: Row<'a>, dtype: DType, space: &mut &'a mut [u8]) -> Option<Row<'a>> {
+    let size = [1, from.len()];
+    if from.format() == Format::plain(dtype) {
+        return Some(from);
+    }
+    if from.len() > SHORT {
+        return None;
+    }
+    let bytes = carve(space, from.len() * dtype.size());
+    convert(s, &from, &MatrixMut::over_mut(bytes, dtype, size, 0).row(0));
+    Some(Matrix::over(bytes, dtype, size, 0).row(0))
+}
+
+/// `to` is f32 or bf16.
+#[inline(never)]
+fn convert<S: Simd>(s: S, from: &Row, to: &RowMut) {
+    #[inline(always)]
+    fn all<S: Simd>(s: S, from: Row, to: RowMut) {
+        for_spans!(S, to.len(), |span| to.store(s, span, from.load(s, span)));
+    }
+    enter!(
+        s,
+        match to.format().dtype {
+            // The store rounds.
+            DType::Bf16 => all(s, from.cast(DType::F32), to.known_as(Format::plain(DType::Bf16))),
+            _ => all(s, *from, to.known_f32()),
+        }
+    );
+}
