@@ -74,6 +74,12 @@ fn in_register(a: Half) -> Half {
     hidden!(ymm_reg, a)
 }
 
+#[inline]
+#[target_feature(enable = "avx512f")]
+fn opaque(a: __m512i) -> __m512i {
+    hidden!(zmm_reg, a)
+}
+
 /// If it knew this mask, the compiler would shuffle with a register of zeros instead, which it must clear each time.
 #[inline]
 #[target_feature(enable = "avx512bw")]
@@ -376,8 +382,9 @@ impl Simd for Avx512 {
         }
         fn narrow_two_bf16(self, a: F, b: F) -> F { cast(self.narrow_two(a, b)) }
         fn keep_positive_halves(self, halves: F, others: F) -> F {
-            let positive = _mm512_cmpgt_epi16_mask(cast(halves), _mm512_setzero_si512());
-            cast(_mm512_mask_blend_epi16(positive, cast(others), cast(halves)))
+            // Asked this way round, the choice is made by the mask of the instruction that gives the others.
+            let is_other = _mm512_cmpgt_epi16_mask(opaque(_mm512_set1_epi16(1)), cast(halves));
+            cast(_mm512_mask_blend_epi16(is_other, cast(halves), cast(others)))
         }
 
         fn narrow_normal_bf16(self, a: F, b: F) -> F { cast(if self.bf16 { convert_two(a, b) } else { self.narrow_any_two(a, b) }) }

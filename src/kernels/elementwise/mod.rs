@@ -12,7 +12,7 @@ mod tiling;
 pub use mapper::Mapper;
 pub use stages::{Room, STAGE, Stages};
 pub use sweep::few;
-pub use tiling::for_each_tile;
+pub use tiling::{for_each_tile, tasks_for};
 
 use crate::simd::{Isa, Simd};
 use crate::tensor::{View, ViewMut};

@@ -56,6 +56,14 @@ impl<'a, const N: usize> Tiles<'a, '_, N> {
     }
 }
 
+/// How many threads to use for work that would take one about so long, and how many tasks to cut it into.
+pub fn tasks_for(nanoseconds: f32) -> (usize, usize) {
+    match parallel::threads_for(nanoseconds) {
+        1 => (1, 1),
+        threads => (threads, threads * ((nanoseconds / SMALLEST_TILE) as usize / threads).clamp(1, TILES_FOR_THREAD)),
+    }
+}
+
 /// Calls `work` on some threads, whose tiles together cover `out` once. `cost` is in nanoseconds an element.
 pub fn for_each_tile<const N: usize>(inputs: [&View; N], out: &ViewMut, cost: f32, work: &(dyn Fn(Tiles<N>) + Sync)) {
     if out.is_empty() {
@@ -71,15 +79,11 @@ pub fn for_each_tile<const N: usize>(inputs: [&View; N], out: &ViewMut, cost: f3
         None => outer.pop(),
     };
     let elements = out.shape().elements();
-    let nanoseconds = elements as f32 * (cost + if across.is_some() { 0.15 } else { 0.0 });
-    let threads = parallel::threads_for(nanoseconds);
+    let (threads, tasks) = tasks_for(elements as f32 * (cost + if across.is_some() { 0.15 } else { 0.0 }));
     let room = match () {
         () if across.is_some() => TRANSPOSED_COLS * TRANSPOSED_COLS,
         () if threads == 1 => elements,
-        () => {
-            let each = ((nanoseconds / SMALLEST_TILE) as usize / threads).clamp(1, TILES_FOR_THREAD);
-            elements.div_ceil(each * threads).next_multiple_of(1024)
-        }
+        () => elements.div_ceil(tasks).next_multiple_of(1024),
     };
     let (size, counts) = if rows.size * cols.size <= room {
         ([rows.size, cols.size], [1, 1])

@@ -9,7 +9,7 @@ use crate::simd::{Isa, MAX_LANES};
 use crate::tensor::{Matrix, MatrixMut};
 
 /// The most elements in a step of the loops.
-const LONGEST_STEP: usize = 2 * MAX_LANES;
+pub const LONGEST_STEP: usize = 2 * MAX_LANES;
 /// Rows of this many steps are long enough to be lines of their own.
 const LONG_ROW: usize = 8;
 /// Elements that repay making ready for [`Slopes::Short`].
@@ -38,18 +38,11 @@ fn joined<'a>(input: &Matrix<'a>, out: &MatrixMut<'a>) -> Option<(Matrix<'a>, Ma
 pub fn apply(isa: Isa, [input, slopes]: &[Matrix; 2], out: &MatrixMut, streams: bool, stages: &mut Stages<2>) {
     let ([rows, cols], joins) = (out.size(), joined(input, out).is_some());
     if slopes.cols().stride == 0 || cols == 1 {
-        let steps = if rows * cols >= WORTH_A_TABLE { 2 } else { 1 };
-        let is_short = joins && (SHORTEST_PERIOD..steps * loops::step(isa)).contains(&cols);
         // Whole steps in each piece keep the next aligned.
         for down in pieces(rows, if joins && cols >= SHORTEST_PERIOD { STAGE - LONGEST_STEP } else { 1 }) {
-            let values = stages.get_mut(0, down.len() + if is_short { LONGEST_STEP } else { 0 });
+            let values = stages.get_mut(0, down.len() + LONGEST_STEP);
             transfer(isa, &slopes.part(down.clone(), 0..1), &MatrixMut::over_f32(values, [down.len(), 1]));
-            let (input, out) = joined(&input.some_rows(down.clone()), &out.some_rows(down)).expect("these rows join");
-            let slopes = match is_short {
-                true => Slopes::Short { values, period: cols },
-                false => Slopes::Stretched { values, period: cols.max(loops::step(isa)) },
-            };
-            run(isa, &input, &out, slopes, streams);
+            along_rows(isa, &input.some_rows(down.clone()), values, &out.some_rows(down), streams);
         }
         return;
     }
@@ -67,6 +60,19 @@ pub fn apply(isa: Isa, [input, slopes]: &[Matrix; 2], out: &MatrixMut, streams: 
     }
 }
 
+/// Runs the loops on one row, or on rows that follow each other and have at least [`SHORTEST_PERIOD`] elements. `values` is
+/// a slope for each, and then a longest step of anything.
+pub fn along_rows(isa: Isa, input: &Matrix, values: &[f32], out: &MatrixMut, streams: bool) {
+    let ([rows, period], step) = (out.size(), loops::step(isa));
+    let steps = if rows * period >= WORTH_A_TABLE { 2 } else { 1 };
+    let slopes = match (SHORTEST_PERIOD..steps * step).contains(&period) {
+        true => Slopes::Short { values, period },
+        false => Slopes::Stretched { values: &values[..rows], period: period.max(step) },
+    };
+    let (input, out) = joined(input, out).expect("these rows join");
+    run(isa, &input, &out, slopes, streams);
+}
+
 /// How many rows to join into a line, such that twice as many fit a stage: whole steps, if that many do.
 fn repeats([rows, cols]: [usize; 2], step: usize) -> usize {
     let (unit, most) = (step >> cols.trailing_zeros().min(step.ilog2()), (STAGE / 2 / cols).clamp(1, rows));
@@ -76,7 +82,7 @@ fn repeats([rows, cols]: [usize; 2], step: usize) -> usize {
 }
 
 /// Fills `values` with its first `len`.
-fn repeat(values: &mut [f32], mut len: usize) {
+pub fn repeat(values: &mut [f32], mut len: usize) {
     while len < values.len() {
         values.copy_within(..len.min(values.len() - len), len);
         len *= 2;

@@ -1,5 +1,6 @@
-//! PReLU and its gradients. Usual layouts take [`lines`] and its loops, and the rest the elementwise engine.
+//! PReLU and its gradients. Usual layouts take [`images`] or [`lines`] to the [`loops`], and the rest the elementwise engine.
 
+mod images;
 mod lines;
 mod loops;
 mod steps;
@@ -18,6 +19,9 @@ pub fn prelu(isa: Isa, inputs: [&View; 2], out: &ViewMut) {
     // In place, each line is in the cache already.
     let streams =
         out.shape().elements().saturating_mul(out.dtype().size()) >= BEYOND_CACHES && inputs[0].data() != out.data();
+    if let Some(images) = images::Images::of(isa, inputs, out) {
+        return images.apply(isa, streams);
+    }
     for_each_tile(inputs, out, Prelu::COST, &|tiles| {
         // The two ways give NaNs different bits, so the choice must not depend on how the threads cut the work.
         let (inputs, out) = tiles.matrices(0);

@@ -13,7 +13,7 @@ use crate::kernels::pieces;
 use crate::kernels::transfer::transfer;
 use crate::parallel::{carve, room_for};
 use crate::simd::cpu::LINE;
-use crate::tensor::{Format, Matrix, MatrixMut};
+use crate::tensor::{Format, Matrix, MatrixMut, Row};
 use std::ops::Range;
 
 /// The most rows that this path takes.
@@ -24,7 +24,7 @@ pub const MAX_COLS: usize = 1536;
 const MAX_DEPTH: usize = 4096;
 
 /// How many bytes further along its rows a single pass prefetches.
-const AHEAD: isize = 256;
+const AHEAD: isize = 1024;
 
 /// Elements in a staged row, with the zeros that fill its last two cache lines.
 fn padded(engine: &Engine, depth: usize) -> usize {
@@ -75,21 +75,32 @@ pub fn multiply(
 /// A tile takes rows of `b` that are far apart, so that each of its streams goes on into the next tile.
 fn add_products(engine: &Engine, a: &MatrixMut, (b, far): (&Matrix, bool), sums: &mut [f32]) {
     let (a, b, rows) = (a.adjacent().known_as(Format::plain(engine.operand())), b.adjacent(), a.rows().size);
-    let Tiles { kernels, size: [most, width], turn, splits } = micro_dots::select(engine, b.format(), rows);
+    let Tiles { kernels, size: [most, width], turn, splits, reads_ahead } =
+        micro_dots::select(engine, b.format(), rows);
     if splits {
         reorder(engine.isa, &a, false);
     }
     let ([cols, depth], passes, stride) = (b.size(), rows.div_ceil(most), sums.len() / rows);
     let (height, tiles, bytes) = (rows.div_ceil(passes), cols.div_ceil(width), depth * b.dtype().size());
     // The ends of the rows of `b` are copied, to make a whole turn of the loop.
-    let (whole, mut ends) = (bytes / turn * turn, [[0u8; LONGEST_TURN]; WIDEST]);
+    let (whole, mut ends) = (bytes / turn * turn, [End([0; _]); WIDEST]);
     assert!(bytes.next_multiple_of(turn) / b.dtype().size() <= a.cols().size);
     // Each of several passes prefetches its share of the next tile's rows.
     let next_tile = if passes == 1 { AHEAD } else { b.rows().stride.wrapping_mul(b.dtype().size() as isize) };
-    let (pace, prefetches) = (LINE.div_ceil(passes) as isize, passes > 1 && far);
+    let prefetches = match passes {
+        // With widening between its loads, one pass has too few of them in flight to keep memory busy.
+        1 => reads_ahead && far && b.dtype().size() == 2 && engine.native.is_none(),
+        _ => reads_ahead || far,
+    };
+    let pace = LINE.div_ceil(passes) as isize;
     let (share, no_rows) = ((bytes / passes) as isize, [std::ptr::null(); WIDEST]);
-    let mut tile =
-        Tile { a: [std::ptr::null(); _], pieces: [(no_rows, whole), (no_rows, 0)], ahead: 0, pace, prefetches };
+    let mut tile = Tile {
+        a: [std::ptr::null(); _],
+        pieces: [(no_rows, whole), (no_rows, if whole < bytes { turn } else { 0 })],
+        ahead: 0,
+        pace,
+        prefetches,
+    };
     let mut results = Results::default();
     for index in 0..tiles {
         for col in 0..width {
@@ -97,10 +108,7 @@ fn add_products(engine: &Engine, a: &MatrixMut, (b, far): (&Matrix, bool), sums:
             let row = (index + col * tiles).min(cols - 1);
             tile.pieces[0].0[col] = b.row(row).address(0);
             if whole < bytes {
-                let (first, end) = (whole >> b.dtype().size().ilog2(), &mut ends[col]);
-                let from = b.some_cols(first..depth).row(row);
-                MatrixMut::over_mut(end, b.dtype(), [1, depth - first], 0).row(0).copy_from(&from);
-                (tile.pieces[1].0[col], tile.pieces[1].1) = (end.as_ptr(), turn);
+                tile.pieces[1].0[col] = ends[col].copy(&b.row(row), bytes - whole);
             }
         }
         tile.ahead = next_tile;
@@ -118,5 +126,27 @@ fn add_products(engine: &Engine, a: &MatrixMut, (b, far): (&Matrix, bool), sums:
                 (0..WIDEST).take_while(|&col| col < width).for_each(|col| sums[col * tiles] += results[col]);
             }
         }
+    }
+}
+
+/// The end of a row, from the middle on, and zeros after it.
+#[derive(Clone, Copy)]
+struct End([u8; 2 * LONGEST_TURN]);
+
+impl End {
+    /// Takes the last `bytes` bytes of `row`, which are as many each time and short of a turn, and returns their address.
+    #[inline(always)]
+    fn copy(&mut self, row: &Row, bytes: usize) -> *const u8 {
+        let (end, len) = (row.address(row.len()), row.len() * row.format().dtype.size());
+        assert!(bytes <= len.min(LONGEST_TURN));
+        let to = self.0.as_mut_ptr().wrapping_add(LONGEST_TURN + bytes);
+        // SAFETY: each copy is of the row's last bytes, to just before `to`. One of a constant size needs no call.
+        unsafe {
+            match bytes {
+                ..=LINE if len >= LINE => to.sub(LINE).copy_from_nonoverlapping(end.sub(LINE), LINE),
+                _ => to.sub(bytes).copy_from_nonoverlapping(end.sub(bytes), bytes),
+            }
+        }
+        self.0[LONGEST_TURN..].as_ptr()
     }
 }

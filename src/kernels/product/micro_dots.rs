@@ -21,7 +21,6 @@ pub struct Tile {
     /// Where to prefetch from the start of each of those rows, and how far to go on for each cache line.
     pub ahead: isize,
     pub pace: isize,
-    /// Whether to do so on a set that does not always [read ahead](Simd::READS_AHEAD).
     pub prefetches: bool,
 }
 
@@ -40,8 +39,9 @@ pub struct Tiles {
     pub size: [usize; 2],
     /// Bytes of each of the latter in a turn.
     pub turn: usize,
-    /// See [`Method::SPLITS`].
+    /// See [`Method::SPLITS`] and [`Simd::READS_AHEAD`].
     pub splits: bool,
+    pub reads_ahead: bool,
 }
 
 /// The tiles for so many rows, against a right operand in `format`.
@@ -77,7 +77,15 @@ fn tiles<M: Method>(rows: usize) -> Tiles {
     if const { M::Simd::SPECIALISES } && rows == 1 {
         (kernels[0], size) = (Some(kernel::<M, 1, WIDEST> as Kernel), [1, WIDEST]);
     }
-    Tiles { kernels, size, turn: step_bytes::<M>().max(LINE), splits: M::SPLITS }
+    // One pass over f32 waits for memory, which serves fewer streams better. These tiles still have enough sums.
+    if const { M::Simd::REGISTERS >= 32 && matches!(M::FORMAT.dtype, DType::F32) } {
+        match rows {
+            3 => (kernels[2], size) = (Some(kernel::<M, 3, 4> as Kernel), [3, 4]),
+            4 => (kernels[3], size) = (Some(kernel::<M, 4, 3> as Kernel), [4, 3]),
+            _ => {}
+        }
+    }
+    Tiles { kernels, size, turn: step_bytes::<M>().max(LINE), splits: M::SPLITS, reads_ahead: M::Simd::READS_AHEAD }
 }
 
 /// # Safety
@@ -90,7 +98,7 @@ unsafe fn kernel<M: Method, const ROWS: usize, const COLS: usize>(isa: Isa, tile
         for &(right, bytes) in &tile.pieces {
             let mut at = 0;
             while at < bytes {
-                if M::Simd::READS_AHEAD || tile.prefetches {
+                if tile.prefetches {
                     for _ in 0..turn / LINE {
                         unrolled!(COLS, at most 6, |col| prefetch::<1>(right[col].wrapping_offset(ahead)));
                         ahead = ahead.wrapping_add(tile.pace);
