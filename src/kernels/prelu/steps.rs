@@ -6,8 +6,12 @@
 use super::Prelu;
 use crate::dtype::DType;
 use crate::kernels::elementwise::Lanewise;
-use crate::simd::{Simd, each, rarely, unrolled};
+use crate::simd::cpu::LINE;
+use crate::simd::{Simd, each, prefetch, rarely, unrolled};
 use crate::tensor::Format;
+
+/// How many bytes further along the input is prefetched: a page, at whose end the CPU's own prefetchers stop.
+const AHEAD: usize = 4096;
 
 /// Two vectors for each step. A result in bf16 is the bits of all in the first, and any other is its values in f32.
 pub type Steps<S, const STEPS: usize> = [[<S as Simd>::F; 2]; STEPS];
@@ -33,6 +37,10 @@ impl Line {
     pub unsafe fn apply<S: Simd, const STEPS: usize>(self, s: S, at: usize, slopes: Steps<S, STEPS>) {
         // SAFETY: the caller's promise.
         unsafe {
+            let size = self.format.dtype.size();
+            for line in 0..if S::READS_AHEAD { 2 * STEPS * S::LANES * size / LINE } else { 0 } {
+                prefetch::<1>(self.from.wrapping_add(at * size + AHEAD + line * LINE));
+            }
             if const { S::MAY_CONVERT_BF16 } && self.dtype == DType::Bf16 {
                 if let Some(results) = self.convert(s, at, slopes) {
                     return self.store(s, at, results);
