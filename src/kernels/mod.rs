@@ -22,9 +22,14 @@ use std::ops::Range;
 /// `0..len` in pieces of `step`, the last perhaps shorter.
 #[inline(always)]
 pub fn pieces(len: usize, step: usize) -> impl Iterator<Item = Range<usize>> {
-    let mut start = 0;
+    pieces_of(0..len, step)
+}
+
+/// The same of any range.
+#[inline(always)]
+pub fn pieces_of(Range { mut start, end }: Range<usize>, step: usize) -> impl Iterator<Item = Range<usize>> {
     std::iter::from_fn(move || {
-        let range = start..len.min(start + step);
+        let range = start..end.min(start + step);
         start = range.end;
         (!range.is_empty()).then_some(range)
     })

@@ -1,4 +1,4 @@
-//! What tells CPUs with the same instructions apart: the size of a cache, and the speed of the bf16 instructions.
+//! What tells CPUs with the same instructions apart: the size of a cache, and the speed of some instructions.
 
 use std::sync::OnceLock;
 

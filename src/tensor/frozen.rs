@@ -7,7 +7,7 @@ use crate::process::block::Block;
 use std::fmt;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
-/// The least recently used copies go when there are more than this many of one tensor,
+/// Beside a pinned one, the least recently used copies go when there are more than this many of one tensor,
 const MAX_COPIES: usize = 256;
 /// or when they take more than this many times its own bytes, plus [`SLACK`]. The newest always stays.
 const MAX_GROWTH: usize = 6;

@@ -5,7 +5,7 @@ use super::lines::{LONGEST_STEP, along_rows, repeat};
 use super::loops::{self, SHORTEST_PERIOD};
 use crate::kernels::elementwise::{Lanewise, Room, STAGE, Stages, tasks_for};
 use crate::kernels::transfer::transfer;
-use crate::kernels::{piece, pieces};
+use crate::kernels::{piece, pieces_of};
 use crate::parallel::{self, Disjoint, Tasks};
 use crate::simd::Isa;
 use crate::tensor::{Axis, CHANNEL, Matrix, MatrixMut, View, ViewMut};
@@ -52,7 +52,7 @@ impl<'a> Images<'a> {
             transfer(isa, slopes, &MatrixMut::over_f32(values, [channels, 1]));
             repeat(values, channels);
             for own in tasks.map(|task| piece(rows, height, task)) {
-                for down in pieces(own.len(), longest).map(|down| own.start + down.start..own.start + down.end) {
+                for down in pieces_of(own, longest) {
                     let values = &values[down.start % channels..][..down.len() + LONGEST_STEP];
                     along_rows(isa, &input.some_rows(down.clone()), values, &out.some_rows(down), streams);
                 }

@@ -9,8 +9,8 @@ use super::pack::{Form, pack, packed_bytes};
 use super::strip::{Panels, Strip};
 use super::upcoming::Upcoming;
 use crate::dtype::DType;
-use crate::kernels::pieces;
 use crate::kernels::transfer::{fill, transfer};
+use crate::kernels::{pieces, pieces_of};
 use crate::parallel::{carve, room_for};
 use crate::simd::cpu::{LINE, second_level_cache};
 use crate::tensor::{Format, Matrix, MatrixMut};
@@ -184,7 +184,7 @@ impl<'a> Workspace<'a> {
             let width = if last { across.len() } else { engine.padded_cols(across.len()) };
             // Rows that are short of a slim tile need staging, which the others may be spared.
             let tiled = engine.slim_rows(cols).map_or(rows, |height| rows / height * height);
-            for down in pieces(tiled, strip).chain((tiled < rows).then_some(tiled..rows)) {
+            for down in pieces(tiled, strip).chain(pieces_of(tiled..rows, strip)) {
                 if let Some(matrix) = left.upcoming(&down, &span) {
                     upcoming = Upcoming::matrix(&matrix, panels.steps(engine, down.len()));
                 }

@@ -89,7 +89,11 @@ impl Plan {
             () if holds_rows => [held, if carries { MAX_SUMS / 4 / 2 / rows.min(held) } else { cols }],
             () => [if carries { MAX_SUMS / 4 / blocking.block.min(cols) } else { rows }, blocking.block],
         };
-        let units = [if self.way.is_tiled() { tile_rows } else { rows }, engine.panel];
+        let units = match self.way {
+            Way::Streams => [rows, streams::unit(engine)],
+            Way::Dots => [rows, engine.panel],
+            _ => [tile_rows, engine.panel],
+        };
         let mut steps = [(rows, most_rows, units[0]), (cols, most_cols, units[1])]
             .map(|(len, most, unit)| if len <= most { len } else { even_step(len, most, unit) });
         if threads > 1 {

@@ -23,8 +23,9 @@ pub const MAX_COLS: usize = 1536;
 /// Elements of a row that are summed before the lanes are.
 const MAX_DEPTH: usize = 4096;
 
-/// How many bytes further along its rows a single pass prefetches.
-const AHEAD: isize = 1024;
+/// How many bytes further along its rows a single pass prefetches. Widening values from memory needs the longer lead, as
+/// it leaves fewer loads in flight.
+const AHEAD: [isize; 2] = [256, 1024];
 
 /// Elements in a staged row, with the zeros that fill its last two cache lines.
 fn padded(engine: &Engine, depth: usize) -> usize {
@@ -75,8 +76,7 @@ pub fn multiply(
 /// A tile takes rows of `b` that are far apart, so that each of its streams goes on into the next tile.
 fn add_products(engine: &Engine, a: &MatrixMut, (b, far): (&Matrix, bool), sums: &mut [f32]) {
     let (a, b, rows) = (a.adjacent().known_as(Format::plain(engine.operand())), b.adjacent(), a.rows().size);
-    let Tiles { kernels, size: [most, width], turn, splits, reads_ahead } =
-        micro_dots::select(engine, b.format(), rows);
+    let Tiles { kernels, size: [most, width], turn, splits } = micro_dots::select(engine, b.format(), rows);
     if splits {
         reorder(engine.isa, &a, false);
     }
@@ -86,13 +86,11 @@ fn add_products(engine: &Engine, a: &MatrixMut, (b, far): (&Matrix, bool), sums:
     let (whole, mut ends) = (bytes / turn * turn, [End([0; _]); WIDEST]);
     assert!(bytes.next_multiple_of(turn) / b.dtype().size() <= a.cols().size);
     // Each of several passes prefetches its share of the next tile's rows.
-    let next_tile = if passes == 1 { AHEAD } else { b.rows().stride.wrapping_mul(b.dtype().size() as isize) };
-    let prefetches = match passes {
-        // With widening between its loads, one pass has too few of them in flight to keep memory busy.
-        1 => reads_ahead && far && b.dtype().size() == 2 && engine.native.is_none(),
-        _ => reads_ahead || far,
+    let next_tile = match passes {
+        1 => AHEAD[usize::from(far && b.dtype().size() == 2 && engine.native.is_none())],
+        _ => b.rows().stride.wrapping_mul(b.dtype().size() as isize),
     };
-    let pace = LINE.div_ceil(passes) as isize;
+    let (pace, prefetches) = (LINE.div_ceil(passes) as isize, passes > 1 && far);
     let (share, no_rows) = ((bytes / passes) as isize, [std::ptr::null(); WIDEST]);
     let mut tile = Tile {
         a: [std::ptr::null(); _],

@@ -3,13 +3,15 @@
 use super::engine::{Engine, TILE_ROWS};
 use super::finish::Finish;
 use super::micro::{self, Micro, Operands};
+#[cfg(target_arch = "x86_64")]
+use super::micro_slim::select as select_slim;
 use super::sink::Sink;
 use super::strip::{Panels, Strip};
 use super::upcoming::Upcoming;
 use crate::dtype::DType;
 use crate::kernels::elementwise::{self, STAGE, Stages};
-use crate::kernels::pieces;
 use crate::kernels::transfer::transfer;
+use crate::kernels::{pieces, pieces_of};
 use crate::simd::{Native, Simd, with_token};
 use crate::tensor::{Format, Matrix, MatrixMut, Row};
 use std::mem::MaybeUninit;
@@ -132,8 +134,7 @@ impl Grid<'_> {
     #[inline(always)]
     unsafe fn tiles(&mut self, mut rows: Range<usize>, (first, width, count): (usize, usize, usize), mut sink: Sink) {
         let engine = self.engine;
-        #[cfg(target_arch = "x86_64")]
-        if !self.is_whole && self.panels.cols_from(engine, first) < width {
+        if cfg!(target_arch = "x86_64") && !self.is_whole && self.panels.cols_from(engine, first) < width {
             // SAFETY: the caller's promise.
             let done = unsafe { self.slim_tiles(rows.clone(), first, sink) };
             (rows.start, sink) = (rows.start + done, sink.moved(done, 0));
@@ -184,12 +185,14 @@ impl Grid<'_> {
     ///
     /// # Safety
     /// As for [`Grid::tiles`].
-    #[cfg(target_arch = "x86_64")]
     #[inline(never)]
     unsafe fn slim_tiles(&mut self, rows: Range<usize>, panel: usize, sink: Sink) -> usize {
         let (engine, strip, cols) = (self.engine, self.strip, self.panels.cols_from(self.engine, panel));
         let fits = self.panels.dtype() == engine.operand()
-            && strip.segments().iter().all(|segment| segment.bytes >= crate::simd::sections::BYTES);
+            && strip
+                .segments()
+                .iter()
+                .all(|segment| engine.is_slim_depth(segment.bytes >> engine.operand().size().ilog2()));
         let Some(height) = engine.slim_rows(cols).filter(|&height| fits && height <= rows.len()) else { return 0 };
         let (done, (b, b_step, b_next_panel)) =
             (rows.len() / height * height, self.panels.place(engine, panel, engine.padded_cols(cols)));
@@ -198,7 +201,7 @@ impl Grid<'_> {
             Operands { strip, segments, rows, b, b_step, b_next_panel, end: 1, next_tile: 1, apart: 1, upcoming, sink };
         let dtype = strip.foreign().unwrap_or(engine.operand());
         // SAFETY: as in `tiles`, and the operands were checked to suit this kernel.
-        unsafe { super::micro_slim::select(engine, cols, dtype)(engine.isa, &mut operands) };
+        unsafe { select_slim(engine, cols, dtype)(engine.isa, &mut operands) };
         done
     }
 
@@ -243,8 +246,7 @@ impl Grid<'_> {
             // SAFETY: the output's rows follow each other, and those after these are at least `width` elements.
             unsafe { self.tiles(0..direct, (0, width, 1), Sink::of(out).with_bias(bias).with_carry(carry.as_ref())) };
         }
-        for down in pieces(rows - direct, SUMS >> width.next_power_of_two().ilog2()) {
-            let down = direct + down.start..direct + down.end;
+        for down in pieces_of(direct..rows, SUMS >> width.next_power_of_two().ilog2()) {
             let sink = sink.with_carry(carry.map(|carry| carry.part(down.clone(), 0..width)).as_ref());
             // SAFETY: there is room for that many whole rows, which the carry has too, and a bias for a whole row.
             unsafe { self.tiles(down.clone(), (0, width, 1), sink) };
@@ -307,4 +309,9 @@ fn select(engine: &Engine, dtype: DType, rows: usize, vectors: usize) -> Micro {
         #[cfg(target_arch = "aarch64")]
         Some(Native::Quads) => super::micro_quads::select(rows, vectors),
     }
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+fn select_slim(_: &Engine, _: usize, _: DType) -> Micro {
+    unreachable!("vectors of four lanes have no slim kernels")
 }

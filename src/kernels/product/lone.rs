@@ -43,8 +43,8 @@ fn add_band<M: Method>(s: M::Simd, values: [Vector<M>; STEPS], b: &Matrix, sums:
     let mut starts = [std::ptr::null::<u8>(); STEPS];
     unrolled!(STEPS, at most 8, |step| starts[step] = b.row(step).address(0));
     for col in (0..sums.len() / turn).map(|index| index * turn) {
-        // With conversions between its loads, one pass has too few of them in flight to keep memory busy.
-        if const { M::Simd::READS_AHEAD && (M::BYTES == 2 || !M::FORMAT.is_plain()) } && far {
+        // From memory, the CPU's own prefetchers do better for a loop that converts nothing.
+        if M::Simd::READS_AHEAD && (M::BYTES == 2 || !M::FORMAT.is_plain() || !far) {
             for at in (0..(turn * M::BYTES).div_ceil(LINE)).map(|line| col * M::BYTES + FAR_AHEAD + line * LINE) {
                 unrolled!(STEPS, at most 8, |step| prefetch::<1>(starts[step].wrapping_add(at)));
             }

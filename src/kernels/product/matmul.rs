@@ -113,7 +113,13 @@ fn packed_copy(engine: &Engine, b: &View, form: &Form) -> Result<Packed> {
 }
 
 /// Writes `product` to `out`, which is not empty and overlaps no operand. Returns the name of the way that it took.
+#[inline]
 pub fn multiply(isa: Isa, product: &Product, out: &ViewMut) -> Result<&'static str> {
+    multiply_on(isa, product, out, None)
+}
+
+/// As [`multiply`], but cuts the work for so many threads if they are given.
+pub fn multiply_on(isa: Isa, product: &Product, out: &ViewMut, threads: Option<usize>) -> Result<&'static str> {
     let batch = Batch::new(product, out);
     let ([a, b], finish, _) = batch.at(0);
     let (dtype, frozen) = (product.dtype, product.b.frozen().is_some());
@@ -122,16 +128,16 @@ pub fn multiply(isa: Isa, product: &Product, out: &ViewMut) -> Result<&'static s
         return small::multiply(isa, dtype, &a, (&b, product.b.frozen()), &finish).map(|()| "small");
     }
     let plan = problem.plan(isa);
-    run(&plan, &if plan.swapped { problem.swapped() } else { problem }, &batch)?;
+    run(&plan, &if plan.swapped { problem.swapped() } else { problem }, &batch, threads)?;
     Ok(plan.name())
 }
 
 #[inline(always)]
-fn run(plan: &Plan, problem: &Problem, batch: &Batch) -> Result {
+fn run(plan: &Plan, problem: &Problem, batch: &Batch, threads: Option<usize>) -> Result {
     let (engine, size @ [rows, cols, depth], steps) = (&plan.engine, problem.size(), batch.outer.steps());
     let form = Form::lasting(engine, problem.dtype, [depth, cols]);
     let copy = if plan.way.reads_copy() { Some(packed_copy(engine, batch.product.b, &form)?) } else { None };
-    let threads = parallel::threads_for(steps as f32 * engine.nanoseconds([rows, cols, depth]));
+    let threads = threads.unwrap_or_else(|| parallel::threads_for(steps as f32 * engine.nanoseconds(size)));
     let (blocking, keeps) = plan.blocking(problem, steps, threads);
     let count = |len: usize, step: usize| if len <= step { 1 } else { len.div_ceil(step) };
     let (down, across) = (count(rows, blocking.rows), count(cols, blocking.cols));

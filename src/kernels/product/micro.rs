@@ -14,8 +14,8 @@ use std::ops::Range;
 
 /// The most vectors across a tile. One of few rows spans several panels, to have eight sums in flight.
 const MAX_VECTORS: usize = 8;
-/// How many bytes further on in its panels a tile of few rows prefetches.
-const AHEAD: usize = 4096;
+/// How many bytes further on a tile of few rows prefetches, in one panel and in several.
+const AHEAD: [usize; 2] = [1024, 4096];
 
 /// Some tiles of one size, and where their operands are.
 pub struct Operands<'a> {
@@ -138,10 +138,10 @@ unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize>(
             let b: *const u8 = $b;
             let column =
                 |v: usize| b.wrapping_offset((v / panel) as isize * b_apart).wrapping_add(v % panel * lanes * M::BYTES);
-            // With widening between its loads, one pass has too few of them in flight to keep memory busy.
-            if const { M::Simd::READS_AHEAD && ROWS < VECTORS && M::BYTES == 2 } {
+            // One pass has too few loads in flight, between its multiply-adds, to keep memory busy.
+            if const { M::Simd::READS_AHEAD && ROWS < VECTORS } {
                 for v in (0..VECTORS).filter(|v| (v % panel * lanes * M::BYTES).is_multiple_of(LINE)) {
-                    prefetch::<1>(column(v).wrapping_add(AHEAD));
+                    prefetch::<1>(column(v).wrapping_add(AHEAD[usize::from(VECTORS > panel)]));
                 }
             }
             for first in (0..VECTORS.div_ceil(held)).map(|group| group * held) {

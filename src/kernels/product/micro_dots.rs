@@ -21,6 +21,7 @@ pub struct Tile {
     /// Where to prefetch from the start of each of those rows, and how far to go on for each cache line.
     pub ahead: isize,
     pub pace: isize,
+    /// Whether to do so on a set that does not always [read ahead](Simd::READS_AHEAD).
     pub prefetches: bool,
 }
 
@@ -39,9 +40,8 @@ pub struct Tiles {
     pub size: [usize; 2],
     /// Bytes of each of the latter in a turn.
     pub turn: usize,
-    /// See [`Method::SPLITS`] and [`Simd::READS_AHEAD`].
+    /// See [`Method::SPLITS`].
     pub splits: bool,
-    pub reads_ahead: bool,
 }
 
 /// The tiles for so many rows, against a right operand in `format`.
@@ -85,7 +85,7 @@ fn tiles<M: Method>(rows: usize) -> Tiles {
             _ => {}
         }
     }
-    Tiles { kernels, size, turn: step_bytes::<M>().max(LINE), splits: M::SPLITS, reads_ahead: M::Simd::READS_AHEAD }
+    Tiles { kernels, size, turn: step_bytes::<M>().max(LINE), splits: M::SPLITS }
 }
 
 /// # Safety
@@ -98,7 +98,7 @@ unsafe fn kernel<M: Method, const ROWS: usize, const COLS: usize>(isa: Isa, tile
         for &(right, bytes) in &tile.pieces {
             let mut at = 0;
             while at < bytes {
-                if tile.prefetches {
+                if M::Simd::READS_AHEAD || tile.prefetches {
                     for _ in 0..turn / LINE {
                         unrolled!(COLS, at most 6, |col| prefetch::<1>(right[col].wrapping_offset(ahead)));
                         ahead = ahead.wrapping_add(tile.pace);

@@ -37,7 +37,7 @@ pub fn scratch_bytes(engine: &Engine, format: Format, size: [usize; 3]) -> usize
 }
 
 /// Finishes the product of `a` and some columns of `b`, which may be `far`, in memory. The depth is whole groups and
-/// not 0, and the columns of `b` are adjacent and at least a [`unit`].
+/// not 0. The columns of `b` are adjacent, and those up to the last of `cols` are at least a [`unit`].
 pub fn multiply(
     engine: &Engine,
     a: &Matrix,

@@ -1,3 +1,4 @@
+use super::matmul::multiply_on;
 use super::{Activation, CHUNK, Product, multiply};
 use crate::dtype::DType;
 use crate::kernels::testing::{FLOATS, Frozen, Sample, assert_rounded, at, for_cases, indices, isas, pick, size};
@@ -206,4 +207,48 @@ fn narrow_rows_end_where_the_output_does() {
         }
         assert_eq!(bytes[m * n * dtype.size()..], [0xee; 128]);
     });
+}
+
+/// Threads cut the columns and the rows down to single panels and tiles, whatever the cores of this machine.
+#[test]
+fn any_cut_gives_the_same_bits() {
+    let same_on =
+        |isa: Isa, rng: &mut Rng, [m, n, k]: [usize; 3], dtype: DType, [stored, right]: [DType; 2], is_linear| {
+            let [a, b] = [(m * k, stored), (n * k, right)].map(|(len, dtype)| {
+                let mut bytes = vec![0; len * dtype.size()];
+                let row = MatrixMut::over_mut(&mut bytes, dtype, [1, len], 0).row(0);
+                (0..len).for_each(|at| row.set(at, rng.f64() - 0.5));
+                bytes
+            });
+            let layout = |rows: usize, cols: usize| Layout::row_major(&Shape::of(&[rows, cols]));
+            let a = View::over(&a, stored, layout(m, k)).cast(dtype);
+            let b = if is_linear {
+                View::over(&b, right, layout(n, k)).transposed(0, 1)
+            } else {
+                View::over(&b, right, layout(k, n))
+            };
+            let (b, frozen) = (b.cast(dtype), Frozen::new(b.cast(dtype)));
+            for b in [&b, &frozen.view] {
+                let [alone, shared @ ..] = [1, 2, 4, rng.usize(3..=16)].map(|threads| {
+                    let mut bytes = vec![0xff; 4 * m * n];
+                    let out = ViewMut::over_mut(&mut bytes, DType::F32, layout(m, n));
+                    multiply_on(isa, &Product { a: &a, b, bias: None, activation: None, dtype }, &out, Some(threads))
+                        .unwrap();
+                    bytes
+                });
+                assert!(shared.iter().all(|bytes| *bytes == alone), "{m} x {n} x {k} in {dtype} on {}", isa.name());
+            }
+        };
+    for_cases(100, |isa, rng| {
+        let (dtype, is_linear) = (pick(rng, &FLOATS), rng.bool());
+        let sizes = pick(rng, &[[12, 300, 2100], [200, 70, 1100], [700, 13, 600]]).map(|limit| size(rng, limit));
+        let stored = [(); 2].map(|()| pick(rng, &[dtype, DType::F32]));
+        same_on(isa, rng, sizes, dtype, stored, is_linear);
+    });
+    let rng = &mut Rng::with_seed(1);
+    for isa in isas() {
+        // Tasks that are narrower than a stream's unit, and a last one whose slim tiles leave more rows than a strip.
+        same_on(isa, rng, [2, 32, 2048], DType::Bf16, [DType::F32; 2], false);
+        same_on(isa, rng, [140, 36, 1024], DType::Bf16, [DType::F32; 2], true);
+    }
 }
