@@ -56,11 +56,14 @@ pub fn fill(isa: Isa, value: f32, to: &MatrixMut) {
 #[inline(always)]
 fn by_rows<S: Simd>(s: S, from: &Matrix, to: &MatrixMut) {
     #[inline(always)]
-    fn rows<S: Simd>(s: S, from: Matrix, to: MatrixMut) {
+    fn rows<S: Simd>(s: S, from: Matrix, to: MatrixMut, is_normal: bool) {
         let from = from.part(0..to.rows().size, 0..to.cols().size);
         for row in 0..to.rows().size {
             let (from, to) = (from.row(row), to.row(row));
-            for_spans!(S, to.len(), |span| to.store(s, span, from.load_quickly(s, span)));
+            for_spans!(S, to.len(), |span| {
+                let values = from.load_quickly(s, span);
+                if is_normal { to.store_normal(s, span, values) } else { to.store(s, span, values) }
+            });
         }
     }
     let (from, to) = (from.adjacent(), to.adjacent());
@@ -76,15 +79,16 @@ fn by_rows<S: Simd>(s: S, from: &Matrix, to: &MatrixMut) {
         return with_dtype!(from.format().rounding, |CAST| rows(
             s,
             from.known_as(Format { dtype: DType::F32, rounding: CAST }),
-            to
+            to,
+            false
         ));
     }
     if const { !S::SPECIALISES } || !from.format().is_plain() {
-        return rows(s, from, to);
+        return rows(s, from, to, false);
     }
     with_dtype!(from.dtype(), |FROM| with_dtype!(to.dtype(), |TO| {
         if FROM != TO {
-            rows(s, from.known_as(Format::plain(FROM)), to.known_as(Format::plain(TO)))
+            rows(s, from.known_as(Format::plain(FROM)), to.known_as(Format::plain(TO)), FROM == DType::F16)
         }
     }));
 }

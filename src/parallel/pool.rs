@@ -69,8 +69,10 @@ pub fn is_worth_asking(nanoseconds: f32) -> bool {
     let since = now.saturating_sub(LAST_ASKED.swap(now, Ordering::Relaxed));
     let follows = (since as f32) < WATCH.as_nanos() as f32 + 4.0 * nanoseconds;
     let before = if follows { BURST.load(Ordering::Relaxed) } else { 0 };
-    BURST.store(before.saturating_add(nanoseconds as u64), Ordering::Relaxed);
-    before as f32 >= 2.0 * WORTH_WAKING
+    // A worker that is woken may be asleep again by the next call, so each waking needs a burst of its own.
+    let wakes = before as f32 >= 2.0 * WORTH_WAKING;
+    BURST.store(if wakes { 0 } else { before.saturating_add(nanoseconds as u64) }, Ordering::Relaxed);
+    wakes
 }
 
 /// Sees to it that workers come for `seats` vacant seats. It wakes at most one, and each that joins wakes two more.

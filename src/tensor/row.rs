@@ -256,6 +256,19 @@ impl<'a> RowMut<'a> {
         }
     }
 
+    /// As [`RowMut::store`], of values that are not subnormal in f32, which spares a check in bf16.
+    #[inline(always)]
+    pub fn store_normal<S: Simd, const N: usize>(&self, s: S, span: Span<N>, values: [S::F; N]) {
+        if !(S::MAY_CONVERT_BF16 && N.is_multiple_of(2) && self.start.format.dtype == DType::Bf16) {
+            return self.store(s, span, values);
+        }
+        assert!(span.at <= self.len && N * S::LANES <= self.len - span.at);
+        for i in (0..N / 2).map(|two| 2 * two) {
+            // SAFETY: the span is inside the row.
+            unsafe { s.store(self.address(span.at + i * S::LANES), s.narrow_normal_bf16(values[i], values[i + 1])) };
+        }
+    }
+
     #[inline(always)]
     fn write<T: bytemuck::Pod>(&self, index: usize, value: T) {
         assert!(index < self.len && size_of::<T>() == self.start.format.dtype.size());

@@ -23,6 +23,8 @@ const LARGE_BLOCK: usize = 512 << 10;
 const WIDEST_BLOCK: usize = 2048;
 /// Rows of a plain right operand that a product of few rows reads side by side; more would defeat the prefetchers.
 const BAND: usize = 16;
+/// Cycles in a task that is not worth cutting again for balance, as starting one takes about a hundredth of that.
+const SHORTEST_TASK: f32 = 100_000.0;
 /// The most tiles down a product that reads a plain right operand in bands.
 const BANDED_TILES: usize = 4;
 
@@ -80,7 +82,7 @@ impl Plan {
                 strip_of(if cols > 128 || engine.slim_rows(cols).is_some() { 6 } else { 3 } * STRIP_BYTES)
             }
             () if problem.reads_a_in_place(engine) => TALL_STRIP,
-            () => strip_of(if engine.lanes == 16 { 3 * STRIP_BYTES } else { STRIP_BYTES }),
+            () => strip_of(if engine.lanes == 16 && engine.in_vectors { 3 * STRIP_BYTES } else { STRIP_BYTES }),
         };
         let carries = depth > blocking.chunk;
         let [most_rows, most_cols] = match () {
@@ -137,6 +139,7 @@ impl Plan {
                     if !even
                         || (self.way != Way::Streams
                             && tasks < 8 * threads
+                            && self.total() > SHORTEST_TASK * (counts[0] * counts[1]) as f32
                             && 2.0 * cost(side) < 0.02 * self.total()) =>
                 {
                     steps[side] = smaller(side)
