@@ -40,6 +40,10 @@ static POOL: Lock<Pool> = Lock::new(Pool { threads: None, failed: None });
 /// The workers that are on watch or on their way to it, under the fork generation that they belong to.
 static WATCHING: AtomicU64 = AtomicU64::new(0);
 
+/// The work, in nanoseconds, of the calls that have followed each other closely since a worker was last woken. That worker
+/// may be asleep again by the next call, so each waking needs a burst of its own.
+static BURST: AtomicU64 = AtomicU64::new(0);
+
 fn watching_in(state: u64) -> usize {
     if state >> 32 == u64::from(lock::generation()) { state as u32 as usize } else { 0 }
 }
@@ -59,8 +63,6 @@ fn count_watching(change: isize) {
 pub fn is_worth_asking(nanoseconds: f32) -> bool {
     static EPOCH: OnceLock<Instant> = OnceLock::new();
     static LAST_ASKED: AtomicU64 = AtomicU64::new(0);
-    /// The work, in nanoseconds, of the calls that have so followed each other.
-    static BURST: AtomicU64 = AtomicU64::new(0);
     if nanoseconds >= WORTH_WAKING || watching() > 0 {
         return true;
     }
@@ -69,10 +71,8 @@ pub fn is_worth_asking(nanoseconds: f32) -> bool {
     let since = now.saturating_sub(LAST_ASKED.swap(now, Ordering::Relaxed));
     let follows = (since as f32) < WATCH.as_nanos() as f32 + 4.0 * nanoseconds;
     let before = if follows { BURST.load(Ordering::Relaxed) } else { 0 };
-    // A worker that is woken may be asleep again by the next call, so each waking needs a burst of its own.
-    let wakes = before as f32 >= 2.0 * WORTH_WAKING;
-    BURST.store(if wakes { 0 } else { before.saturating_add(nanoseconds as u64) }, Ordering::Relaxed);
-    wakes
+    BURST.store(before.saturating_add(nanoseconds as u64), Ordering::Relaxed);
+    before as f32 >= 2.0 * WORTH_WAKING
 }
 
 /// Sees to it that workers come for `seats` vacant seats. It wakes at most one, and each that joins wakes two more.
@@ -85,6 +85,7 @@ pub fn call_for(seats: usize, duty: Duty) {
     // Wake-ups queue when every worker is busy, and the count of them stops the queue from growing.
     if watching() < seats && has_headroom(16 << 10) {
         count_watching(1);
+        BURST.store(0, Ordering::Relaxed);
         threads.spawn(move || keep_watch(duty));
     }
 }

@@ -40,8 +40,10 @@ impl<'a> Images<'a> {
     pub fn apply(&self, isa: Isa, streams: bool) {
         let ([rows, plane], channels) = (self.out.size(), self.slopes.rows().size);
         let (threads, tasks) = tasks_for((rows * plane) as f32 * Prelu::COST);
-        // Whole steps in each piece keep the next aligned.
-        let height = rows.div_ceil(tasks).next_multiple_of(LONGEST_STEP);
+        // Whole steps in each piece keep the next aligned. That is not worth an uneven share of a few large planes.
+        let unit = LONGEST_STEP >> plane.trailing_zeros().min(LONGEST_STEP.ilog2());
+        let share = rows.div_ceil(tasks);
+        let height = if share >= 4 * unit { share.next_multiple_of(unit) } else { share };
         let longest = height.min((STAGE - channels) / LONGEST_STEP * LONGEST_STEP - LONGEST_STEP);
         // SAFETY: each task writes its own rows, and reads only those of an input that is the output.
         let images = unsafe { Disjoint::new(self) };

@@ -12,7 +12,7 @@ use crate::tensor::{Format, Matrix, MatrixMut};
 pub const UNIT: usize = 4;
 /// How many bytes further along its rows a band is prefetched, from a cache and from memory.
 const NEAR_AHEAD: usize = 256;
-pub const FAR_AHEAD: usize = 1024;
+const FAR_AHEAD: usize = 1024;
 /// Bytes from one row to the next up to which several share a page.
 const CLOSE: usize = 2048;
 

@@ -1,7 +1,7 @@
 //! [`super::streams`] for one row. Its values stay in registers, so the loop only reads the right operand, a cache line
 //! of each of several rows in turn. Those rows are far apart, so that each stream goes on into the next row.
 
-use super::bands::{FAR_AHEAD, Part};
+use super::bands::Part;
 use super::method::{Method, Vector, with_widening};
 use crate::dtype::DType;
 use crate::simd::cpu::LINE;
@@ -10,6 +10,8 @@ use crate::tensor::{Matrix, MatrixMut, Span};
 
 /// Rows of the right operand that are read side by side.
 const STEPS: usize = 8;
+/// How many bytes further along them to prefetch.
+const AHEAD: usize = 1024;
 
 /// Adds the products of `a`, in f32, to the sums of each part, which may be `far`, in memory. Returns over how
 /// much of the depth it did so.
@@ -45,7 +47,7 @@ fn add_band<M: Method>(s: M::Simd, values: [Vector<M>; STEPS], b: &Matrix, sums:
     for col in (0..sums.len() / turn).map(|index| index * turn) {
         // From memory, the CPU's own prefetchers do better for a loop that converts nothing.
         if M::Simd::READS_AHEAD && (M::BYTES == 2 || !M::FORMAT.is_plain() || !far) {
-            for at in (0..(turn * M::BYTES).div_ceil(LINE)).map(|line| col * M::BYTES + FAR_AHEAD + line * LINE) {
+            for at in (0..(turn * M::BYTES).div_ceil(LINE)).map(|line| col * M::BYTES + AHEAD + line * LINE) {
                 unrolled!(STEPS, at most 8, |step| prefetch::<1>(starts[step].wrapping_add(at)));
             }
         }

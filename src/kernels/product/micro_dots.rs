@@ -73,17 +73,20 @@ fn tiles<M: Method>(rows: usize) -> Tiles {
         )*};
     }
     kernels!([1, 3] [2, 3] [3, 3] [1, 4] [2, 4] [3, 4] [1, 6] [2, 6] [3, 6] [4, 6]);
-    // With fewer sums, each would wait for the step before.
-    if const { M::Simd::SPECIALISES } && rows == 1 {
-        (kernels[0], size) = (Some(kernel::<M, 1, WIDEST> as Kernel), [1, WIDEST]);
+    // Some single passes have a tile of their own.
+    macro_rules! alone {
+        ($rows:literal, $cols:expr) => {{
+            (kernels, size) = ([None; TALLEST], [$rows, $cols]);
+            kernels[$rows - 1] = Some(kernel::<M, $rows, { $cols }> as Kernel);
+        }};
     }
-    // One pass over f32 waits for memory, which serves fewer streams better. These tiles still have enough sums.
-    if const { M::Simd::REGISTERS >= 32 && matches!(M::FORMAT.dtype, DType::F32) } {
-        match rows {
-            3 => (kernels[2], size) = (Some(kernel::<M, 3, 4> as Kernel), [3, 4]),
-            4 => (kernels[3], size) = (Some(kernel::<M, 4, 3> as Kernel), [4, 3]),
-            _ => {}
-        }
+    match rows {
+        // With fewer sums, each would wait for the step before.
+        1 if const { M::Simd::SPECIALISES } => alone!(1, WIDEST),
+        // One pass over f32 waits for memory, which serves fewer streams better.
+        3 if const { M::Simd::REGISTERS >= 32 && matches!(M::FORMAT.dtype, DType::F32) } => alone!(3, 4),
+        4 if const { M::Simd::REGISTERS >= 32 && matches!(M::FORMAT.dtype, DType::F32) } => alone!(4, 3),
+        _ => {}
     }
     Tiles { kernels, size, turn: step_bytes::<M>().max(LINE), splits: M::SPLITS }
 }
