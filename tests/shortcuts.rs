@@ -1,4 +1,4 @@
-//! Small row-major calls take a shortcut when their output exists already. It must give the general path's bits.
+//! Row-major calls take a shortcut when their output exists already. It must give the general path's bits.
 
 #[expect(dead_code, reason = "no call is refused here")]
 mod support;
@@ -51,7 +51,8 @@ fn check(rng: &mut Rng, operation: impl Fn(&mut ac_tensor) -> ac_status) {
 fn a_shortcut_gives_the_bits_of_the_general_path() {
     let rng = &mut Rng::with_seed(1);
     for _ in 0..1000 {
-        let [batch, rows, cols, depth] = [3, 12, 70, 70].map(|most| rng.i64(1..=most));
+        let limits = [[3, 12, 70, 70], [3, 12, 70, 70], [2, 3, 400, 700], [3, 200, 20, 700]][rng.usize(..4)];
+        let [batch, rows, cols, depth] = limits.map(|most| if rng.u8(..8) == 0 { 1 } else { rng.i64(1..=most) });
         // Whole vectors of columns have a shortcut of their own.
         let cols = if rng.bool() { cols } else { 16 * rng.i64(1..=5) };
         let shape = &[batch, rows, depth][rng.usize(..3)..];

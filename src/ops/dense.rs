@@ -1,4 +1,4 @@
-//! Shortcuts for small calls on row-major tensors, whose time would otherwise go on being ready for any strides.
+//! Shortcuts for row-major tensors. The time of a small call would otherwise go on being ready for any strides.
 //!
 //! Each gives what the operation itself would. On any doubt or fault it declines, having changed nothing, and leaves
 //! the call and its message to the operation.
@@ -6,7 +6,7 @@
 use crate::autocast::{Op, scope};
 use crate::dtype::DType;
 use crate::kernels::prelu;
-use crate::kernels::product::{small, tiny::Tiny};
+use crate::kernels::product::tiny::Tiny;
 use crate::simd::Isa;
 use crate::tensor::registry::{Entry, Handle};
 use crate::tensor::{Dense, PendingResult, RowMut, Write};
@@ -75,7 +75,10 @@ impl Output<'_> {
             kernel(tensor.all())?;
             return Some(self.earlier.map_or(Done::Written, |entry| Done::Renewed(entry.renew())));
         }
-        let (entry, bytes) = (self.earlier?, size[0] * size[1] * dtype.size());
+        let (entry, bytes) = (
+            self.earlier?,
+            size[0].checked_mul(size[1])?.checked_mul(dtype.size()).filter(|&bytes| isize::try_from(bytes).is_ok())?,
+        );
         let pending =
             PendingResult::new(Some(entry), bytes, |start, len| is_clear((inputs, in_step), start, len, dtype)).ok()?;
         kernel(pending.matrix(dtype, [1, size[0] * size[1]]).row(0))?;
@@ -121,18 +124,14 @@ pub fn linear<'a>(isa: Isa, input: &Dense<'a>, weight: &Dense, bias: Option<&Den
 
 #[inline(always)]
 fn product<'a>(isa: Isa, op: Op, (a, b): (&Dense<'a>, &Dense), bias: Option<&Dense>, out: &Output) -> Option<Done<'a>> {
-    let (stored, is_transposed) = (b.matrix(b.shape().try_into().ok()?), op == Op::Linear);
-    let right = if is_transposed { stored.transposed() } else { stored };
-    let (inputs, [depth, cols]) = ([a, b, bias.unwrap_or(b)], right.size());
+    let (&[height, width], is_transposed) = (b.shape().try_into().ok()?, op == Op::Linear);
+    let (inputs, [depth, cols]) =
+        ([a, b, bias.unwrap_or(b)], if is_transposed { [width, height] } else { [height, width] });
     let (dtype, (&last, leading)) = (one_dtype(op, inputs)?, a.shape().split_last()?);
     if last != depth || bias.is_some_and(|bias| !matches!(bias.shape(), [count] if *count == cols)) {
         return None;
     }
     let rows = if let [rows] = leading { *rows } else { a.elements() / depth };
-    let (left, right) = (a.matrix([rows, depth]).cast(dtype), right.cast(dtype));
-    if !small::suits(&left, &right, b.frozen().is_some()) {
-        return None;
-    }
     out.write(
         (dtype, (leading, cols), [rows, cols]),
         (inputs, false),

@@ -95,6 +95,13 @@ impl<'a, A: Copy> Matrix<'a, A> {
         Self::within(span.start, Axis::new(count, self.rows.stride * step as isize), self.cols)
     }
 
+    /// The same matrix with a stride of 0 along an axis of size 1, as a view has.
+    #[inline(always)]
+    pub fn as_in_view(&self) -> Self {
+        let still = |axis: Axis| if axis.size == 1 { Axis::UNIT } else { axis };
+        Self::within(self.start, still(self.rows), still(self.cols))
+    }
+
     /// The elements as one row, if the strides allow it.
     #[inline(always)]
     pub fn flattened(&self) -> Option<Self> {

@@ -7,7 +7,7 @@ use super::engine::Engine;
 use super::finish::Finish;
 use super::mend::mend;
 use super::method::reorder;
-use super::micro_dots::{self, LONGEST_TURN, Results, Tile, Tiles, WIDEST};
+use super::micro_dots::{self, LONGEST_RUN, LONGEST_TURN, Results, Run, Tiles, WIDEST};
 
 use crate::kernels::pieces;
 use crate::kernels::transfer::transfer;
@@ -76,7 +76,7 @@ pub fn multiply(
 /// A tile takes rows of `b` that are far apart, so that each of its streams goes on into the next tile.
 fn add_products(engine: &Engine, a: &MatrixMut, (b, far): (&Matrix, bool), sums: &mut [f32]) {
     let (a, b, rows) = (a.adjacent().known_as(Format::plain(engine.operand())), b.adjacent(), a.rows().size);
-    let Tiles { kernels, size: [most, width], turn, splits } = micro_dots::select(engine, b.format(), rows);
+    let Tiles { kernels, size: [most, width], turn, splits } = micro_dots::select(engine, b.format(), a.size());
     if splits {
         reorder(engine.isa, &a, false);
     }
@@ -85,45 +85,52 @@ fn add_products(engine: &Engine, a: &MatrixMut, (b, far): (&Matrix, bool), sums:
     // The ends of the rows of `b` are copied, to make a whole turn of the loop.
     let (whole, mut ends) = (bytes / turn * turn, [End([0; _]); WIDEST]);
     assert!(bytes.next_multiple_of(turn) / b.dtype().size() <= a.cols().size);
+    let b_stride = b.rows().stride.wrapping_mul(b.dtype().size() as isize);
     // Each of several passes prefetches its share of the next tile's rows.
     let next_tile = match passes {
         1 => AHEAD[usize::from(far && b.dtype().size() == 2 && engine.native.is_none())],
-        _ => b.rows().stride.wrapping_mul(b.dtype().size() as isize),
+        _ => b_stride,
     };
     let (pace, prefetches) = (LINE.div_ceil(passes) as isize, passes > 1 && far);
     let (share, no_rows) = ((bytes / passes) as isize, [std::ptr::null(); WIDEST]);
-    let mut tile = Tile {
-        a: [std::ptr::null(); _],
-        pieces: [(no_rows, whole), (no_rows, if whole < bytes { turn } else { 0 })],
-        ahead: 0,
-        pace,
-        prefetches,
-    };
-    let mut results = Results::default();
-    for index in 0..tiles {
+    let (starts, steps) = ([(no_rows, whole), (no_rows, if whole < bytes { turn } else { 0 })], [0; WIDEST]);
+    let mut run = Run { tiles: 1, steps, a: [std::ptr::null(); _], pieces: starts, ahead: 0, pace, prefetches };
+    let (mut results, mut index): (Results, _) = ([[0.0; _]; _], 0);
+    while index < tiles {
         for col in 0..width {
             // A tile that is short of rows repeats the last.
-            let row = (index + col * tiles).min(cols - 1);
-            tile.pieces[0].0[col] = b.row(row).address(0);
+            let row = b.row((index + col * tiles).min(cols - 1));
+            run.pieces[0].0[col] = row.address(0);
             if whole < bytes {
-                tile.pieces[1].0[col] = ends[col].copy(&b.row(row), bytes - whole);
+                run.pieces[1].0[col] = ends[col].copy(&row, bytes - whole);
             }
         }
-        tile.ahead = next_tile;
+        // Several passes go over each tile while it is in the cache.
+        if passes == 1 && whole == bytes {
+            run.tiles = LONGEST_RUN.min(tiles - index);
+            for (col, first) in (0..width).map(|col| (col, index + col * tiles)) {
+                (run.steps[col], run.tiles) =
+                    if first < cols { (b_stride, run.tiles.min(cols - first)) } else { (0, run.tiles) };
+            }
+        }
+        run.ahead = next_tile;
         for down in pieces(rows, height) {
-            down.clone().zip(&mut tile.a).for_each(|(row, start)| *start = a.row(row).address(0));
-            // SAFETY: the pieces are whole turns, which the rows of `a` were checked to cover, and the kernel was chosen
-            // for so many of both.
-            unsafe {
-                kernels[down.len() - 1].expect("a pass is no higher than a tile")(engine.isa, &tile, &mut results)
-            };
-            tile.ahead = tile.ahead.wrapping_add(share);
-            for (row, results) in down.zip(&results) {
-                // The last columns of a tile that is short of rows fall beyond the others.
-                let sums = &mut sums[row * stride + index..][..=(width - 1) * tiles];
-                (0..WIDEST).take_while(|&col| col < width).for_each(|col| sums[col * tiles] += results[col]);
+            down.clone().zip(&mut run.a).for_each(|(row, start)| *start = a.row(row).address(0));
+            let kernel = kernels[down.len() - 1].expect("a pass is no higher than a tile");
+            // SAFETY: the run ends with the rows of `b`. Its pieces are whole turns, which the rows of `a` were checked to
+            // cover, and the kernel was chosen for so many of both.
+            unsafe { kernel(engine.isa, &run, &mut results) };
+            run.ahead = run.ahead.wrapping_add(share);
+            for tile in 0..run.tiles.min(LONGEST_RUN) {
+                for (row, results) in down.clone().zip(&results) {
+                    // The repeats fall beyond the last column.
+                    let (sums, results) =
+                        (&mut sums[row * stride + index + tile..][..=(width - 1) * tiles], &results[tile * WIDEST..]);
+                    (0..WIDEST).take_while(|&col| col < width).for_each(|col| sums[col * tiles] += results[col]);
+                }
             }
         }
+        index += run.tiles;
     }
 }
 

@@ -10,7 +10,9 @@ use crate::tensor::{Matrix, MatrixMut, Span};
 
 /// Rows of the right operand that are read side by side.
 const STEPS: usize = 8;
-/// How many bytes further along them to prefetch.
+/// Fewer columns do not repay starting a band.
+pub const FEWEST_COLS: usize = 160;
+/// How many bytes further along the rows to prefetch.
 const AHEAD: usize = 1024;
 
 /// Adds the products of `a`, in f32, to the sums of each part, which may be `far`, in memory. Returns over how

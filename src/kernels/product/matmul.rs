@@ -13,7 +13,7 @@ use crate::kernels::piece;
 use crate::parallel::{self, Disjoint, Tasks, carve, room_for};
 
 use crate::simd::Isa;
-use crate::tensor::{Axis, CopyKey, Loop, Matrix, Nest, Packed, View, ViewMut};
+use crate::tensor::{Axis, CopyKey, Dims, Frozen, Loop, Matrix, Nest, Packed, View, ViewMut};
 
 /// `a * b + bias`, then an activation. All the views have the output's rank, which is at least 2, and are cast to
 /// `dtype`. A dimension of size 1 broadcasts, but for those that `a` and `b` multiply along.
@@ -31,6 +31,16 @@ const A: usize = 0;
 const B: usize = 1;
 const BIAS: usize = 2;
 const PACKED: usize = 3;
+
+/// The operands of one product, what becomes of it, and the number of its matrix of `b`.
+type Item<'a> = ([Matrix<'a>; 2], Finish<'a>, usize);
+
+/// The first product, and the batch if there are more.
+struct Items<'a> {
+    first: Item<'a>,
+    frozen: Option<Frozen>,
+    batch: Option<&'a Batch<'a>>,
+}
 
 /// The loops over the batch, and over the rows of each product.
 struct Batch<'a> {
@@ -73,9 +83,8 @@ impl<'a> Batch<'a> {
         batch
     }
 
-    /// The operands of one product, and what becomes of it.
     #[inline(always)]
-    fn at(&self, step: usize) -> ([Matrix<'a>; 2], Finish<'a>, usize) {
+    fn at(&self, step: usize) -> Item<'a> {
         let (Product { a, b, bias, activation, .. }, rows) = (self.product, &self.rows);
         let ((lead, offsets), last) = (self.outer.offsets(step), self.out.rank() - 1);
         let cols = |view: &View| Axis::new(self.out.shape()[last], view.axis(last).stride);
@@ -94,16 +103,18 @@ impl<'a> Batch<'a> {
 
 /// Every distinct matrix of a frozen `b`, packed, from the last dimension of the batch to the first.
 #[inline(always)]
-fn packed_copy(engine: &Engine, b: &View, form: &Form) -> Result<Packed> {
-    let (frozen, last) = (b.frozen().expect("only a frozen operand is packed ahead"), b.rank() - 2);
-    let matrix = |offset: isize| b.matrix(offset, b.axis(last), b.axis(last + 1));
-    let moving = (0..last).map(|dim| b.axis(dim)).filter(|axis| axis.stride != 0);
-    if moving.clone().next().is_none() {
-        return form.frozen_copy(engine, &matrix(0), frozen);
-    }
+fn packed_copy(engine: &Engine, items: &Items, form: &Form) -> Result<Packed> {
+    let frozen = items.frozen.expect("only a frozen operand is packed ahead");
+    let moving =
+        |b: &View<'_>| (0..b.rank() - 2).map(|dim| b.axis(dim)).filter(|axis| axis.stride != 0).collect::<Dims<_>>();
+    let Some(b) = items.batch.map(|batch| batch.product.b).filter(|b| !moving(b).is_empty()) else {
+        return form.frozen_copy(engine, &items.first.0[1], frozen);
+    };
+    let matrix = |offset: isize| b.matrix(offset, b.axis(b.rank() - 2), b.axis(b.rank() - 1));
     frozen.copy(&CopyKey::new(b, form.recipe(engine, 0)), || {
-        let batch =
-            Nest::<0> { loops: moving.map(|axis| Loop { size: axis.size, lead: axis.stride, others: [] }).collect() };
+        let batch = Nest::<0> {
+            loops: moving(b).iter().map(|axis| Loop { size: axis.size, lead: axis.stride, others: [] }).collect(),
+        };
         let mut block = form.allocate(engine, batch.steps())?;
         for step in 0..batch.steps() {
             form.pack(engine, &matrix(batch.offsets(step).0), 0, &mut block.bytes_mut()[step * form.bytes(engine)..]);
@@ -121,22 +132,45 @@ pub fn multiply(isa: Isa, product: &Product, out: &ViewMut) -> Result<&'static s
 /// As [`multiply`], but cuts the work for so many threads if they are given.
 pub fn multiply_on(isa: Isa, product: &Product, out: &ViewMut, threads: Option<usize>) -> Result<&'static str> {
     let batch = Batch::new(product, out);
-    let ([a, b], finish, _) = batch.at(0);
-    let (dtype, frozen) = (product.dtype, product.b.frozen().is_some());
-    let problem = Problem { a, b, out: [finish.out.rows(), finish.out.cols()], dtype, frozen };
-    if batch.outer.loops.is_empty() && small::suits(&a, &b, frozen) && finish.out.cols().is_contiguous() {
-        return small::multiply(isa, dtype, &a, (&b, product.b.frozen()), &finish).map(|()| "small");
+    let items = Items {
+        first: batch.at(0),
+        frozen: product.b.frozen(),
+        batch: Some(&batch).filter(|batch| !batch.outer.loops.is_empty()),
+    };
+    multiply_items(isa, product.dtype, &items, threads)
+}
+
+/// Finishes one product in `dtype`, with the bits that [`multiply`] gives for views of the same elements.
+pub fn multiply_matrices(
+    isa: Isa,
+    dtype: DType,
+    [a, b]: [Matrix; 2],
+    frozen: Option<Frozen>,
+    finish: Finish,
+) -> Result {
+    // The plan depends on the strides, so they must be a view's.
+    let first = ([a.as_in_view(), b.as_in_view()], Finish { out: finish.out.as_in_view(), ..finish }, 0);
+    multiply_items(isa, dtype, &Items { first, frozen, batch: None }, None).map(drop)
+}
+
+fn multiply_items(isa: Isa, dtype: DType, items: &Items, threads: Option<usize>) -> Result<&'static str> {
+    let Items { first: ([a, b], finish, _), frozen, batch } = items;
+    if batch.is_none() && small::suits(a, b, frozen.is_some()) && finish.out.cols().is_contiguous() {
+        return small::multiply(isa, dtype, a, (b, *frozen), finish).map(|()| "small");
     }
+    let problem =
+        Problem { a: *a, b: *b, out: [finish.out.rows(), finish.out.cols()], dtype, frozen: frozen.is_some() };
     let plan = problem.plan(isa);
-    run(&plan, &if plan.swapped { problem.swapped() } else { problem }, &batch, threads)?;
+    run(&plan, &if plan.swapped { problem.swapped() } else { problem }, items, threads)?;
     Ok(plan.name())
 }
 
 #[inline(always)]
-fn run(plan: &Plan, problem: &Problem, batch: &Batch, threads: Option<usize>) -> Result {
-    let (engine, size @ [rows, cols, depth], steps) = (&plan.engine, problem.size(), batch.outer.steps());
+fn run(plan: &Plan, problem: &Problem, items: &Items, threads: Option<usize>) -> Result {
+    let (engine, size @ [rows, cols, depth]) = (&plan.engine, problem.size());
+    let steps = items.batch.map_or(1, |batch| batch.outer.steps());
     let form = Form::lasting(engine, problem.dtype, [depth, cols]);
-    let copy = if plan.way.reads_copy() { Some(packed_copy(engine, batch.product.b, &form)?) } else { None };
+    let copy = if plan.way.reads_copy() { Some(packed_copy(engine, items, &form)?) } else { None };
     let threads = threads.unwrap_or_else(|| parallel::threads_for(steps as f32 * engine.nanoseconds(size)));
     let (blocking, keeps) = plan.blocking(problem, steps, threads);
     let count = |len: usize, step: usize| if len <= step { 1 } else { len.div_ceil(step) };
@@ -152,11 +186,14 @@ fn run(plan: &Plan, problem: &Problem, batch: &Batch, threads: Option<usize>) ->
     };
     let slim_cols = (across == 1 && problem.is_slim(engine, plan.way)).then_some(cols);
     // SAFETY: each task writes its own rows and columns of one product, and the output overlaps no operand.
-    let batch = unsafe { Disjoint::new(batch) };
+    let items = unsafe { Disjoint::new(items) };
     let operands = |task: usize| {
         let (step, row, col) =
             if task == 0 { (0, 0, 0) } else { (task / down / across, task % down, task / down % across) };
-        let ([mut a, mut b], mut finish, matrix) = batch.get().at(step);
+        let ([mut a, mut b], mut finish, matrix) = match items.get().batch {
+            Some(batch) if step > 0 => batch.at(step),
+            _ => items.get().first,
+        };
         if plan.swapped {
             (a, b, finish) = (b.transposed(), a.transposed(), finish.transposed());
         }

@@ -13,10 +13,19 @@ pub const WIDEST: usize = 6;
 /// The most bytes of a row of the right operand in a turn of the loop.
 pub const LONGEST_TURN: usize = 2 * LINE;
 
-pub struct Tile {
+/// A depth at which the start and the end of a tile no longer count.
+const LONG: usize = 256;
+/// The most tiles in a [`Run`].
+pub const LONGEST_RUN: usize = 16;
+
+/// Tiles that differ only in their rows of the right operand.
+pub struct Run {
+    /// How many there are, and the bytes from each of one tile's rows to the next tile's.
+    pub tiles: usize,
+    pub steps: [isize; WIDEST],
     /// The starts of the left operand's rows.
     pub a: [*const u8; TALLEST],
-    /// Those of the right one's, in two pieces that are so many bytes long.
+    /// Those of the first tile's of the right one, in two pieces that are so many bytes long.
     pub pieces: [([*const u8; WIDEST], usize); 2],
     /// Where to prefetch from the start of each of those rows, and how far to go on for each cache line.
     pub ahead: isize,
@@ -25,13 +34,13 @@ pub struct Tile {
     pub prefetches: bool,
 }
 
-/// Each row starts with its dot products.
-pub type Results = [[f32; MAX_LANES]; TALLEST];
+/// For each row of the left operand, its dot products in each tile, [`WIDEST`] apart.
+pub type Results = [[f32; LONGEST_RUN * WIDEST + MAX_LANES]; TALLEST];
 
 /// # Safety
-/// The pieces are whole turns, and as many rows of both operands as the kernel takes are readable over them. `Isa` is
-/// the one that it was chosen for.
-pub type Kernel = unsafe fn(Isa, &Tile, &mut Results);
+/// The pieces are whole turns, and as many rows of both operands as the kernel takes are readable over them. Only a
+/// single tile has a second piece. `Isa` is the one that the kernel was chosen for.
+pub type Kernel = unsafe fn(Isa, &Run, &mut Results);
 
 pub struct Tiles {
     /// For one row of the left operand, for two, and so on.
@@ -44,10 +53,10 @@ pub struct Tiles {
     pub splits: bool,
 }
 
-/// The tiles for so many rows, against a right operand in `format`.
-pub fn select(engine: &Engine, format: Format, rows: usize) -> Tiles {
+/// The tiles for a left operand of `size`, against a right operand in `format`.
+pub fn select(engine: &Engine, format: Format, size: [usize; 2]) -> Tiles {
     assert!(engine.can_read(format));
-    with_method!(engine, format, tiles::<_>(rows: usize) -> Tiles)
+    with_method!(engine, format, tiles::<_>(size: [usize; 2]) -> Tiles)
 }
 
 const fn tile_size<M: Method>() -> [usize; 2] {
@@ -63,7 +72,7 @@ const fn step_bytes<M: Method>() -> usize {
     (1 + M::SPLITS as usize) * M::Simd::LANES * M::BYTES
 }
 
-fn tiles<M: Method>(rows: usize) -> Tiles {
+fn tiles<M: Method>([rows, depth]: [usize; 2]) -> Tiles {
     let (mut kernels, mut size) = ([None; TALLEST], tile_size::<M>());
     macro_rules! kernels {
         ($([$rows:literal, $cols:literal])*) => {$(
@@ -84,8 +93,12 @@ fn tiles<M: Method>(rows: usize) -> Tiles {
         // With fewer sums, each would wait for the step before.
         1 if const { M::Simd::SPECIALISES } => alone!(1, WIDEST),
         // One pass over f32 waits for memory, which serves fewer streams better.
-        3 if const { M::Simd::REGISTERS >= 32 && matches!(M::FORMAT.dtype, DType::F32) } => alone!(3, 4),
-        4 if const { M::Simd::REGISTERS >= 32 && matches!(M::FORMAT.dtype, DType::F32) } => alone!(4, 3),
+        3 if const { M::Simd::REGISTERS >= 32 && matches!(M::FORMAT.dtype, DType::F32) } && depth >= LONG => {
+            alone!(3, 4)
+        }
+        4 if const { M::Simd::REGISTERS >= 32 && matches!(M::FORMAT.dtype, DType::F32) } && depth >= LONG => {
+            alone!(4, 3)
+        }
         _ => {}
     }
     Tiles { kernels, size, turn: step_bytes::<M>().max(LINE), splits: M::SPLITS }
@@ -93,29 +106,38 @@ fn tiles<M: Method>(rows: usize) -> Tiles {
 
 /// # Safety
 /// As for [`Kernel`].
-unsafe fn kernel<M: Method, const ROWS: usize, const COLS: usize>(isa: Isa, tile: &Tile, results: &mut Results) {
+unsafe fn kernel<M: Method, const ROWS: usize, const COLS: usize>(isa: Isa, run: &Run, results: &mut Results) {
     let s = M::token(isa);
     enter!(s, {
         let length = step_bytes::<M>();
-        let (mut sums, mut left, mut ahead, turn) = ([[s.zero(); COLS]; ROWS], tile.a, tile.ahead, length.max(LINE));
-        for &(right, bytes) in &tile.pieces {
-            let mut at = 0;
-            while at < bytes {
-                if M::Simd::READS_AHEAD || tile.prefetches {
-                    for _ in 0..turn / LINE {
-                        unrolled!(COLS, at most 6, |col| prefetch::<1>(right[col].wrapping_offset(ahead)));
-                        ahead = ahead.wrapping_add(tile.pace);
+        let (turn, mut first) = (length.max(LINE), run.pieces[0].0);
+        for tile in 0..run.tiles.min(LONGEST_RUN) {
+            let (mut sums, mut ahead) = ([[s.zero(); COLS]; ROWS], run.ahead);
+            let (mut left, mut right, mut bytes, mut later) = (run.a, first, run.pieces[0].1, run.pieces[1].1);
+            loop {
+                let mut at = 0;
+                while at < bytes {
+                    if M::Simd::READS_AHEAD || run.prefetches {
+                        for _ in 0..turn / LINE {
+                            unrolled!(COLS, at most 6, |col| prefetch::<1>(right[col].wrapping_offset(ahead)));
+                            ahead = ahead.wrapping_add(run.pace);
+                        }
+                    }
+                    for _ in 0..turn / length {
+                        // SAFETY: the caller vouches for whole turns.
+                        unsafe { step::<M, ROWS, COLS>(s, (&left, at / M::BYTES * 4), (&right, at), &mut sums) };
+                        at += length;
                     }
                 }
-                for _ in 0..turn / length {
-                    // SAFETY: the caller vouches for whole turns.
-                    unsafe { step::<M, ROWS, COLS>(s, (&left, at / M::BYTES * 4), (&right, at), &mut sums) };
-                    at += length;
+                if later == 0 {
+                    break;
                 }
+                unrolled!(ROWS, at most 4, |row| left[row] = left[row].wrapping_add(bytes / M::BYTES * 4));
+                (right, bytes, later) = (run.pieces[1].0, later, 0);
             }
-            unrolled!(ROWS, at most 4, |row| left[row] = left[row].wrapping_add(bytes / M::BYTES * 4));
+            unrolled!(ROWS, at most 4, |row| add_lanes(s, sums[row], &mut results[row][tile * WIDEST..][..MAX_LANES]));
+            unrolled!(COLS, at most 6, |col| first[col] = first[col].wrapping_offset(run.steps[col]));
         }
-        unrolled!(ROWS, at most 4, |row| add_lanes(s, sums[row], &mut results[row]));
     });
 }
 
@@ -147,7 +169,7 @@ unsafe fn step<M: Method, const ROWS: usize, const COLS: usize>(
 
 /// Writes the sum of each vector's lanes. Each round adds neighbours, and so packs two vectors into one.
 #[inline(always)]
-fn add_lanes<S: Simd, const N: usize>(s: S, mut vectors: [S::F; N], results: &mut [f32; MAX_LANES]) {
+fn add_lanes<S: Simd, const N: usize>(s: S, mut vectors: [S::F; N], results: &mut [f32]) {
     unrolled!(S::LANES.ilog2() as usize, at most 4, |round| {
         let count = N.div_ceil(1 << round);
         unrolled!(N.div_ceil(2), at most 3, |two| if 2 * two < count {

@@ -1,12 +1,13 @@
-//! A [`super::small`] product of dense matrices whose columns are whole vectors, in as few instructions as it can take.
+//! A product of dense matrices. A [`small`] one whose columns are whole vectors takes as few instructions as it can.
 //!
 //! It is compiled for each of the usual engines, whose sizes are then constants. They stay so only while no reference to
-//! the engine leaves this function, so whatever would need that is left to [`super::small`], which gives the same bits.
+//! the engine leaves this function, so whatever would need that is left to the general way, which gives the same bits.
 #![forbid(unsafe_code)]
 
 use super::engine::Engine;
 use super::finish::Finish;
 use super::grid;
+use super::matmul::multiply_matrices;
 use super::pack::{Form, interleave};
 use super::small;
 use super::strip::{Panels, Strip};
@@ -37,22 +38,25 @@ pub struct Tiny<'a> {
 }
 
 impl Tiny<'_> {
-    /// Writes the product of matrices that [`small::suits`].
+    /// Writes the product, which may be of any size.
     #[inline(always)]
     pub fn multiply(&self, isa: Isa) -> Result {
-        let native = small::native_for(isa, self.dtype, self.size[0], self.frozen.is_some());
-        match with_token!(isa, |s| self.choose(s, isa, native)) {
-            Some(()) => Ok(()),
-            None => self.as_small(isa),
+        let [rows, _, depth] = self.size;
+        if small::suits(&self.a.shaped([rows, depth]), &self.right(), self.frozen.is_some()) {
+            let native = small::native_for(isa, self.dtype, rows, self.frozen.is_some());
+            if with_token!(isa, |s| self.choose(s, isa, native)).is_some() {
+                return Ok(());
+            }
         }
+        self.as_matrices(isa)
     }
 
     #[inline(never)]
-    fn as_small(&self, isa: Isa) -> Result {
+    fn as_matrices(&self, isa: Isa) -> Result {
         let [rows, cols, depth] = self.size;
         let bias = self.bias.map(|bias| bias.shaped([1, cols]).broadcast([rows, cols]));
         let finish = Finish { bias, ..Finish::plain(self.out.shaped([rows, cols])) };
-        small::multiply(isa, self.dtype, &self.a.shaped([rows, depth]), (&self.right(), self.frozen), &finish)
+        multiply_matrices(isa, self.dtype, [self.a.shaped([rows, depth]), self.right()], self.frozen, finish)
     }
 
     /// `b`, with a row for each step along the depth.
@@ -99,7 +103,7 @@ impl Tiny<'_> {
         let size = [depth, cols];
         if let Some(frozen) = self.frozen {
             let recipe = Form { dtype: self.dtype, size }.recipe(engine, 0);
-            return Some(Panels::packed(engine, frozen.pinned(&self.right(), recipe)?, self.dtype, size));
+            return Some(Panels::packed(engine, frozen.pinned(&self.right().as_in_view(), recipe)?, self.dtype, size));
         }
         if engine.native.is_none() && !self.is_transposed {
             let b = if self.b.format().is_plain() { self.b } else { cast(s, self.b, operand, space)? };
