@@ -34,14 +34,21 @@ fn by_bands<M: Method>(isa: Isa, a: &Matrix, parts: &[Part], far: bool) {
         for band in 0..bands {
             let values: [_; STEPS] = each!(s, |step| a.row(0).known_f32().splat(s, band + step * bands));
             for (b, sums) in parts {
-                add_band::<M>(s, values, &b.spaced_rows(band, bands, STEPS), sums, far);
+                add_band::<M>(s, values, (&b.spaced_rows(band, bands, STEPS), b.rows().stride), sums, far);
             }
         }
     });
 }
 
+/// Each row of `b` is followed, `next` elements on, by that of the next band.
 #[inline(always)]
-fn add_band<M: Method>(s: M::Simd, values: [Vector<M>; STEPS], b: &Matrix, sums: &MatrixMut, far: bool) {
+fn add_band<M: Method>(
+    s: M::Simd,
+    values: [Vector<M>; STEPS],
+    (b, next): (&Matrix, isize),
+    sums: &MatrixMut,
+    far: bool,
+) {
     let (b, sums, turn) = (b.adjacent().known_as(M::FORMAT), sums.row(0).known_f32(), 2 * M::Simd::LANES);
     assert!(b.size() == [STEPS, sums.len()]);
     let mut starts = [std::ptr::null::<u8>(); STEPS];
@@ -49,7 +56,11 @@ fn add_band<M: Method>(s: M::Simd, values: [Vector<M>; STEPS], b: &Matrix, sums:
     for col in (0..sums.len() / turn).map(|index| index * turn) {
         // From memory, the CPU's own prefetchers do better for a loop that converts nothing.
         if M::Simd::READS_AHEAD && (M::BYTES == 2 || !M::FORMAT.is_plain() || !far) {
-            for at in (0..(turn * M::BYTES).div_ceil(LINE)).map(|line| col * M::BYTES + AHEAD + line * LINE) {
+            // What lies after these columns may be another thread's.
+            let (ahead, cols) = (col + AHEAD / M::BYTES, sums.len());
+            let ahead =
+                if ahead < cols { ahead } else { (ahead - cols).wrapping_add_signed(next) }.wrapping_mul(M::BYTES);
+            for at in (0..(turn * M::BYTES).div_ceil(LINE)).map(|line| ahead.wrapping_add(line * LINE)) {
                 unrolled!(STEPS, at most 8, |step| prefetch::<1>(starts[step].wrapping_add(at)));
             }
         }
