@@ -74,6 +74,7 @@ pub struct Near(MaybeUninit<[u8; Self::BYTES]>);
 
 impl Near {
     pub const BYTES: usize = 4 * PAGE;
+
     #[inline(always)]
     pub fn new() -> Self {
         Self(MaybeUninit::uninit())

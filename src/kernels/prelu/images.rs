@@ -1,7 +1,7 @@
 //! A dense batch of small images with their channels first, as long lines that run on from image to image.
 
 use super::Prelu;
-use super::lines::{LONGEST_STEP, along_rows, repeat};
+use super::lines::{LONGEST_STEP, along_rows, repeat, rows_in_whole_steps};
 use super::loops::{self, SHORTEST_PERIOD};
 use crate::kernels::elementwise::{Lanewise, Room, STAGE, Stages, tasks_for};
 use crate::kernels::transfer::transfer;
@@ -41,7 +41,7 @@ impl<'a> Images<'a> {
         let ([rows, plane], channels) = (self.out.size(), self.slopes.rows().size);
         let (threads, tasks) = tasks_for((rows * plane) as f32 * Prelu::COST);
         // Whole steps in each piece keep the next aligned. That is not worth an uneven share of a few large planes.
-        let unit = LONGEST_STEP >> plane.trailing_zeros().min(LONGEST_STEP.ilog2());
+        let unit = rows_in_whole_steps(plane, LONGEST_STEP);
         let share = rows.div_ceil(tasks);
         let height = if share >= 4 * unit { share.next_multiple_of(unit) } else { share };
         let longest = height.min((STAGE - channels) / LONGEST_STEP * LONGEST_STEP - LONGEST_STEP);

@@ -75,10 +75,15 @@ pub fn along_rows(isa: Isa, input: &Matrix, values: &[f32], out: &MatrixMut, str
 
 /// How many rows to join into a line, such that twice as many fit a stage: whole steps, if that many do.
 fn repeats([rows, cols]: [usize; 2], step: usize) -> usize {
-    let (unit, most) = (step >> cols.trailing_zeros().min(step.ilog2()), (STAGE / 2 / cols).clamp(1, rows));
+    let (unit, most) = (rows_in_whole_steps(cols, step), (STAGE / 2 / cols).clamp(1, rows));
     // This balances the cost of staging a longer line against that of starting more of them.
     let wanted = (((16 * rows) as f32 / cols as f32).sqrt() as usize).clamp(1, most);
     if unit <= most { (wanted / unit).max(1) * unit } else { wanted }
+}
+
+/// The fewest rows of `cols` elements that make whole steps. `step` is a power of two.
+pub fn rows_in_whole_steps(cols: usize, step: usize) -> usize {
+    step >> cols.trailing_zeros().min(step.ilog2())
 }
 
 /// Fills `values` with its first `len`.

@@ -2,7 +2,6 @@
 
 use super::steps::Line;
 use crate::dtype::DType;
-
 use crate::simd::{Isa, MAX_LANES, STREAM_ALIGN, Simd, each, enter, hidden, with_token};
 use crate::tensor::{Format, Matrix, MatrixMut, Row, RowMut, Span, for_spans};
 
@@ -87,7 +86,6 @@ fn by_lines<S: Simd>(s: S, input: Matrix, out: MatrixMut, slopes: &mut Slopes, s
         for_spans!(S, row.len(), |span| converts &= s.are_normal(row.known_f32().load(s, span)));
     }
     // The streams are waited for at the end, and after each line that ends in a part of a step.
-
     let streams = streams && len * if is_ragged { 1 } else { lines } >= LONG_STREAM;
     for index in 0..lines {
         let (from, to) = (input.row(index).address(0), out.row(index).address(0));

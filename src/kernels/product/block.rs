@@ -165,6 +165,8 @@ impl<'a> Workspace<'a> {
         };
         let block_from = |col: usize| col..(col + block).min(if col < ragged { ragged } else { cols });
         let own = |across: &Range<usize>| first_col + across.start..first_col + across.end;
+        // Rows that are short of a slim tile need staging, which the others may be spared.
+        let tiled = engine.slim_rows(cols).map_or(rows, |height| rows / height * height);
         let (mut span, mut across) = (0..chunk.min(depth), block_from(0));
         loop {
             let (carry, last) = ((span.start > 0).then(|| sums.reading()), span.end == depth);
@@ -182,8 +184,6 @@ impl<'a> Workspace<'a> {
             };
             // The sums of earlier chunks have room for whole vectors.
             let width = if last { across.len() } else { engine.padded_cols(across.len()) };
-            // Rows that are short of a slim tile need staging, which the others may be spared.
-            let tiled = engine.slim_rows(cols).map_or(rows, |height| rows / height * height);
             for down in pieces(tiled, strip).chain(pieces_of(tiled..rows, strip)) {
                 if let Some(matrix) = left.upcoming(&down, &span) {
                     upcoming = Upcoming::matrix(&matrix, panels.steps(engine, down.len()));

@@ -34,8 +34,11 @@ impl Plan {
     pub fn blocking(&self, problem: &Problem, batch: usize, threads: usize) -> (Blocking, bool) {
         let (engine, [rows, cols, depth]) = (&self.engine, problem.size());
         let (operand, tile_rows) = (engine.operand().size(), engine.usual_rows(cols));
-        let kept = Form::lasting(engine, problem.dtype, [depth, cols]).dtype;
-        let packed = if self.way == Way::Frozen { kept.size() } else { operand };
+        let packed = if self.way == Way::Frozen {
+            Form::lasting(engine, problem.dtype, [depth, cols]).dtype.size()
+        } else {
+            operand
+        };
         let mut blocking =
             Blocking { rows, cols, chunk: CHUNK, block: cols.next_multiple_of(engine.panel), strip: rows };
         let staged = engine.padded_rows(rows).saturating_mul(depth).saturating_mul(operand);

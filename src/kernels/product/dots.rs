@@ -8,7 +8,6 @@ use super::finish::Finish;
 use super::mend::mend;
 use super::method::reorder;
 use super::micro_dots::{self, LONGEST_RUN, LONGEST_TURN, Results, Run, Tiles, WIDEST};
-
 use crate::kernels::pieces;
 use crate::kernels::transfer::transfer;
 use crate::parallel::{carve, room_for};

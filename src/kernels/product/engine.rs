@@ -11,6 +11,7 @@ pub const TILE_ROWS: usize = 6;
 pub const NARROW_TILE_ROWS: usize = 8;
 /// The same for `vdpbf16ps`, whose latency is longer.
 pub const TALLEST_TILE: usize = 12;
+
 /// Vectors across a tile.
 pub const fn panel_vectors<S: Simd>() -> usize {
     S::REGISTERS / 8

@@ -225,7 +225,8 @@ impl Grid<'_> {
     }
 
     /// Finishes rows that follow each other and are short of a panel. Each is stored as whole vectors, over the end of
-    /// the one before; the last few in a buffer, from which one copy moves them. `carry` is the finish's, with the rest of its last vector.
+    /// the one before; the last few in a buffer, from which one copy moves them. `carry` is the finish's, with the rest
+    /// of its last vector.
     #[inline(never)]
     fn narrow(&mut self, finish: &Finish, carry: Option<&Matrix>) {
         let ([rows, cols], dtype) = (finish.out.size(), finish.out.dtype());

@@ -11,7 +11,6 @@ use crate::dtype::DType;
 use crate::error::Result;
 use crate::kernels::piece;
 use crate::parallel::{self, Disjoint, Tasks, carve, room_for};
-
 use crate::simd::Isa;
 use crate::tensor::{Axis, CopyKey, Dims, Frozen, Loop, Matrix, Nest, Packed, View, ViewMut};
 

@@ -9,7 +9,6 @@ use super::upcoming::Upcoming;
 use crate::dtype::{DType, with_dtype};
 use crate::simd::cpu::LINE;
 use crate::simd::{Isa, Simd, enter, hidden, prefetch, unrolled};
-
 use std::ops::Range;
 
 /// The most vectors across a tile. One of few rows spans several panels, to have eight sums in flight.
@@ -75,7 +74,6 @@ const fn exists<M: Method>(rows: usize, vectors: usize) -> bool {
 const fn unroll<M: Method>(rows: usize, vectors: usize) -> usize {
     match () {
         () if !M::Simd::SPECIALISES => 1,
-
         () if vectors == 1 => 4,
         () if rows > 3 && vectors == panel_vectors::<M::Simd>() => 128 / M::Simd::REGISTERS,
         () => 64 / M::Simd::REGISTERS,

@@ -160,6 +160,7 @@ impl Form {
         let is_slim = depth <= SLIM_DEPTH && engine.slim_rows(cols).is_some();
         Self { dtype: if is_slim { engine.operand() } else { dtype }, size }
     }
+
     #[inline(always)]
     pub fn bytes(&self, engine: &Engine) -> usize {
         packed_bytes(engine, self.dtype, self.size)

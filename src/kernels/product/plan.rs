@@ -42,6 +42,7 @@ impl Way {
     pub fn reads_copy(self) -> bool {
         matches!(self, Self::Frozen | Self::Widening)
     }
+
     pub fn is_tiled(self) -> bool {
         !matches!(self, Self::Dots | Self::Streams)
     }
@@ -125,7 +126,6 @@ impl<'a> Problem<'a> {
         let ([rows, cols, depth], Self { a, b, .. }) = (self.size(), self);
         let (padded, per_lane) = (engine.padded_cols(cols), 1.0 / engine.lanes as f32);
         let (vectors, steps) = (padded as f32 * per_lane, engine.padded_depth(depth) as f32);
-
         let compact = b.rows().stride.unsigned_abs().saturating_mul(depth * b.dtype().size()) <= COMPACT;
         let readable = engine.widens(b.format()) && b.cols().stride == 1 && cols >= engine.lanes;
         // A copy that would be mostly padding is not worth keeping.

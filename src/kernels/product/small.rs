@@ -46,13 +46,15 @@ pub fn native_for(isa: Isa, dtype: DType, rows: usize, frozen: bool) -> Option<N
 pub fn multiply(isa: Isa, dtype: DType, a: &Matrix, (b, frozen): (&Matrix, Option<Frozen>), finish: &Finish) -> Result {
     let (rows, size @ [depth, cols]) = (a.rows().size, b.size());
     let engine = &Engine::with(isa, native_for(isa, dtype, rows, frozen.is_some()));
-    let kept = Form::lasting(engine, dtype, size);
     let copy = match frozen {
-        Some(frozen) => Some(kept.frozen_copy(engine, b, frozen)?),
+        Some(frozen) => {
+            let form = Form::lasting(engine, dtype, size);
+            Some((form.frozen_copy(engine, b, frozen)?, form.dtype))
+        }
         None => None,
     };
     let panels = match &copy {
-        Some(copy) => Some(Panels::packed(engine, copy.bytes(), kept.dtype, size)),
+        Some((copy, kept)) => Some(Panels::packed(engine, copy.bytes(), *kept, size)),
         None => Panels::in_place(engine, b),
     };
     let run = |strip: &Strip, panels: &Panels| {
@@ -72,13 +74,7 @@ pub fn multiply(isa: Isa, dtype: DType, a: &Matrix, (b, frozen): (&Matrix, Optio
             pack(engine, b, form.dtype, packed);
             Panels::packed(engine, packed, form.dtype, size)
         });
-        run(
-            &Staged { engine, matrix: *a, stage, keeps: false, lead: 0, slim_cols: None }.strip(
-                0..rows,
-                0..depth,
-                false,
-            ),
-            &panels,
-        );
+        let mut staged = Staged { engine, matrix: *a, stage, keeps: false, lead: 0, slim_cols: None };
+        run(&staged.strip(0..rows, 0..depth, false), &panels);
     })
 }

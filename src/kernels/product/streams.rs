@@ -22,6 +22,7 @@ use std::ops::Range;
 pub const MAX_SUMS: usize = 32 << 10;
 /// Terms that are summed apart from the rest.
 const MAX_DEPTH: usize = 2048;
+
 /// A right operand needs at least so many columns.
 pub fn unit(engine: &Engine) -> usize {
     UNIT * engine.lanes

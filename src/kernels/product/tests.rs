@@ -15,6 +15,14 @@ fn sizes(rng: &mut Rng) -> [usize; 3] {
     .map(|limit| size(rng, limit))
 }
 
+/// The bytes of so many adjacent values.
+fn dense(dtype: DType, len: usize, mut value: impl FnMut() -> f64) -> Vec<u8> {
+    let mut bytes = vec![0; len * dtype.size()];
+    let row = MatrixMut::over_mut(&mut bytes, dtype, [1, len], 0).row(0);
+    (0..len).for_each(|at| row.set(at, value()));
+    bytes
+}
+
 fn product(isa: Isa, rng: &mut Rng, [a, b]: [&View; 2], bias: Option<&View>, dtype: DType, stored: DType) -> Vec<f64> {
     let mut out = Sample::nans(rng, stored, &[a.shape()[0].max(b.shape()[0]), a.shape()[1], b.shape()[2]]);
     multiply(isa, &Product { a, b, bias, activation: None, dtype }, &out.view_mut()).unwrap();
@@ -191,12 +199,8 @@ fn narrow_rows_end_where_the_output_does() {
         let (dtype, [m, n, k]) = (pick(rng, &FLOATS), [size(rng, 500), rng.usize(1..16), size(rng, 30)]);
         let layout = |rows: usize, cols: usize| Layout::row_major(&Shape::of(&[rows, cols]));
         let mut values = rng.fork();
-        let [a, b, bias] = [[m, k], [k, n], [1, n]].map(|shape| {
-            let mut bytes = vec![0; shape[0] * shape[1] * dtype.size()];
-            let row = MatrixMut::over_mut(&mut bytes, dtype, [1, shape[0] * shape[1]], 0).row(0);
-            (0..row.len()).for_each(|at| row.set(at, values.i8(-2..=2).into()));
-            (bytes, layout(shape[0], shape[1]))
-        });
+        let [a, b, bias] = [[m, k], [k, n], [1, n]]
+            .map(|shape| (dense(dtype, shape[0] * shape[1], || values.i8(-2..=2).into()), layout(shape[0], shape[1])));
         let [a, b, bias] = [&a, &b, &bias].map(|(bytes, layout)| View::over(bytes, dtype, *layout));
         let (frozen, mut bytes) = (Frozen::new(b), vec![0xee; m * n * dtype.size() + 128]);
         let out = ViewMut::over_mut(&mut bytes, dtype, layout(m, n));
@@ -214,12 +218,7 @@ fn narrow_rows_end_where_the_output_does() {
 fn any_cut_gives_the_same_bits() {
     let same_on =
         |isa: Isa, rng: &mut Rng, [m, n, k]: [usize; 3], dtype: DType, [stored, right]: [DType; 2], is_linear| {
-            let [a, b] = [(m * k, stored), (n * k, right)].map(|(len, dtype)| {
-                let mut bytes = vec![0; len * dtype.size()];
-                let row = MatrixMut::over_mut(&mut bytes, dtype, [1, len], 0).row(0);
-                (0..len).for_each(|at| row.set(at, rng.f64() - 0.5));
-                bytes
-            });
+            let [a, b] = [(m * k, stored), (n * k, right)].map(|(len, dtype)| dense(dtype, len, || rng.f64() - 0.5));
             let layout = |rows: usize, cols: usize| Layout::row_major(&Shape::of(&[rows, cols]));
             let a = View::over(&a, stored, layout(m, k)).cast(dtype);
             let b = if is_linear {
