@@ -29,8 +29,7 @@ pub fn threads_for(nanoseconds: f32) -> usize {
 /// Calls `work` once on each of up to `threads` threads, which between them are handed each of `0..tasks` once.
 ///
 /// Results must not depend on which thread takes a task. A panic on any thread is resumed on the caller's.
-#[inline]
-pub fn run(threads: usize, tasks: usize, work: &(impl Fn(&mut Tasks) + Sync)) {
+pub fn run(threads: usize, tasks: usize, work: &(dyn Fn(&mut Tasks) + Sync)) {
     if threads.min(tasks) <= 1 {
         work(&mut Tasks::alone(tasks));
     } else {
@@ -39,12 +38,11 @@ pub fn run(threads: usize, tasks: usize, work: &(impl Fn(&mut Tasks) + Sync)) {
 }
 
 /// As [`run`], and gives each thread `bytes` bytes of aligned scratch space. It fails before any work is done.
-#[inline]
 pub fn run_with_scratch(
     threads: usize,
     tasks: usize,
     bytes: usize,
-    work: &(impl Fn(&mut Tasks, &mut [u8]) + Sync),
+    work: &(dyn Fn(&mut Tasks, &mut [u8]) + Sync),
 ) -> Result {
     let threads = threads.min(tasks).max(1);
     let scratch = Scratch::new(threads, bytes)?;
