@@ -98,7 +98,6 @@ impl Simd for Avx2 {
 
     const LANES: usize = 8;
     const REGISTERS: usize = 16;
-    const READS_AHEAD: bool = false;
 
     #[inline(always)]
     fn enter<R>(self, kernel: impl FnOnce() -> R) -> R {
@@ -111,6 +110,11 @@ impl Simd for Avx2 {
     }
 
     settle_in!(ymm_reg, "avx");
+
+    #[inline(always)]
+    fn reads_ahead(self) -> bool {
+        false
+    }
 
     #[inline(always)]
     fn are_exact_in_f16<const N: usize>(self, halves: [F; N]) -> bool {

@@ -1,7 +1,7 @@
 //! AVX-512 (F, BW, DQ and VL), and its bf16 extension.
 
 use super::sections::Sections;
-use super::{EXACT_IN_F16, MAX_LANES, Simd, hidden, intrinsics, settle_in};
+use super::{EXACT_IN_F16, MAX_LANES, Simd, cpu, hidden, intrinsics, settle_in};
 use bytemuck::cast;
 use std::arch::asm;
 use std::arch::x86_64::*;
@@ -10,6 +10,7 @@ use std::arch::x86_64::*;
 pub struct Avx512 {
     /// Whether to convert with the bf16 extension. It gives the same bits, so one compiled kernel serves both.
     bf16: bool,
+    reads_ahead: bool,
 }
 
 /// These kernels are much of the compiler's work, so tests that would not run them can build without them.
@@ -112,11 +113,11 @@ impl Avx512 {
             && is_x86_feature_detected!("avx512bw")
             && is_x86_feature_detected!("avx512dq")
             && is_x86_feature_detected!("avx512vl");
-        has.then_some(Self { bf16: false })
+        has.then_some(Self { bf16: false, reads_ahead: !cpu::is_amd_before_zen5() })
     }
 
     pub fn detect_with_bf16() -> Option<Self> {
-        Self::detect().filter(|_| is_x86_feature_detected!("avx512bf16")).map(|_| Self { bf16: true })
+        Self::detect().filter(|_| is_x86_feature_detected!("avx512bf16")).map(|s| Self { bf16: true, ..s })
     }
 
     intrinsics! {
@@ -212,6 +213,11 @@ impl Simd for Avx512 {
     }
 
     settle_in!(zmm_reg, "avx512f");
+
+    #[inline(always)]
+    fn reads_ahead(self) -> bool {
+        self.reads_ahead
+    }
 
     #[inline(always)]
     fn are_exact_in_f16<const N: usize>(self, halves: [F; N]) -> bool {

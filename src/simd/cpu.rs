@@ -34,6 +34,22 @@ fn is_amd() -> bool {
     *IS_AMD.get_or_init(|| std::arch::x86_64::__cpuid(0).ebx == u32::from_le_bytes(*b"Auth"))
 }
 
+#[cfg(target_arch = "x86_64")]
+pub fn is_amd_before_zen5() -> bool {
+    const ZEN5: u32 = 0x1a;
+    static IS_BEFORE: OnceLock<bool> = OnceLock::new();
+    *IS_BEFORE.get_or_init(|| is_amd() && family(std::arch::x86_64::__cpuid(1).eax) < ZEN5)
+}
+
+/// The family in a CPU's signature, whose extension counts only once the first field is full.
+#[cfg(any(target_arch = "x86_64", test))]
+fn family(signature: u32) -> u32 {
+    match signature >> 8 & 0xf {
+        0xf => 0xf + (signature >> 20 & 0xff),
+        family => family,
+    }
+}
+
 /// Whether 512-bit shuffles run beside the multiply-adds, as on AMD's cores. On Intel's they take their turns.
 pub fn shuffles_beside_multiplies() -> bool {
     #[cfg(target_arch = "x86_64")]
@@ -73,7 +89,13 @@ fn gains_from_bfmmla(id: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use super::gains_from_bfmmla;
+    use super::{family, gains_from_bfmmla};
+
+    #[test]
+    fn families_are_read_from_both_fields() {
+        let [sapphire_rapids, zen4, zen5] = [0x0008_06f8, 0x00a1_0f11, 0x00b0_0f21];
+        assert_eq!([sapphire_rapids, zen4, zen5].map(family), [6, 0x19, 0x1a]);
+    }
 
     #[test]
     fn bfmmla_is_for_large_cores_of_arms_design() {

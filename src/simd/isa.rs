@@ -132,6 +132,12 @@ impl Isa {
         with_token!(self, |s| of(s))
     }
 
+    /// See [`Simd::reads_ahead`].
+    #[inline(always)]
+    pub fn reads_ahead(self) -> bool {
+        with_token!(self, |s| s.reads_ahead())
+    }
+
     fn is_portable(self) -> bool {
         matches!(self.vectors, Vectors::Portable(_))
     }

@@ -51,14 +51,18 @@ pub trait Simd: Copy + Send + Sync + 'static {
     const REGISTERS: usize;
     /// Whether it pays to unroll loops, and to compile them once for each dtype. If not, code is kept short.
     const SPECIALISES: bool = true;
-    /// Whether one pass along memory gains from prefetches. On Zen 3 they cost it a quarter of its speed.
-    const READS_AHEAD: bool = true;
 
     /// Whether some CPUs with this set have an instruction that rounds to bf16. See [`Simd::are_normal`].
     const MAY_CONVERT_BF16: bool = false;
 
     /// Runs `kernel`, which must be inlined, with this set's instructions enabled.
     fn enter<R>(self, kernel: impl FnOnce() -> R) -> R;
+
+    /// Whether one pass along memory gains from prefetches. On Zen 3 and Zen 4 they cost it up to a third of its speed.
+    #[inline(always)]
+    fn reads_ahead(self) -> bool {
+        true
+    }
 
     fn splat(self, value: f32) -> Self::F;
     fn add(self, a: Self::F, b: Self::F) -> Self::F;

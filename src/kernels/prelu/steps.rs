@@ -38,7 +38,7 @@ impl Line {
         // SAFETY: the caller's promise.
         unsafe {
             let size = self.format.dtype.size();
-            for line in 0..if S::READS_AHEAD { 2 * STEPS * S::LANES * size / LINE } else { 0 } {
+            for line in 0..if s.reads_ahead() { 2 * STEPS * S::LANES * size / LINE } else { 0 } {
                 prefetch::<1>(self.from.wrapping_add(at * size + AHEAD + line * LINE));
             }
             if const { S::MAY_CONVERT_BF16 } && self.dtype == DType::Bf16 {

@@ -70,11 +70,11 @@ impl Bands<'_> {
             assert!(steps == depth && cols.is_multiple_of(UNIT * engine.lanes));
             assert!(sums.size() == [rows, cols] && sums.dtype() == DType::F32);
         }
-        let (kernel, reads_ahead) = with_method!(engine, format, select::<_>(tile_rows: usize) -> (Kernel, bool));
+        let kernel = with_method!(engine, format, select::<_>(tile_rows: usize) -> Kernel);
         // The CPU's own prefetchers follow only so many rows, and fewer from memory. Close ones count as fewer.
         let height = match first.rows().stride.unsigned_abs().saturating_mul(format.dtype.size()) {
             _ if self.far => 8 * engine.group,
-            apart if apart <= CLOSE || reads_ahead => 32,
+            apart if apart <= CLOSE || engine.isa.reads_ahead() => 32,
             _ => 12,
         };
         for band in pieces(depth, height) {
@@ -89,8 +89,8 @@ impl Bands<'_> {
     }
 }
 
-/// The kernel for tiles of so many rows, and whether it prefetches.
-fn select<M: Method>(rows: usize) -> (Kernel, bool) {
+/// The kernel for tiles of so many rows.
+fn select<M: Method>(rows: usize) -> Kernel {
     macro_rules! tiles {
         ($($rows:literal)*) => {
             match rows {
@@ -102,7 +102,7 @@ fn select<M: Method>(rows: usize) -> (Kernel, bool) {
             }
         };
     }
-    (tiles!(1 2 3 4 5 6 7 8), M::Simd::READS_AHEAD)
+    tiles!(1 2 3 4 5 6 7 8)
 }
 
 /// # Safety
@@ -131,7 +131,7 @@ unsafe fn across<M: Method, const ROWS: usize, const VECTORS: usize>(s: M::Simd,
             let (mut tile, mut at) = ([[s.zero(); VECTORS]; ROWS], 0);
             unrolled!(ROWS, at most 8, |row| tile[row] = each!(s, |v| s.load(place(row, v))));
             while at < end {
-                for line in 0..if M::Simd::READS_AHEAD { (VECTORS * lanes * size).div_ceil(LINE) } else { 0 } {
+                for line in 0..if s.reads_ahead() { (VECTORS * lanes * size).div_ceil(LINE) } else { 0 } {
                     for row in 0..group as isize {
                         prefetch::<1>(right.wrapping_offset(row * b_stride).wrapping_add(ahead + line * LINE));
                     }

@@ -55,7 +55,7 @@ fn add_band<M: Method>(
     unrolled!(STEPS, at most 8, |step| starts[step] = b.row(step).address(0));
     for col in (0..sums.len() / turn).map(|index| index * turn) {
         // From memory, the CPU's own prefetchers do better for a loop that converts nothing.
-        if M::Simd::READS_AHEAD && (M::BYTES == 2 || !M::FORMAT.is_plain() || !far) {
+        if s.reads_ahead() && (M::BYTES == 2 || !M::FORMAT.is_plain() || !far) {
             // What lies after these columns may be another thread's.
             let (ahead, cols) = (col + AHEAD / M::BYTES, sums.len());
             let ahead =

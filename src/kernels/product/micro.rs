@@ -137,7 +137,7 @@ unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize>(
             let column =
                 |v: usize| b.wrapping_offset((v / panel) as isize * b_apart).wrapping_add(v % panel * lanes * M::BYTES);
             // One pass has too few loads in flight, between its multiply-adds, to keep memory busy.
-            if const { M::Simd::READS_AHEAD && ROWS < VECTORS } {
+            if const { ROWS < VECTORS } && s.reads_ahead() {
                 for v in (0..VECTORS).filter(|v| (v % panel * lanes * M::BYTES).is_multiple_of(LINE)) {
                     prefetch::<1>(column(v).wrapping_add(AHEAD[usize::from(VECTORS > panel)]));
                 }

@@ -30,7 +30,7 @@ pub struct Run {
     /// Where to prefetch from the start of each of those rows, and how far to go on for each cache line.
     pub ahead: isize,
     pub pace: isize,
-    /// Whether to do so on a set that does not always [read ahead](Simd::READS_AHEAD).
+    /// Whether to do so on a set that does not always [read ahead](Simd::reads_ahead).
     pub prefetches: bool,
 }
 
@@ -117,7 +117,7 @@ unsafe fn kernel<M: Method, const ROWS: usize, const COLS: usize>(isa: Isa, run:
             loop {
                 let mut at = 0;
                 while at < bytes {
-                    if M::Simd::READS_AHEAD || run.prefetches {
+                    if s.reads_ahead() || run.prefetches {
                         for _ in 0..turn / LINE {
                             unrolled!(COLS, at most 6, |col| prefetch::<1>(right[col].wrapping_offset(ahead)));
                             ahead = ahead.wrapping_add(run.pace);
