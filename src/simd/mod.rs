@@ -236,6 +236,12 @@ pub trait Simd: Copy + Send + Sync + 'static {
         unsafe { load_and_transpose(self, dtype, from, stride) }
     }
 
+    /// As [`Simd::pair_bf16`], of values that are not widened.
+    #[inline(always)]
+    fn pair_halves(self, first: Self::Half, second: Self::Half) -> Self::F {
+        self.pair_bf16(self.widen_bf16(first), self.widen_bf16(second))
+    }
+
     /// As [`Simd::pair_bf16`], but rounds first. A NaN must be quiet, as any result of arithmetic is.
     #[inline(always)]
     fn join_bf16(self, first: Self::F, second: Self::F) -> Self::F {

@@ -13,6 +13,21 @@ pub struct Matrix<'a, A = Read> {
 
 pub type MatrixMut<'a> = Matrix<'a, Write>;
 
+/// Matrices of one size and layout, evenly spaced.
+#[derive(Clone, Copy, Debug)]
+pub struct Stack<'a, A = Read> {
+    pub(super) first: Matrix<'a, A>,
+    pub(super) along: Axis,
+}
+
+impl<'a, A: Copy> Stack<'a, A> {
+    #[inline(always)]
+    pub fn get(&self, index: usize) -> Matrix<'a, A> {
+        assert!(index < self.along.size);
+        Matrix { start: self.first.start.offset(index as isize * self.along.stride), ..self.first }
+    }
+}
+
 impl<'a, A: Copy> Matrix<'a, A> {
     /// The caller has checked that every element lies in the memory that `start` stands for.
     #[inline(always)]

@@ -19,7 +19,7 @@ pub use dense::Dense;
 pub use edits::{dim_index, distinct_dims};
 pub use frozen::{CopyKey, Frozen, Packed};
 pub use layout::{Axis, CHANNEL, Dims, Layout, MAX_DIMS, Shape};
-pub use matrix::{Matrix, MatrixMut};
+pub use matrix::{Matrix, MatrixMut, Stack};
 pub use nest::{Loop, Nest};
 pub use result::{Owned, PendingResult, Stored, dense_bytes, overlaps};
 pub(crate) use row::for_spans;

@@ -269,6 +269,17 @@ impl<'a> RowMut<'a> {
         }
     }
 
+    /// Stores a vector of words from `at` on, each of the bf16 at that place in both rows.
+    #[inline(always)]
+    pub fn store_pairs<S: Simd>(&self, s: S, at: usize, [first, second]: [&Row; 2]) {
+        assert!(first.format() == Format::plain(DType::Bf16) && second.format() == first.format());
+        let len = first.len.min(second.len);
+        assert!(at <= len && S::LANES <= len - at);
+        // SAFETY: both rows have those elements.
+        let pairs = unsafe { s.pair_halves(s.load_half(first.address(at)), s.load_half(second.address(at))) };
+        self.known_f32().store(s, Span::full(at), [pairs]);
+    }
+
     #[inline(always)]
     fn write<T: bytemuck::Pod>(&self, index: usize, value: T) {
         assert!(index < self.len && size_of::<T>() == self.start.format.dtype.size());

@@ -1,7 +1,7 @@
 //! A tensor's elements, borrowed for the length of a call.
 
 use super::layout::reach;
-use super::{Axis, Format, Frozen, Layout, Matrix, Read, Shape, Start, Write};
+use super::{Axis, Format, Frozen, Layout, Matrix, Read, Shape, Stack, Start, Write};
 use crate::dtype::DType;
 use std::ops::Range;
 
@@ -161,6 +161,14 @@ impl<'a, A: Copy> View<'a, A> {
             rows.size == 0 || cols.size == 0 || reach([rows, cols]).is_some_and(|reach| self.covers(offset, reach))
         );
         Matrix::within(self.start.offset(offset), rows, cols)
+    }
+
+    /// Such matrices `along` an axis that is not empty.
+    #[inline(always)]
+    pub fn stack(&self, offset: isize, [along, rows, cols]: [Axis; 3]) -> Stack<'a, A> {
+        let is_empty = rows.size == 0 || cols.size == 0;
+        assert!(is_empty || reach([along, rows, cols]).is_some_and(|reach| self.covers(offset, reach)));
+        Stack { first: Matrix::within(self.start.offset(offset), rows, cols), along }
     }
 }
 

@@ -5,18 +5,19 @@
 
 use super::engine::Engine;
 use super::finish::Finish;
-use super::mend::mend;
+use super::mend::{loses_infinities, mend};
 use super::method::reorder;
-use super::micro_dots::{self, LONGEST_RUN, LONGEST_TURN, Results, Run, Tiles, WIDEST};
+use super::micro_dots::{self, LONGEST_TURN, Run, Tiles, WIDEST};
 use crate::kernels::pieces;
 use crate::kernels::transfer::transfer;
 use crate::parallel::{carve, room_for};
+use crate::simd::MAX_LANES;
 use crate::simd::cpu::LINE;
-use crate::tensor::{Format, Matrix, MatrixMut, Row};
+use crate::tensor::{Format, Matrix, MatrixMut};
 use std::ops::Range;
 
 /// The most rows that this path takes.
-pub const MAX_ROWS: usize = 32;
+const MAX_ROWS: usize = 32;
 /// The most columns in a task.
 pub const MAX_COLS: usize = 1536;
 /// Elements of a row that are summed before the lanes are.
@@ -25,24 +26,34 @@ const MAX_DEPTH: usize = 4096;
 /// How many bytes further along its rows a single pass prefetches. Widening values from memory needs the longer lead, as
 /// it leaves fewer loads in flight.
 const AHEAD: [isize; 2] = [256, 1024];
+/// Bytes of either operand that stay in the first-level cache beside the other.
+const NEAR: usize = 8 << 10;
+/// The most elements of the right operand for which a tile takes adjacent rows.
+const ADJACENT: usize = 64 << 10;
 
-/// Elements in a staged row, with the zeros that fill its last two cache lines.
-fn padded(engine: &Engine, depth: usize) -> usize {
-    depth.next_multiple_of(2 * LINE / engine.operand().size())
+/// Whether this path can multiply so many rows by `b`. Its depth must fill a turn of the kernels' loop.
+#[inline(always)]
+pub fn can_take(engine: &Engine, rows: usize, b: &Matrix) -> bool {
+    let turn = if engine.native.is_none() { LINE >> b.dtype().size().ilog2() } else { LONGEST_TURN };
+    rows <= MAX_ROWS && b.rows().size >= turn && b.rows().stride == 1 && engine.can_read(b.format())
 }
 
 /// Elements from one staged row to the next: an odd number of cache lines.
 fn stage_stride(engine: &Engine, depth: usize) -> usize {
-    padded(engine, depth.min(MAX_DEPTH)) + LINE / engine.operand().size()
+    let line = LINE >> engine.operand().size().ilog2();
+    (depth.min(MAX_DEPTH).next_multiple_of(LONGEST_TURN) + line - 1) & !(line - 1) | line
+}
+
+/// The same of the sums, which have room for the last tile and the vector that it is stored in.
+fn sums_stride(cols: usize) -> usize {
+    (cols + WIDEST + MAX_LANES).next_multiple_of(MAX_LANES)
 }
 
 pub fn scratch_bytes(engine: &Engine, [rows, cols, depth]: [usize; 3]) -> usize {
-    rows * stage_stride(engine, depth) * engine.operand().size()
-        + room_for(4 * rows * engine.padded_cols(cols + WIDEST))
+    rows * stage_stride(engine, depth) * engine.operand().size() + 2 * room_for(4 * rows * sums_stride(cols))
 }
 
-/// Finishes the product of `a` and some columns of `b`, which may be `far`, in memory. The depth is not 0, and the rows
-/// of `b` are adjacent.
+/// Finishes the product of `a` and some columns of `b`, which may be `far`, in memory, if it [can](can_take).
 pub fn multiply(
     engine: &Engine,
     a: &Matrix,
@@ -50,107 +61,132 @@ pub fn multiply(
     finish: &Finish,
     mut scratch: &mut [u8],
 ) {
-    let b = &b.some_cols(cols);
-    let ([rows, depth], dtype, width) = (a.size(), engine.operand(), engine.padded_cols(b.cols().size + WIDEST));
-    let stride = stage_stride(engine, depth);
-    let stage = carve(&mut scratch, rows * stride * dtype.size());
-    let sums: &mut [f32] = bytemuck::cast_slice_mut(carve(&mut scratch, 4 * rows * width));
-    sums.fill(0.0);
+    let ([rows, depth], count) = (a.size(), cols.len());
+    // With rows that are far apart in a tile, each of its streams goes on into the next tile.
+    let spreads = b.cols().size.saturating_mul(depth) > ADJACENT || depth > MAX_DEPTH;
+    let (b, stride) = (&b.some_cols(cols), sums_stride(count));
+    let stage = carve(&mut scratch, rows * stage_stride(engine, depth) * engine.operand().size());
+    let [sums, spread] = [(); 2].map(|()| bytemuck::cast_slice_mut(carve(&mut scratch, 4 * rows * stride)));
+    let dots =
+        Dots { engine, tiles: micro_dots::select(engine, b.format(), a.size()), b: b.transposed(), far, spreads };
+    if spreads {
+        sums.fill(0.0);
+    } else {
+        // The last vector of each row is finished whole.
+        (0..rows).for_each(|row| sums[row * stride + count..][..MAX_LANES].fill(0.0));
+    }
     for span in pieces(depth, MAX_DEPTH) {
-        let (len, end) = (span.len(), padded(engine, span.len()));
-        stage
-            .chunks_exact_mut(stride * dtype.size())
-            .for_each(|row| row[len * dtype.size()..end * dtype.size()].fill(0));
-        let staged = MatrixMut::over_mut(stage, dtype, [rows, end], stride);
-        transfer(engine.isa, &a.some_cols(span.clone()), &staged.some_cols(0..len));
-        add_products(engine, &staged, (&b.some_rows(span).transposed(), far), sums);
+        let a = dots.ready(&a.some_cols(span.clone()), stage);
+        dots.write(&a, span, (if spreads { spread } else { sums }, stride));
+        if spreads {
+            (0..rows).for_each(|row| dots.gather(&spread[row * stride..], &mut sums[row * stride..][..count]));
+        }
     }
-    mend(a, b, sums, width);
-    finish.all(engine.isa, &MatrixMut::over_f32(sums, [rows, width]));
+    // An infinity where two turns overlap meets a zero.
+    if loses_infinities(b.format()) || depth & (dots.tiles.turn - 1) != 0 {
+        mend(a, b, sums, stride);
+    }
+    finish.all(engine.isa, &MatrixMut::over_f32(sums, [rows, stride]));
 }
 
-/// Adds the product of each row of `a` with each row of `b` to `sums`. Both have adjacent columns. The rows of `a` are in
-/// the engine's dtype and [`padded`], and may be left in another order.
-///
-/// A tile takes rows of `b` that are far apart, so that each of its streams goes on into the next tile.
-fn add_products(engine: &Engine, a: &MatrixMut, (b, far): (&Matrix, bool), sums: &mut [f32]) {
-    let (a, b, rows) = (a.adjacent().known_as(Format::plain(engine.operand())), b.adjacent(), a.rows().size);
-    let Tiles { kernels, size: [most, width], turn, splits } = micro_dots::select(engine, b.format(), a.size());
-    if splits {
-        reorder(engine.isa, &a, false);
-    }
-    let ([cols, depth], passes, stride) = (b.size(), rows.div_ceil(most), sums.len() / rows);
-    let (height, tiles, bytes) = (rows.div_ceil(passes), cols.div_ceil(width), depth * b.dtype().size());
-    // The ends of the rows of `b` are copied, to make a whole turn of the loop.
-    let (whole, mut ends) = (bytes / turn * turn, [End([0; _]); WIDEST]);
-    assert!(bytes.next_multiple_of(turn) / b.dtype().size() <= a.cols().size);
-    let b_stride = b.rows().stride.wrapping_mul(b.dtype().size() as isize);
-    // Each of several passes prefetches its share of the next tile's rows.
-    let next_tile = match passes {
-        1 => AHEAD[usize::from(far && b.dtype().size() == 2 && engine.native.is_none())],
-        _ => b_stride,
-    };
-    let (pace, prefetches) = (LINE.div_ceil(passes) as isize, passes > 1 && far);
-    let (share, no_rows) = ((bytes / passes) as isize, [std::ptr::null(); WIDEST]);
-    let (starts, steps) = ([(no_rows, whole), (no_rows, if whole < bytes { turn } else { 0 })], [0; WIDEST]);
-    let mut run = Run { tiles: 1, steps, a: [std::ptr::null(); _], pieces: starts, ahead: 0, pace, prefetches };
-    let (mut results, mut index): (Results, _) = ([[0.0; _]; _], 0);
-    while index < tiles {
-        for col in 0..width {
-            // A tile that is short of rows repeats the last.
-            let row = b.row((index + col * tiles).min(cols - 1));
-            run.pieces[0].0[col] = row.address(0);
-            if whole < bytes {
-                run.pieces[1].0[col] = ends[col].copy(&row, bytes - whole);
-            }
-        }
-        // Several passes go over each tile while it is in the cache.
-        if passes == 1 && whole == bytes {
-            run.tiles = LONGEST_RUN.min(tiles - index);
-            for (col, first) in (0..width).map(|col| (col, index + col * tiles)) {
-                (run.steps[col], run.tiles) =
-                    if first < cols { (b_stride, run.tiles.min(cols - first)) } else { (0, run.tiles) };
-            }
-        }
-        run.ahead = next_tile;
-        for down in pieces(rows, height) {
-            down.clone().zip(&mut run.a).for_each(|(row, start)| *start = a.row(row).address(0));
-            let kernel = kernels[down.len() - 1].expect("a pass is no higher than a tile");
-            // SAFETY: the run ends with the rows of `b`. Its pieces are whole turns, which the rows of `a` were checked to
-            // cover, and the kernel was chosen for so many of both.
-            unsafe { kernel(engine.isa, &run, &mut results) };
-            run.ahead = run.ahead.wrapping_add(share);
-            for tile in 0..run.tiles.min(LONGEST_RUN) {
-                for (row, results) in down.clone().zip(&results) {
-                    // The repeats fall beyond the last column.
-                    let (sums, results) =
-                        (&mut sums[row * stride + index + tile..][..=(width - 1) * tiles], &results[tile * WIDEST..]);
-                    (0..WIDEST).take_while(|&col| col < width).for_each(|col| sums[col * tiles] += results[col]);
-                }
-            }
-        }
-        index += run.tiles;
-    }
+struct Dots<'a> {
+    engine: &'a Engine,
+    tiles: Tiles,
+    /// With a row for each column of the output.
+    b: Matrix<'a>,
+    far: bool,
+    /// Whether the rows of `b` are cut into as many streams as a tile is wide, of which the last may overlap.
+    spreads: bool,
 }
 
-/// The end of a row, from the middle on, and zeros after it.
-#[derive(Clone, Copy)]
-struct End([u8; 2 * LONGEST_TURN]);
-
-impl End {
-    /// Takes the last `bytes` bytes of `row`, which are as many each time and short of a turn, and returns their address.
+impl Dots<'_> {
+    /// `a` as the kernels read it, in whole turns. A last turn that is short starts with zeros, as that of `b` overlaps.
     #[inline(always)]
-    fn copy(&mut self, row: &Row, bytes: usize) -> *const u8 {
-        let (end, len) = (row.address(row.len()), row.len() * row.format().dtype.size());
-        assert!(bytes <= len.min(LONGEST_TURN));
-        let to = self.0.as_mut_ptr().wrapping_add(LONGEST_TURN + bytes);
-        // SAFETY: each copy is of the row's last bytes, to just before `to`. One of a constant size needs no call.
-        unsafe {
-            match bytes {
-                ..=LINE if len >= LINE => to.sub(LINE).copy_from_nonoverlapping(end.sub(LINE), LINE),
-                _ => to.sub(bytes).copy_from_nonoverlapping(end.sub(bytes), bytes),
-            }
+    fn ready<'a>(&self, a: &Matrix<'a>, stage: &'a mut [u8]) -> Matrix<'a> {
+        let ([rows, len], dtype, &Tiles { turn, splits, .. }) = (a.size(), self.engine.operand(), &self.tiles);
+        let (whole, size, stride) = (len & !(turn - 1), dtype.size(), stage_stride(self.engine, len));
+        let is_ready = a.format() == Format::plain(dtype) && a.cols().is_contiguous() && whole == len && !splits;
+        if is_ready && !self.spreads && rows * len * size <= NEAR {
+            return *a;
         }
-        self.0[LONGEST_TURN..].as_ptr()
+        transfer(self.engine.isa, a, &MatrixMut::over_mut(stage, dtype, [rows, len], stride));
+        for row in 0..if whole < len { rows } else { 0 } {
+            let last = &mut stage[(row * stride + whole) * size..][..turn * size];
+            let zeros = (whole + turn - len) * size;
+            last.copy_within(..turn * size - zeros, zeros);
+            last[..zeros].fill(0);
+        }
+        let staged = MatrixMut::over_mut(stage, dtype, [rows, if whole < len { whole + turn } else { len }], stride);
+        if splits {
+            reorder(self.engine.isa, &staged, false);
+        }
+        staged.reading()
+    }
+
+    /// How many tiles there are across.
+    #[inline(always)]
+    fn count(&self) -> usize {
+        (self.b.rows().size as u32).div_ceil(self.tiles.size[1] as u32) as usize
+    }
+
+    /// Writes the product of each row of `a`, which is [ready](Self::ready), with a span of each row of `b`, in the order
+    /// of the tiles. The rows of the results are `stride` apart.
+    #[inline(always)]
+    fn write(&self, a: &Matrix, span: Range<usize>, (results, stride): (&mut [f32], usize)) {
+        let (engine, Tiles { kernels, size: [most, width], turn, .. }) = (self.engine, &self.tiles);
+        let (a, b) = (a.adjacent().known_as(Format::plain(engine.operand())), self.b.adjacent());
+        let ([rows, padded], [cols, depth], size, count) = (a.size(), b.size(), b.dtype().size(), self.count());
+        let (whole, overlap) = (span.len() & !(turn - 1), padded - span.len());
+        assert!(padded & (turn - 1) == 0 && overlap < *turn && (*turn..=depth).contains(&span.end));
+        let passes = if rows <= *most { 1 } else { rows.div_ceil(*most) };
+        let (bytes, apart) = (whole * size, b.rows().stride.wrapping_mul(size as isize));
+        let step = if self.spreads { apart } else { apart.wrapping_mul(*width as isize) };
+        // Several passes go over the tiles of a run while they are in the cache, and each prefetches its share of the next.
+        let (height, longest, pace, share) = match passes {
+            1 => (rows, count, LINE, 0),
+            _ => {
+                (rows.div_ceil(passes), (NEAR / (width * padded * size)).max(1), LINE.div_ceil(passes), bytes / passes)
+            }
+        };
+        let ahead = match passes {
+            1 => AHEAD[usize::from(self.far && size == 2 && engine.native.is_none())],
+            _ => step.wrapping_mul(longest as isize),
+        };
+        let prefetches = (engine.isa.reads_ahead() && self.spreads) || (passes > 1 && self.far);
+        let (null, overlap, pace) = (std::ptr::null(), overlap * size, pace as isize);
+        let mut run =
+            Run { tiles: 0, step, a: [null; _], b: [null; _], bytes, overlap, prefetches, ahead, pace, stride };
+        let mut index = 0;
+        while index < count {
+            // An adjacent tile that is short of rows repeats the last, and so is a run of its own.
+            let end = if self.spreads || count * width == cols || index + 1 == count { count } else { count - 1 };
+            (run.tiles, run.ahead) = (longest.min(end - index), ahead);
+            for col in 0..*width {
+                let row = match self.spreads {
+                    true => (col * count).min(cols - count) + index,
+                    false => (index * width + col).min(cols - 1),
+                };
+                run.b[col] = b.row(row).address(span.start);
+            }
+            for down in pieces(rows, height) {
+                down.clone().zip(&mut run.a).for_each(|(row, start)| *start = a.row(row).address(0));
+                let kernel = kernels[down.len() - 1].expect("a pass is no higher than a tile");
+                // SAFETY: the run ends with the rows of `b`, and its last turn with the span, which is no nearer to their
+                // start than that. The rows of `a` were checked to cover the turns, and the kernel was chosen for so many.
+                unsafe { kernel(engine.isa, &run, &mut results[down.start * stride + index * width..]) };
+                run.ahead = run.ahead.wrapping_add_unsigned(share);
+            }
+            index += run.tiles;
+        }
+    }
+
+    /// Adds a row of results that are [spread](Self::spreads) to `sums`, in the order of the columns.
+    #[inline(always)]
+    fn gather(&self, results: &[f32], sums: &mut [f32]) {
+        let (width, count) = (self.tiles.size[1], self.count());
+        for (col, sums) in sums.chunks_mut(count).enumerate() {
+            let results = results[(count - sums.len()) * width + col..].iter().step_by(width);
+            sums.iter_mut().zip(results).for_each(|(sum, result)| *sum += result);
+        }
     }
 }

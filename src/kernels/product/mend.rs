@@ -1,18 +1,24 @@
-//! Puts right the sums that an infinite weight has spoilt, where the kernels cast to bf16 as they load.
+//! Puts right the sums that an infinite weight has spoilt, in kernels that make NaN of it.
 #![forbid(unsafe_code)]
 
 use crate::dtype::DType;
+use crate::simd::Simd;
 use crate::simd::portable::Portable;
-use crate::tensor::{Format, Matrix};
+use crate::tensor::{Format, Matrix, Span};
+
+/// Whether the kernels' own cast of `format` makes NaN of an infinity.
+pub fn loses_infinities(format: Format) -> bool {
+    format == Format { dtype: DType::F32, rounding: DType::Bf16 }
+}
 
 /// Sums again each NaN among the `sums` of `a` by `b`, whose rows are `stride` apart, if its own column has an infinity.
 /// Which other columns a task has depends on the threads, so they must have no bearing on it.
 pub fn mend(a: &Matrix, b: &Matrix, sums: &mut [f32], stride: usize) {
-    let casts = b.format() == Format { dtype: DType::F32, rounding: DType::Bf16 };
-    if !casts || !sums.iter().fold(false, |any, sum| any | sum.is_nan()) || !has_infinity(b) {
+    let ([depth, cols], s) = (b.size(), Portable);
+    let has_nan = |row: usize| sums[row * stride..][..cols].iter().fold(false, |any, sum| any | sum.is_nan());
+    if !(0..a.rows().size).any(has_nan) || !has_infinity(b) {
         return;
     }
-    let ([depth, cols], s) = (b.size(), Portable);
     let value = |matrix: &Matrix, row: usize, col: usize| matrix.element(row, col).splat(s, 0)[0];
     for (row, sums) in sums.chunks_mut(stride).take(a.rows().size).enumerate() {
         for (col, sum) in sums[..cols]
@@ -27,12 +33,13 @@ pub fn mend(a: &Matrix, b: &Matrix, sums: &mut [f32], stride: usize) {
     }
 }
 
-/// The rows or the columns of `matrix` are adjacent.
+/// Of the values once they are cast. The rows or the columns of `matrix` are adjacent.
 fn has_infinity(matrix: &Matrix) -> bool {
-    let matrix = if matrix.cols().is_contiguous() { *matrix } else { matrix.transposed() }.cast(DType::F32);
-    (0..matrix.rows().size)
-        .map(|row| matrix.row(row).known_f32())
-        .any(|row| (0..row.len()).any(|at| row.exact(at).is_infinite()))
+    let matrix = if matrix.cols().is_contiguous() { *matrix } else { matrix.transposed() };
+    (0..matrix.rows().size).map(|row| matrix.row(row)).any(|row| {
+        let load = |at: usize| row.load(Portable, Span::up_to(at, row.len()))[0];
+        (0..row.len()).step_by(Portable::LANES).any(|at| load(at).iter().any(|value| value.is_infinite()))
+    })
 }
 
 #[cfg(test)]

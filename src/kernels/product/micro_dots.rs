@@ -10,44 +10,45 @@ use crate::tensor::{Format, RowMut, Span};
 /// The most rows of the left operand in a tile, and of the right one.
 const TALLEST: usize = 4;
 pub const WIDEST: usize = 6;
-/// The most bytes of a row of the right operand in a turn of the loop.
-pub const LONGEST_TURN: usize = 2 * LINE;
+/// The most elements in a turn of the loop.
+pub const LONGEST_TURN: usize = 32;
 
 /// A depth at which the start and the end of a tile no longer count.
 const LONG: usize = 256;
-/// The most tiles in a [`Run`].
-pub const LONGEST_RUN: usize = 16;
 
 /// Tiles that differ only in their rows of the right operand.
 pub struct Run {
     /// How many there are, and the bytes from each of one tile's rows to the next tile's.
     pub tiles: usize,
-    pub steps: [isize; WIDEST],
-    /// The starts of the left operand's rows.
+    pub step: isize,
+    /// The starts of the left operand's rows, and of the first tile's of the right one.
     pub a: [*const u8; TALLEST],
-    /// Those of the first tile's of the right one, in two pieces that are so many bytes long.
-    pub pieces: [([*const u8; WIDEST], usize); 2],
-    /// Where to prefetch from the start of each of those rows, and how far to go on for each cache line.
+    pub b: [*const u8; WIDEST],
+    /// The bytes of whole turns along the latter. Unless `overlap` is 0, one more turn starts so many before their end.
+    pub bytes: usize,
+    pub overlap: usize,
+    /// Whether to prefetch, where from the start of each of those rows, and how far to go on for each cache line.
+    pub prefetches: bool,
     pub ahead: isize,
     pub pace: isize,
-    /// Whether to do so on a set that does not always [read ahead](Simd::reads_ahead).
-    pub prefetches: bool,
+    /// Elements from one row of the results to the next.
+    pub stride: usize,
 }
 
-/// For each row of the left operand, its dot products in each tile, [`WIDEST`] apart.
-pub type Results = [[f32; LONGEST_RUN * WIDEST + MAX_LANES]; TALLEST];
-
+/// Writes a row of results for each row of the left operand: the dot products of each tile in turn, and then up to
+/// [`MAX_LANES`] of anything.
+///
 /// # Safety
-/// The pieces are whole turns, and as many rows of both operands as the kernel takes are readable over them. Only a
-/// single tile has a second piece. `Isa` is the one that the kernel was chosen for.
-pub type Kernel = unsafe fn(Isa, &Run, &mut Results);
+/// As many rows of both operands as the kernel takes are readable over the turns of each tile. `Isa` is the one that the
+/// kernel was chosen for.
+pub type Kernel = unsafe fn(Isa, &Run, &mut [f32]);
 
 pub struct Tiles {
     /// For one row of the left operand, for two, and so on.
     pub kernels: [Option<Kernel>; TALLEST],
     /// The most of those rows, and how many of the right operand's.
     pub size: [usize; 2],
-    /// Bytes of each of the latter in a turn.
+    /// Elements in a turn.
     pub turn: usize,
     /// See [`Method::SPLITS`].
     pub splits: bool,
@@ -101,42 +102,45 @@ fn tiles<M: Method>([rows, depth]: [usize; 2]) -> Tiles {
         }
         _ => {}
     }
-    Tiles { kernels, size, turn: step_bytes::<M>().max(LINE), splits: M::SPLITS }
+    Tiles { kernels, size, turn: step_bytes::<M>().max(LINE) >> M::FORMAT.dtype.size().ilog2(), splits: M::SPLITS }
 }
 
 /// # Safety
 /// As for [`Kernel`].
-unsafe fn kernel<M: Method, const ROWS: usize, const COLS: usize>(isa: Isa, run: &Run, results: &mut Results) {
+unsafe fn kernel<M: Method, const ROWS: usize, const COLS: usize>(isa: Isa, run: &Run, results: &mut [f32]) {
     let s = M::token(isa);
     enter!(s, {
         let length = step_bytes::<M>();
-        let (turn, mut first) = (length.max(LINE), run.pieces[0].0);
-        for tile in 0..run.tiles.min(LONGEST_RUN) {
+        let (turn, mut right) = (length.max(LINE), run.b);
+        for tile in 0..run.tiles {
             let (mut sums, mut ahead) = ([[s.zero(); COLS]; ROWS], run.ahead);
-            let (mut left, mut right, mut bytes, mut later) = (run.a, first, run.pieces[0].1, run.pieces[1].1);
+            let (mut at, mut end, mut overlap) = (0, run.bytes, run.overlap);
             loop {
-                let mut at = 0;
-                while at < bytes {
-                    if s.reads_ahead() || run.prefetches {
+                while at < end {
+                    if run.prefetches {
                         for _ in 0..turn / LINE {
                             unrolled!(COLS, at most 6, |col| prefetch::<1>(right[col].wrapping_offset(ahead)));
                             ahead = ahead.wrapping_add(run.pace);
                         }
                     }
                     for _ in 0..turn / length {
-                        // SAFETY: the caller vouches for whole turns.
-                        unsafe { step::<M, ROWS, COLS>(s, (&left, at / M::BYTES * 4), (&right, at), &mut sums) };
+                        let left_at = if M::BYTES > 4 { at / (M::BYTES / 4) } else { at * (4 / M::BYTES) };
+                        // SAFETY: the caller vouches for each turn.
+                        unsafe { step::<M, ROWS, COLS>(s, (&run.a, left_at), (&right, at), &mut sums) };
                         at += length;
                     }
                 }
-                if later == 0 {
+                if overlap == 0 {
                     break;
                 }
-                unrolled!(ROWS, at most 4, |row| left[row] = left[row].wrapping_add(bytes / M::BYTES * 4));
-                (right, bytes, later) = (run.pieces[1].0, later, 0);
+                unrolled!(COLS, at most 6, |col| right[col] = right[col].wrapping_sub(overlap));
+                (end, overlap) = (end + turn, 0);
             }
-            unrolled!(ROWS, at most 4, |row| add_lanes(s, sums[row], &mut results[row][tile * WIDEST..][..MAX_LANES]));
-            unrolled!(COLS, at most 6, |col| first[col] = first[col].wrapping_offset(run.steps[col]));
+            unrolled!(ROWS, at most 4, |row| {
+                add_lanes(s, sums[row], &mut results[row * run.stride + tile * COLS..][..MAX_LANES])
+            });
+            let step = run.step.wrapping_add_unsigned(run.overlap);
+            unrolled!(COLS, at most 6, |col| right[col] = right[col].wrapping_offset(step));
         }
     });
 }
@@ -157,7 +161,7 @@ unsafe fn step<M: Method, const ROWS: usize, const COLS: usize>(
         unsafe {
             let a: [_; ROWS] = each!(s, |row| s.load(left[row].add(left_at + which * 4 * M::Simd::LANES)));
             unrolled!(COLS, at most 6, |col| {
-                let from = right[col].add(right_at);
+                let from = right[col].wrapping_add(right_at);
                 let b = if M::SPLITS { M::load_of_two(s, from, which) } else { M::load(s, from) };
                 for row in 0..ROWS {
                     sums[row][col] = M::multiply(s, a[row], b, sums[row][col]);

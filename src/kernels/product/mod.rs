@@ -4,12 +4,13 @@
 //! multiply-adds for each [`CHUNK`] of the depth, the chunks are added in order, and the bias comes last. Vectors run
 //! across outputs, so neither their width, nor the tiles, nor the threads have any bearing on the result.
 //!
-//! [`plan`] picks a way, [`cuts`] sizes the tasks and [`matmul`] shares them out. [`block`] feeds one task's operands to
-//! [`grid`], which runs [`micro`] kernels on its tiles, or slim ones on a panel of few columns. Tiles go straight to a
-//! [`sink`], or else are [`finish`]ed from memory. A [`small`] product is a single grid, and a [`tiny`] one skips most of
-//! that. Few rows against a weight that is not frozen take [`dots`] or [`streams`].
+//! For the products of a [`batch`], [`plan`] picks a way, [`cuts`] sizes the tasks and [`matmul`] shares them out. [`block`]
+//! feeds one task's operands to [`grid`], which runs [`micro`] kernels on its tiles, or slim ones on a panel of few columns.
+//! Tiles go straight to a [`sink`], or else are [`finish`]ed from memory. A [`small`] product needs no plan, and a [`tiny`] one
+//! skips most of the rest. Few rows against a weight that is not frozen take [`dots`] or [`streams`].
 
 mod bands;
+mod batch;
 pub mod block;
 mod cuts;
 mod dots;

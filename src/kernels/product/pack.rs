@@ -11,6 +11,7 @@ use crate::dtype::{DType, with_dtype};
 use crate::error::{Result, error};
 use crate::kernels::pieces;
 use crate::kernels::transfer::transfer;
+use crate::parallel::Near;
 use crate::process::block::Block;
 use crate::simd::{Simd, dispatch, each};
 use crate::tensor::{CopyKey, Format, Frozen, Matrix, MatrixMut, Packed, Span, for_spans};
@@ -95,7 +96,7 @@ fn widen_panels<S: Simd>(s: S, from: &Matrix, to: &mut [u8]) {
 fn pack_pairs(engine: &Engine, from: &Matrix, to: &MatrixMut) {
     let (isa, [depth, cols]) = (engine.isa, from.size());
     if from.cols().is_contiguous() {
-        return dispatch!(isa, |s| interleave(s, from, to));
+        return dispatch!(isa, |s| interleave_natively(s, from, to));
     }
     let stored_as_bf16 = from.dtype() == DType::Bf16 && from.format().is_plain();
     if let Some(words) = from.transposed().as_words().filter(|_| stored_as_bf16) {
@@ -103,14 +104,15 @@ fn pack_pairs(engine: &Engine, from: &Matrix, to: &MatrixMut) {
     }
     // Each column is first made a row of bf16, so that its pairs are words.
     const DEPTH: usize = 256;
-    let mut buffer = [0; 16 * DEPTH * 2];
+    let mut near = Near::new();
+    let buffer = &mut near.bytes()[..16 * DEPTH * 2];
     for cols in pieces(cols, 16) {
         for rows in pieces(depth, DEPTH) {
             let even = rows.len().next_multiple_of(2);
             if even > rows.len() {
-                buffer.fill(0);
+                buffer.chunks_exact_mut(2 * DEPTH).for_each(|row| row[2 * rows.len()..][..2].fill(0));
             }
-            let staged = MatrixMut::over_mut(&mut buffer, DType::Bf16, [cols.len(), even], DEPTH);
+            let staged = MatrixMut::over_mut(buffer, DType::Bf16, [cols.len(), even], DEPTH);
             transfer(isa, &from.part(rows.clone(), cols.clone()).transposed(), &staged.some_cols(0..rows.len()));
             let words = staged.reading().as_words().expect("the staged rows are even");
             transfer(isa, &words.transposed(), &to.part(rows.start / 2..(rows.start + even) / 2, cols.clone()));
@@ -118,13 +120,37 @@ fn pack_pairs(engine: &Engine, from: &Matrix, to: &MatrixMut) {
     }
 }
 
+/// Spares the code for a set that has no instruction for pairs.
+#[inline(always)]
+fn interleave_natively<S: Simd>(s: S, from: &Matrix, to: &MatrixMut) {
+    assert!(S::REGISTERS >= 32);
+    if const { S::REGISTERS >= 32 } {
+        interleave(s, from, to);
+    }
+}
+
 /// As [`pack_pairs`], from adjacent columns.
 #[inline(always)]
 pub fn interleave<S: Simd>(s: S, from: &Matrix, to: &MatrixMut) {
-    let (from, to) = (*from, *to);
-    for pair in 0..to.rows().size {
-        let (first, to) = (from.row(2 * pair), to.row(pair).known_f32());
-        let second = (2 * pair + 1 < from.rows().size).then(|| from.row(2 * pair + 1));
+    #[inline(always)]
+    fn whole<S: Simd>(s: S, from: Matrix, to: MatrixMut) {
+        for pair in 0..to.rows().size {
+            let (first, second, to) = (from.row(2 * pair), from.row(2 * pair + 1), to.row(pair));
+            for at in (0..to.len() / S::LANES).map(|vector| vector * S::LANES) {
+                to.store_pairs(s, at, [&first, &second]);
+            }
+        }
+    }
+    let (from, to, [depth, cols]) = (from.adjacent(), to.adjacent().known_as(Format::plain(DType::F32)), from.size());
+    let is_bf16 = from.format() == Format::plain(DType::Bf16);
+    let [pairs, done] = if is_bf16 { [depth / 2, cols & !(S::LANES - 1)] } else { [0, 0] };
+    if is_bf16 {
+        whole(s, from.part(0..2 * pairs, 0..done).known_as(Format::plain(DType::Bf16)), to.part(0..pairs, 0..done));
+    }
+    for pair in if done == cols { pairs } else { 0 }..to.rows().size {
+        let left = if pair < pairs { done } else { 0 };
+        let (from, to) = (from.some_cols(left..cols), to.some_cols(left..cols).row(pair));
+        let (first, second) = (from.row(2 * pair), (2 * pair + 1 < depth).then(|| from.row(2 * pair + 1)));
         for_spans!(S, to.len(), |span| {
             let first = first.load(s, span);
             let second = if let Some(second) = second { second.load(s, span) } else { span.vectors([s.zero(); _]) };

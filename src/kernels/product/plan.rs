@@ -176,7 +176,7 @@ impl<'a> Problem<'a> {
 
     fn by_dots(&self, engine: Engine, swapped: bool) -> Option<Plan> {
         let ([rows, cols, depth], b) = (self.size(), &self.b);
-        (rows <= dots::MAX_ROWS && depth > 1 && b.rows().stride == 1 && engine.can_read(b.format())).then(|| {
+        dots::can_take(&engine, rows, b).then(|| {
             let vectors = engine.padded_cols(depth) as f32 / engine.lanes as f32;
             let left = copying(&engine, self.a.format(), self.a.cols(), self.a.rows()) * rows as f32 * vectors;
             let loads = rows.div_ceil(4) as f32
@@ -197,13 +197,7 @@ impl<'a> Problem<'a> {
         let [rows, cols, depth] = self.size();
         let is_large = cols >= 256 && cols.saturating_mul(depth) > COMPACT;
         let (format, passes) = (self.b.format(), |format| bands::passes(engine, format, rows));
-        let can = engine.can_read(format)
-            && engine.isa.specialises()
-            && self.b.cols().stride == 1
-            && cols >= streams::unit(engine)
-            && depth > 0
-            && depth.is_multiple_of(engine.group)
-            && !self.frozen;
+        let can = streams::can_take(engine, &self.b) && !self.frozen;
         can && match engine.widens(format) {
             true => passes(format) <= 1 + usize::from(self.is_far()) && is_large,
             // One row has nothing to gain from pairing two of the operand's.

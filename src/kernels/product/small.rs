@@ -1,32 +1,37 @@
-//! A product that is over in less time than planning it would take: one strip by one block, on the caller's thread.
+//! Products that are over in less time than planning them would take. Each is a single task, and most a single grid.
 #![forbid(unsafe_code)]
 
-use super::CHUNK;
+use super::batch::Item;
 use super::block::{Left, Staged};
 use super::engine::Engine;
-use super::finish::Finish;
-use super::grid;
 use super::pack::{Form, pack};
 use super::strip::{Panels, Strip};
 use super::upcoming::Upcoming;
+use super::{CHUNK, dots, grid, streams};
 use crate::dtype::DType;
-use crate::error::Result;
-use crate::parallel::{self, carve, room_for};
+use crate::parallel::{carve, room_for};
 use crate::simd::{Isa, Native};
-use crate::tensor::{Frozen, Matrix};
+use crate::tensor::Matrix;
 
 /// The most elements in each operand, and multiply-adds in all.
 const MAX_OPERAND: usize = 16 << 10;
 const MAX_WORK: usize = 1 << 19;
+/// The most in a right operand that is not packed in the call.
+const MAX_UNPACKED: usize = 4 * MAX_OPERAND;
 /// Fewer rows than this do not repay transposing the right operand.
 const WORTH_TRANSPOSING: usize = 8;
+/// Nor do fewer than this repay making pairs of its rows for a native instruction.
+const WORTH_PAIRING: usize = 3;
+/// Elements of a right operand that repay casting it as it is loaded.
+const WORTH_STREAMS: usize = 4 << 10;
 
-/// Whether `a` by `b` is such a product. It depends on no address, so the bits of a result do not.
+/// Whether `a` by `b` is a single grid. It depends on no address, so the bits of a result do not.
 #[inline(always)]
-pub fn suits(a: &Matrix, b: &Matrix, frozen: bool) -> bool {
+pub fn suits(isa: Isa, a: &Matrix, b: &Matrix, frozen: bool) -> bool {
     let ([rows, depth], cols) = (a.size(), b.cols().size);
-    // An operand that is packed already may be larger.
-    let most_right = if frozen { 4 * MAX_OPERAND } else { MAX_OPERAND };
+    let few = if b.dtype() == DType::Bf16 && isa.native().is_some() { WORTH_PAIRING } else { WORTH_TRANSPOSING };
+    let is_unpacked = frozen || (rows < few && b.format().is_plain());
+    let most_right = if is_unpacked { MAX_UNPACKED } else { MAX_OPERAND };
     (1..=CHUNK).contains(&depth)
         && rows.saturating_mul(depth) <= MAX_OPERAND
         && cols.saturating_mul(depth) <= most_right
@@ -35,46 +40,125 @@ pub fn suits(a: &Matrix, b: &Matrix, frozen: bool) -> bool {
         && (frozen || rows >= WORTH_TRANSPOSING || b.cols().is_contiguous())
 }
 
-/// The instruction that such a product runs on.
+/// The instruction that such a grid runs on.
 #[inline(always)]
 pub fn native_for(isa: Isa, dtype: DType, rows: usize, frozen: bool) -> Option<Native> {
     // So few rows do not repay packing either.
     if dtype == DType::Bf16 && (frozen || rows >= WORTH_TRANSPOSING) { isa.native() } else { None }
 }
 
-/// Finishes the product, in `dtype`, of matrices that it [`suits`].
-pub fn multiply(isa: Isa, dtype: DType, a: &Matrix, (b, frozen): (&Matrix, Option<Frozen>), finish: &Finish) -> Result {
-    let (rows, size @ [depth, cols]) = (a.rows().size, b.size());
-    let engine = &Engine::with(isa, native_for(isa, dtype, rows, frozen.is_some()));
-    let copy = match frozen {
-        Some(frozen) => {
-            let form = Form::lasting(engine, dtype, size);
-            Some((form.frozen_copy(engine, b, frozen)?, form.dtype))
+#[derive(Clone, Copy)]
+enum Way {
+    Grid,
+    Dots,
+    Streams,
+}
+
+/// How to compute each product of a batch.
+pub struct Small {
+    pub engine: Engine,
+    /// Of the right operand, packed ahead if it is frozen and otherwise where there is need.
+    pub form: Form,
+    way: Way,
+}
+
+impl Small {
+    /// For products in `dtype` that are laid out like `item`, if they are small.
+    #[inline(always)]
+    pub fn of(isa: Isa, dtype: DType, Item { a, b, finish, .. }: &Item, frozen: bool) -> Option<Self> {
+        let (rows, size @ [depth, cols]) = (a.rows().size, b.size());
+        if !frozen && rows < WORTH_TRANSPOSING && cols.saturating_mul(depth) <= MAX_UNPACKED {
+            let fastest = Engine::new(isa, dtype);
+            let engine = if fastest.can_read(b.format()) { fastest } else { Engine::widening(isa) };
+            let form = Form { dtype, size };
+            // Summing the lanes of each output takes as long as several steps.
+            if dots::can_take(&engine, rows, b) && depth >= 8 * rows && cols <= dots::MAX_COLS {
+                return Some(Self { engine, form, way: Way::Dots });
+            }
+            // One row has nothing to gain from pairing two of the operand's.
+            let engine = if rows == 1 { Engine::widening(isa) } else { engine };
+            let is_worth = !b.format().is_plain() && cols * depth >= WORTH_STREAMS && rows * cols <= streams::MAX_SUMS;
+            if is_worth && streams::can_take(&engine, b) {
+                return Some(Self { engine, form, way: Way::Streams });
+            }
         }
-        None => None,
-    };
-    let panels = match &copy {
-        Some((copy, kept)) => Some(Panels::packed(engine, copy.bytes(), *kept, size)),
-        None => Panels::in_place(engine, b),
-    };
-    let run = |strip: &Strip, panels: &Panels| {
-        grid::multiply(engine, (strip, panels), (finish, [0, 0], cols), &mut Upcoming::idle());
-    };
-    if let Some(panels) = &panels
-        && let Some(strip) = &Strip::of(engine, a, rows)
-    {
-        run(strip, panels);
-        return Ok(());
+        (suits(isa, a, b, frozen) && finish.out.cols().is_contiguous()).then(|| {
+            let engine = Engine::with(isa, native_for(isa, dtype, rows, frozen));
+            let form =
+                if frozen { Form::lasting(&engine, dtype, size) } else { Form { dtype: engine.operand(), size } };
+            Self { engine, form, way: Way::Grid }
+        })
     }
-    let form = Form { dtype: engine.operand(), size };
-    let sizes = [Staged::bytes(engine, rows, depth), if panels.is_some() { 0 } else { form.bytes(engine) }];
-    parallel::with_scratch(room_for(sizes[0]) + room_for(sizes[1]), |mut scratch| {
-        let (stage, packed) = (carve(&mut scratch, sizes[0]), carve(&mut scratch, sizes[1]));
-        let panels = panels.unwrap_or_else(|| {
-            pack(engine, b, form.dtype, packed);
-            Panels::packed(engine, packed, form.dtype, size)
-        });
-        let mut staged = Staged { engine, matrix: *a, stage, keeps: false, lead: 0, slim_cols: None };
-        run(&staged.strip(0..rows, 0..depth, false), &panels);
-    })
+
+    #[inline(always)]
+    pub fn scratch_bytes(&self, Item { a, b, .. }: &Item, frozen: bool) -> usize {
+        let (engine, [rows, depth], cols) = (&self.engine, a.size(), b.cols().size);
+        match self.way {
+            Way::Dots => dots::scratch_bytes(engine, [rows, cols, depth]),
+            Way::Streams => streams::scratch_bytes(engine, b.format(), [rows, cols, depth]),
+            Way::Grid => {
+                room_for(Staged::bytes(engine, rows, depth))
+                    + if frozen { 0 } else { room_for(self.form.bytes(engine)) }
+            }
+        }
+    }
+
+    /// Finishes one product. If its right operand is frozen, `copies` has all those of the batch. `packed` is the
+    /// number of the one that an earlier product left in `scratch`.
+    #[inline(always)]
+    pub fn multiply(&self, item: &Item, copies: Option<&[u8]>, scratch: &mut [u8], packed: &mut Option<usize>) {
+        let (Item { a, b, finish, .. }, cols) = (item, 0..self.form.size[1]);
+        match self.way {
+            Way::Dots => dots::multiply(&self.engine, a, (b, cols, false), finish, scratch),
+            Way::Streams => streams::multiply(&self.engine, a, (b, cols, false), finish, scratch),
+            Way::Grid => self.by_grid(item, copies, scratch, packed),
+        }
+    }
+
+    #[inline(never)]
+    fn by_grid(
+        &self,
+        Item { a, b, finish, matrix }: &Item,
+        copies: Option<&[u8]>,
+        mut scratch: &mut [u8],
+        packed: &mut Option<usize>,
+    ) {
+        let (Self { engine, form, .. }, [rows, depth], cols) = (self, a.size(), self.form.size[1]);
+        let stage = carve(&mut scratch, Staged::bytes(engine, rows, depth));
+        let mut staged;
+        let strip = match Strip::of(engine, a, rows).filter(|_| engine.row_unit == 1) {
+            Some(strip) => strip,
+            None => {
+                staged = Staged { engine, matrix: *a, stage, keeps: false, lead: 0, slim_cols: None };
+                staged.strip(0..rows, 0..depth, false)
+            }
+        };
+        let run = |panels: &Panels, left: usize, cols: usize| {
+            grid::multiply(engine, (&strip, panels), (finish, [0, left], cols), &mut Upcoming::idle());
+        };
+        if let Some(copies) = copies {
+            return run(
+                &Panels::packed(engine, &copies[matrix * form.bytes(engine)..], form.dtype, form.size),
+                0,
+                cols,
+            );
+        }
+        if let Some(panels) = &Panels::in_place(engine, b) {
+            return run(panels, 0, cols);
+        }
+        // Columns that are not whole vectors are read in two parts that overlap, where both write the same bits.
+        let first = if cols > engine.panel { cols & !(engine.panel - 1) } else { cols & !(engine.lanes - 1) };
+        if first > 0
+            && let Some(panels) = &Panels::in_place(engine, &b.some_cols(0..first))
+        {
+            let left = cols - engine.padded_cols(cols - first);
+            let rest = Panels::in_place(engine, &b.some_cols(left..cols)).expect("these columns lie as the first do");
+            run(panels, 0, first);
+            return run(&rest, left, cols - left);
+        }
+        if packed.replace(*matrix) != Some(*matrix) {
+            pack(engine, b, form.dtype, scratch);
+        }
+        run(&Panels::packed(engine, scratch, form.dtype, form.size), 0, cols);
+    }
 }

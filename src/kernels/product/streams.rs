@@ -9,7 +9,7 @@ use super::block::wide_stride;
 use super::engine::Engine;
 use super::finish::Finish;
 use super::lone;
-use super::mend::mend;
+use super::mend::{loses_infinities, mend};
 use super::method::{reorder, splits};
 use crate::dtype::DType;
 use crate::kernels::pieces;
@@ -28,6 +28,14 @@ pub fn unit(engine: &Engine) -> usize {
     UNIT * engine.lanes
 }
 
+/// Whether this path can multiply by `b`.
+#[inline(always)]
+pub fn can_take(engine: &Engine, b: &Matrix) -> bool {
+    let [depth, cols] = b.size();
+    let fits = b.cols().stride == 1 && cols >= unit(engine) && depth > 0 && depth.is_multiple_of(engine.group);
+    fits && engine.can_read(b.format()) && engine.isa.specialises()
+}
+
 fn sizes(engine: &Engine, format: Format, [rows, cols, depth]: [usize; 3]) -> [usize; 3] {
     [depth.min(MAX_DEPTH), cols + unit(engine), cols]
         .map(|len| 4 * padded_rows(engine, format, rows) * wide_stride(len))
@@ -37,8 +45,8 @@ pub fn scratch_bytes(engine: &Engine, format: Format, size: [usize; 3]) -> usize
     sizes(engine, format, size).into_iter().map(room_for).sum()
 }
 
-/// Finishes the product of `a` and some columns of `b`, which may be `far`, in memory. The depth is whole groups and
-/// not 0. The columns of `b` are adjacent, and those up to the last of `cols` are at least a [`unit`].
+/// Finishes the product of `a` and some columns of `b`, which may be `far`, in memory, if it [can](can_take). The columns
+/// up to the last of `cols` are at least a [`unit`].
 pub fn multiply(
     engine: &Engine,
     a: &Matrix,
@@ -59,7 +67,9 @@ pub fn multiply(
         }
         let (a, b, stride) = (staged.reading(), b.some_rows(span.clone()), wide_stride(cols.len() + unit(engine)));
         sum_products(engine, &a, (&b, &cols, far), sums);
-        mend(&a.some_rows(0..rows), &b.some_cols(cols.clone()), bytemuck::cast_slice_mut(sums), stride);
+        if loses_infinities(b.format()) {
+            mend(&a.some_rows(0..rows), &b.some_cols(cols.clone()), bytemuck::cast_slice_mut(sums), stride);
+        }
         let sums = MatrixMut::over_mut(sums, DType::F32, [rows, engine.padded_cols(cols.len())], stride);
         let carry = (span.start > 0).then(|| total.reading());
         Finish { carry, ..if span.end == depth { *finish } else { Finish::plain(total) } }.all(engine.isa, &sums);

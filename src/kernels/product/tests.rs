@@ -175,6 +175,50 @@ fn a_weight_is_cast_exactly_whatever_its_values() {
     });
 }
 
+/// The last turn along a row overlaps the one before, where it multiplies by zeros.
+#[test]
+fn an_infinite_weight_gives_an_infinite_sum_wherever_it_lies() {
+    for_cases(100, |isa, rng| {
+        let (dtype, [m, n, k]) = (pick(rng, &FLOATS), [size(rng, 9), size(rng, 40), 16 + size(rng, 70)]);
+        let (stored, places): (_, Vec<_>) =
+            (pick(rng, &[dtype, DType::F32]), (0..n).map(|_| rng.usize(..2 * k)).collect());
+        // This is infinite only once it is cast.
+        let large = if stored == dtype { f64::INFINITY } else { f32::MAX.into() };
+        let mut weights = (0..n * k).map(|at| if places[at / k] == at % k { large } else { 1.0 });
+        let weights = dense(stored, n * k, || weights.next().unwrap());
+        let b = View::over(&weights, stored, Layout::row_major(&Shape::of(&[1, n, k]))).transposed(1, 2).cast(dtype);
+        let a = Sample::from_fn(rng, dtype, &[1, m, k], |_| 2.0);
+        let got = product(isa, rng, [&a.view(), &b], None, dtype, DType::F32);
+        for (got, &place) in got.into_iter().zip(places.iter().cycle()) {
+            assert_eq!(got, if place < k { f64::INFINITY } else { 2.0 * k as f64 });
+        }
+    });
+}
+
+/// Small whole numbers make the sums exact. The batch has two loops, as its strides do not let them merge.
+#[test]
+fn each_product_of_a_batch_has_its_own_operands() {
+    for_cases(100, |isa, rng| {
+        let (dtype, [m, n, k]) = (pick(rng, &FLOATS), pick(rng, &[[7, 80, 70], [20; 3]]).map(|limit| size(rng, limit)));
+        let ([outer, inner], mut values) = ([size(rng, 3), size(rng, 4)], rng.fork());
+        let shapes = [[m, k], [k, n], [1, n]]
+            .map(|[rows, cols]| [pick(rng, &[1, outer, outer]), pick(rng, &[1, inner, inner]), rows, cols]);
+        let samples = shapes.map(|shape| {
+            let stored = pick(rng, &[dtype, DType::F32]);
+            Sample::from_fn(rng, stored, &shape, |_| values.i8(-3..=3).into())
+        });
+        let [a, b, bias] = samples.each_ref().map(|sample| sample.view().cast(dtype));
+        let (frozen, mut out) = (Frozen::new(b), Sample::nans(rng, DType::F32, &[outer, inner, m, n]));
+        let product = Product { a: &a, b: pick(rng, &[&b, &frozen.view]), bias: Some(&bias), activation: None, dtype };
+        multiply_on(isa, &product, &out.view_mut(), Some(rng.usize(1..4))).unwrap();
+        for (index, got) in indices(&[outer, inner, m, n]).zip(out.into_values()) {
+            let [outer, inner, row, col] = index[..] else { unreachable!() };
+            let sum: f64 = (0..k).map(|i| at(&a, &[outer, inner, row, i]) * at(&b, &[outer, inner, i, col])).sum();
+            assert_eq!(got, sum + at(&bias, &index));
+        }
+    });
+}
+
 /// A tile may be rounded in registers or in memory, and which it is depends on the other rows and the strides.
 #[test]
 fn a_nan_has_the_same_bits_in_any_column() {
