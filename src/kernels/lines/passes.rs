@@ -75,8 +75,10 @@ impl<'a> Chunk<'a> {
 pub fn run_pass<Op: Normaliser>(isa: Isa, op: &Op, pass: Pass, chunk: Chunk, len: usize, known: &mut Statistics) {
     match pass {
         Pass::Centre => dispatch!(isa, |s| find_centres::<_, Op>(s, &chunk, len as f64, known)),
-        Pass::Terms => dispatch!(isa, |s| find_terms(s, op, chunk, Some(len as f64), known)),
-        Pass::TermsAgain => dispatch!(isa, |s| find_terms(s, op, chunk, None, known)),
+        Pass::Terms | Pass::TermsAgain => {
+            let len = (pass == Pass::Terms).then_some(len as f64);
+            dispatch!(isa, |s| find_terms(s, op, chunk, len, known))
+        }
         Pass::Scale => dispatch!(isa, |s| scale::<_, Op>(s, chunk, known)),
     }
 }
