@@ -152,7 +152,7 @@ impl Dots<'_> {
             1 => AHEAD[usize::from(self.far && size == 2 && engine.native.is_none())],
             _ => step.wrapping_mul(longest as isize),
         };
-        let prefetches = (engine.isa.reads_ahead() && self.spreads) || (passes > 1 && self.far);
+        let prefetches = (engine.isa.reads_ahead() && self.spreads) || (rows > 3 && self.far);
         let (null, overlap, pace) = (std::ptr::null(), overlap * size, pace as isize);
         let mut run =
             Run { tiles: 0, step, a: [null; _], b: [null; _], bytes, overlap, prefetches, ahead, pace, stride };

@@ -8,7 +8,7 @@ use crate::simd::{Isa, MAX_LANES, Simd, each, enter, hidden, prefetch, unrolled}
 use crate::tensor::{Format, RowMut, Span};
 
 /// The most rows of the left operand in a tile, and of the right one.
-const TALLEST: usize = 4;
+const TALLEST: usize = 6;
 pub const WIDEST: usize = 6;
 /// The most elements in a turn of the loop.
 pub const LONGEST_TURN: usize = 32;
@@ -62,7 +62,7 @@ pub fn select(engine: &Engine, format: Format, size: [usize; 2]) -> Tiles {
 
 const fn tile_size<M: Method>() -> [usize; 2] {
     match () {
-        () if M::Simd::REGISTERS >= 32 => [TALLEST, WIDEST],
+        () if M::Simd::REGISTERS >= 32 => [4, WIDEST],
         () if !M::Simd::SPECIALISES => [1, 4],
         () => [3, if M::NEEDS_ROOM { 3 } else { 4 }],
     }
@@ -100,6 +100,9 @@ fn tiles<M: Method>([rows, depth]: [usize; 2]) -> Tiles {
         4 if const { M::Simd::REGISTERS >= 32 && matches!(M::FORMAT.dtype, DType::F32) } && depth >= LONG => {
             alone!(4, 3)
         }
+        // A second pass would load and convert the right operand again.
+        5 if const { M::Simd::REGISTERS >= 32 } && depth >= LONG => alone!(5, 4),
+        6 if const { M::Simd::REGISTERS >= 32 } && depth >= LONG => alone!(6, 4),
         _ => {}
     }
     Tiles { kernels, size, turn: step_bytes::<M>().max(LINE) >> M::FORMAT.dtype.size().ilog2(), splits: M::SPLITS }
@@ -136,7 +139,7 @@ unsafe fn kernel<M: Method, const ROWS: usize, const COLS: usize>(isa: Isa, run:
                 unrolled!(COLS, at most 6, |col| right[col] = right[col].wrapping_sub(overlap));
                 (end, overlap) = (end + turn, 0);
             }
-            unrolled!(ROWS, at most 4, |row| {
+            unrolled!(ROWS, at most 6, |row| {
                 add_lanes(s, sums[row], &mut results[row * run.stride + tile * COLS..][..MAX_LANES])
             });
             let step = run.step.wrapping_add_unsigned(run.overlap);
