@@ -25,7 +25,7 @@ pub trait Left {
     fn strip(&mut self, rows: Range<usize>, depth: Range<usize>, again: bool) -> Strip<'_>;
 
     /// What to fetch from memory while `rows` are multiplied, if it is worth fetching.
-    fn upcoming(&self, _rows: &Range<usize>, _depth: &Range<usize>) -> Option<Matrix<'_>> {
+    fn upcoming(&self, _rows: &Range<usize>, _depth: &Range<usize>, _again: bool) -> Option<Matrix<'_>> {
         None
     }
 }
@@ -185,11 +185,12 @@ impl<'a> Workspace<'a> {
             // The sums of earlier chunks have room for whole vectors.
             let width = if last { across.len() } else { engine.padded_cols(across.len()) };
             for down in pieces(tiled, strip).chain(pieces_of(tiled..rows, strip)) {
-                if let Some(matrix) = left.upcoming(&down, &span) {
-                    upcoming = Upcoming::matrix(&matrix, panels.steps(engine, down.len()));
-                }
-                let operands = (&left.strip(down.clone(), span.clone(), across.start > 0), &panels);
-                grid::multiply(engine, operands, (&whole, [down.start, across.start], width), &mut upcoming);
+                let again = across.start > 0;
+                let next_rows = left.upcoming(&down, &span, again);
+                let mut sooner = next_rows.map(|matrix| Upcoming::matrix(&matrix, panels.steps(engine, down.len())));
+                let operands = (&left.strip(down.clone(), span.clone(), again), &panels);
+                let upcoming = sooner.as_mut().unwrap_or(&mut upcoming);
+                grid::multiply(engine, operands, (&whole, [down.start, across.start], width), upcoming);
             }
             let Some(next) = next else { return };
             (span, across) = next;
@@ -227,13 +228,16 @@ impl Staged<'_> {
 
 impl Left for Staged<'_> {
     #[inline(always)]
-    fn upcoming(&self, rows: &Range<usize>, depth: &Range<usize>) -> Option<Matrix<'_>> {
+    fn upcoming(&self, rows: &Range<usize>, depth: &Range<usize>, again: bool) -> Option<Matrix<'_>> {
         let end = self.matrix.rows().size;
         // Rows that are read in place are needed a tile from now; others, when the next strip is staged.
         let is_read = self.matrix.format() == Format::plain(self.engine.operand())
             || (self.slim_cols.is_some() && self.engine.widens(self.matrix.format()));
         let lead = if is_read && self.matrix.cols().stride == 1 { self.lead } else { rows.len() };
-        (!self.keeps).then(|| self.matrix.part(end.min(rows.start + lead)..end.min(rows.end + lead), depth.clone()))
+        // Rows that are kept come from afar only once, and a few matter less than the next block does.
+        let is_far = !self.keeps || (!again && end > 2 * rows.len());
+        (is_far && rows.start + lead < end)
+            .then(|| self.matrix.part(rows.start + lead..end.min(rows.end + lead), depth.clone()))
     }
 
     #[inline(always)]
