@@ -146,6 +146,12 @@ impl Engine {
         depth >= 4 * self.group
     }
 
+    /// Whether what a slim tile saves over `depth` repays sorting its sums. With twelve columns of sixteen, that is little.
+    #[inline(always)]
+    pub fn repays_slim_tiles(&self, cols: usize, depth: usize) -> bool {
+        self.lanes < 16 || cols <= 8 || depth >= 32 * self.group
+    }
+
     /// The rows in most tiles of a tall product that is `cols` wide.
     #[inline(always)]
     pub fn usual_rows(&self, cols: usize) -> usize {

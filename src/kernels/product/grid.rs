@@ -193,7 +193,10 @@ impl Grid<'_> {
                 .segments()
                 .iter()
                 .all(|segment| engine.is_slim_depth(segment.bytes >> engine.operand().size().ilog2()));
-        let Some(height) = engine.slim_rows(cols).filter(|&height| fits && height <= rows.len()) else { return 0 };
+        let pays = strip.foreign().is_some() || engine.repays_slim_tiles(cols, strip.depth());
+        let Some(height) = engine.slim_rows(cols).filter(|&height| fits && pays && height <= rows.len()) else {
+            return 0;
+        };
         let (done, (b, b_step, b_next_panel)) =
             (rows.len() / height * height, self.panels.place(engine, panel, engine.padded_cols(cols)));
         let (rows, segments, upcoming) = (rows.start..rows.start + done, strip.segments(), &mut *self.upcoming);

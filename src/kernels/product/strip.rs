@@ -84,6 +84,11 @@ impl<'a> Strip<'a> {
     }
 
     #[inline(always)]
+    pub fn depth(&self) -> usize {
+        self.depth
+    }
+
+    #[inline(always)]
     pub fn foreign(&self) -> Option<DType> {
         self.foreign
     }
