@@ -375,6 +375,7 @@ impl Simd for Avx512 {
         fn pair_halves(self, first: Half, second: Half) -> F {
             self.in_turn(_mm512_inserti64x4::<1>(_mm512_castsi256_si512(first), second))
         }
+        fn narrow_pair_bf16(self, first: F, second: F) -> F { self.in_turn(self.narrow_two(first, second)) }
 
         fn split_bf16(self, pairs: F) -> [F; 2] {
             [cast(_mm512_slli_epi32::<16>(cast(pairs))), cast(_mm512_and_si512(cast(pairs), _mm512_set1_epi32(!0xffff)))]

@@ -242,10 +242,16 @@ pub trait Simd: Copy + Send + Sync + 'static {
         self.pair_bf16(self.widen_bf16(first), self.widen_bf16(second))
     }
 
-    /// As [`Simd::pair_bf16`], but rounds first. A NaN must be quiet, as any result of arithmetic is.
+    /// As [`Simd::pair_bf16`], but rounds first.
+    #[inline(always)]
+    fn narrow_pair_bf16(self, first: Self::F, second: Self::F) -> Self::F {
+        self.pair_bf16(self.round_bf16(first), self.round_bf16(second))
+    }
+
+    /// The same where any NaN is quiet, as a result of arithmetic is.
     #[inline(always)]
     fn join_bf16(self, first: Self::F, second: Self::F) -> Self::F {
-        self.pair_bf16(self.round_bf16(first), self.round_bf16(second))
+        self.narrow_pair_bf16(first, second)
     }
 
     /// As [`Simd::join_bf16`], for products of two bf16. Their NaNs have no bits to round, and need no care.

@@ -269,14 +269,21 @@ impl<'a> RowMut<'a> {
         }
     }
 
-    /// Stores a vector of words from `at` on, each of the bf16 at that place in both rows.
+    /// Stores a vector of words from `at` on, each of the values at that place in both rows, which are bf16 or are f32
+    /// that is cast to it.
     #[inline(always)]
     pub fn store_pairs<S: Simd>(&self, s: S, at: usize, [first, second]: [&Row; 2]) {
-        assert!(first.format() == Format::plain(DType::Bf16) && second.format() == first.format());
+        assert!(first.format().precision() == DType::Bf16 && second.format() == first.format());
         let len = first.len.min(second.len);
         assert!(at <= len && S::LANES <= len - at);
-        // SAFETY: both rows have those elements.
-        let pairs = unsafe { s.pair_halves(s.load_half(first.address(at)), s.load_half(second.address(at))) };
+        let pairs = match first.format().dtype {
+            // SAFETY: both rows have those elements.
+            DType::Bf16 => unsafe { s.pair_halves(s.load_half(first.address(at)), s.load_half(second.address(at))) },
+            _ => s.narrow_pair_bf16(
+                first.load_uncast(s, Span::<1>::full(at))[0],
+                second.load_uncast(s, Span::<1>::full(at))[0],
+            ),
+        };
         self.known_f32().store(s, Span::full(at), [pairs]);
     }
 

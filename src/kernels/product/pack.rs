@@ -13,7 +13,7 @@ use crate::kernels::pieces;
 use crate::kernels::transfer::transfer;
 use crate::parallel::Near;
 use crate::process::block::Block;
-use crate::simd::{Simd, dispatch, each};
+use crate::simd::{Simd, dispatch, each, unrolled};
 use crate::tensor::{CopyKey, Format, Frozen, Matrix, MatrixMut, Packed, Span, for_spans};
 use std::ops::Range;
 
@@ -142,11 +142,11 @@ pub fn interleave<S: Simd>(s: S, from: &Matrix, to: &MatrixMut) {
         }
     }
     let (from, to, [depth, cols]) = (from.adjacent(), to.adjacent().known_as(Format::plain(DType::F32)), from.size());
-    let is_bf16 = from.format() == Format::plain(DType::Bf16);
-    let [pairs, done] = if is_bf16 { [depth / 2, cols & !(S::LANES - 1)] } else { [0, 0] };
-    if is_bf16 {
-        whole(s, from.part(0..2 * pairs, 0..done).known_as(Format::plain(DType::Bf16)), to.part(0..pairs, 0..done));
-    }
+    const FORMATS: [Format; 2] = [Format::plain(DType::Bf16), Format { dtype: DType::F32, rounding: DType::Bf16 }];
+    let [pairs, done] = if FORMATS.contains(&from.format()) { [depth / 2, cols & !(S::LANES - 1)] } else { [0, 0] };
+    unrolled!(2, at most 3, |which| if from.format() == FORMATS[which] {
+        whole(s, from.part(0..2 * pairs, 0..done).known_as(FORMATS[which]), to.part(0..pairs, 0..done));
+    });
     for pair in if done == cols { pairs } else { 0 }..to.rows().size {
         let left = if pair < pairs { done } else { 0 };
         let (from, to) = (from.some_cols(left..cols), to.some_cols(left..cols).row(pair));
