@@ -7,7 +7,7 @@ use super::engine::Engine;
 use super::pack::{Form, pack};
 use super::strip::{Panels, Strip};
 use super::upcoming::Upcoming;
-use super::{CHUNK, dots, grid, streams};
+use super::{CHUNK, bands, dots, grid, streams};
 use crate::dtype::DType;
 use crate::parallel::{carve, room_for};
 use crate::simd::{Isa, Native};
@@ -72,13 +72,13 @@ impl Small {
             let engine = if fastest.can_read(b.format()) { fastest } else { Engine::widening(isa) };
             let form = Form { dtype, size };
             // Summing the lanes of each output takes as long as several steps.
-            if dots::can_take(&engine, rows, b) && depth >= 8 * rows && cols <= dots::MAX_COLS {
+            if dots::can_take(&engine, rows, b) && depth >= 10 * rows && cols <= dots::MAX_COLS {
                 return Some(Self { engine, form, way: Way::Dots });
             }
             // One row has nothing to gain from pairing two of the operand's.
             let engine = if rows == 1 { Engine::widening(isa) } else { engine };
             let is_worth = !b.format().is_plain() && cols * depth >= WORTH_STREAMS && rows * cols <= streams::MAX_SUMS;
-            if is_worth && streams::can_take(&engine, b) {
+            if is_worth && streams::can_take(&engine, b) && bands::passes(&engine, b.format(), rows) == 1 {
                 return Some(Self { engine, form, way: Way::Streams });
             }
         }
