@@ -269,20 +269,21 @@ impl<'a> RowMut<'a> {
         }
     }
 
-    /// Stores a vector of words from `at` on, each of the values at that place in both rows, which are bf16 or are f32
-    /// that is cast to it.
+    /// Stores a whole vector of words at `span`, each of the values at its place in both rows, or zero beyond the span. The
+    /// rows are of bf16, or of f32 that is cast to it.
     #[inline(always)]
-    pub fn store_pairs<S: Simd>(&self, s: S, at: usize, [first, second]: [&Row; 2]) {
+    pub fn store_pairs<S: Simd>(&self, s: S, span: Span<1>, [first, second]: [&Row; 2]) {
+        let (at, count, len) = (span.at, span.len(s), first.len.min(second.len));
         assert!(first.format().precision() == DType::Bf16 && second.format() == first.format());
-        let len = first.len.min(second.len);
-        assert!(at <= len && S::LANES <= len - at);
-        let pairs = match first.format().dtype {
-            // SAFETY: both rows have those elements.
-            DType::Bf16 => unsafe { s.pair_halves(s.load_half(first.address(at)), s.load_half(second.address(at))) },
-            _ => s.narrow_pair_bf16(
-                first.load_uncast(s, Span::<1>::full(at))[0],
-                second.load_uncast(s, Span::<1>::full(at))[0],
-            ),
+        assert!(at <= len && count <= len - at);
+        let from = [first.address(at), second.address(at)];
+        // SAFETY: both rows have the span, in this dtype.
+        let pairs = unsafe {
+            match (first.format().dtype, span.partial) {
+                (DType::Bf16, None) => s.pair_halves(s.load_half(from[0]), s.load_half(from[1])),
+                (DType::Bf16, _) => s.pair_halves(s.load_some_half(from[0], count), s.load_some_half(from[1], count)),
+                _ => s.narrow_pair_bf16(first.load_uncast(s, span)[0], second.load_uncast(s, span)[0]),
+            }
         };
         self.known_f32().store(s, Span::full(at), [pairs]);
     }

@@ -13,8 +13,8 @@ use crate::kernels::pieces;
 use crate::kernels::transfer::transfer;
 use crate::parallel::Near;
 use crate::process::block::Block;
-use crate::simd::{Simd, dispatch, each, unrolled};
-use crate::tensor::{CopyKey, Format, Frozen, Matrix, MatrixMut, Packed, Span, for_spans};
+use crate::simd::{Simd, dispatch, unrolled};
+use crate::tensor::{CopyKey, Format, Frozen, Matrix, MatrixMut, Packed, Span};
 use std::ops::Range;
 
 /// Rows that go to every panel in turn when rows are packed, so that memory is read in order.
@@ -33,28 +33,29 @@ pub fn pack(engine: &Engine, b: &Matrix, dtype: DType, to: &mut [u8]) {
     let [depth, cols] = b.size();
     let to = &mut to[..packed_bytes(engine, dtype, [depth, cols])];
     let column = engine.padded_depth(depth) * dtype.size();
+    let widens = engine.group == 1 && dtype == DType::F32 && b.cols().stride == 1 && engine.isa.specialises();
+    if widens {
+        return dispatch!(engine.isa, |s| widen_panels(s, b, to));
+    }
+    let stores_vectors = engine.group > 1 && b.cols().is_contiguous();
     for cols in pieces(cols, engine.panel) {
         let width = engine.padded_cols(cols.len());
-        let padded = if width > cols.len() { 0 } else { (depth & !(engine.depth_unit - 1)) * dtype.size() };
+        let padded =
+            if width > cols.len() && !stores_vectors { 0 } else { (depth & !(engine.depth_unit - 1)) * dtype.size() };
         if padded < column {
             to[cols.start * column..][padded * width..column * width].fill(0);
         }
     }
 
     let band = if b.cols().stride == 1 && cols > engine.panel { BAND } else { depth };
-    let widens = engine.group == 1 && dtype == DType::F32 && b.cols().stride == 1 && engine.isa.specialises();
-    let done = if widens { cols & !(engine.panel - 1) } else { 0 };
-    if done > 0 {
-        dispatch!(engine.isa, |s| widen_panels(s, &b.some_cols(0..done), to));
-    }
     for rows in pieces(depth, band) {
-        for cols in pieces(cols, engine.panel).filter(|cols| cols.start >= done) {
+        for cols in pieces(cols, engine.panel) {
             let (from, width) = (b.part(rows.clone(), cols.clone()), engine.padded_cols(cols.len()));
             let panel = &mut to[cols.start * column + rows.start * width * dtype.size()..];
             if engine.group == 1 {
                 transfer(engine.isa, &from, &MatrixMut::over_mut(panel, dtype, from.size(), width));
             } else {
-                let pairs = [rows.len().div_ceil(2), cols.len()];
+                let pairs = [rows.len().div_ceil(2), width];
                 pack_pairs(engine, &from, &MatrixMut::over_mut(panel, DType::F32, pairs, width));
             }
         }
@@ -67,12 +68,13 @@ pub fn pack(engine: &Engine, b: &Matrix, dtype: DType, to: &mut [u8]) {
     }
 }
 
-/// Packs whole panels of adjacent columns as f32. Their rows are too short to be worth a [`transfer`] each.
+/// Packs adjacent columns as f32. Their rows are too short to be worth a [`transfer`] each.
 #[inline(always)]
 fn widen_panels<S: Simd>(s: S, from: &Matrix, to: &mut [u8]) {
     #[inline(always)]
     fn panels<S: Simd, const N: usize>(s: S, from: Matrix, to: &mut [u8]) {
         let ([depth, cols], width) = (from.size(), N * S::LANES);
+        let (to, last) = to.split_at_mut(4 * (cols / width * width) * depth);
         let to = MatrixMut::over_mut(to, DType::F32, [cols / width * depth, width], width);
         for rows in pieces(depth, BAND) {
             for panel in 0..cols / width {
@@ -80,6 +82,16 @@ fn widen_panels<S: Simd>(s: S, from: &Matrix, to: &mut [u8]) {
                 let to = to.some_rows(panel * depth + rows.start..panel * depth + rows.end);
                 for row in 0..rows.len() {
                     to.row(row).store(s, Span::<N>::full(0), from.row(row).load_quickly(s, Span::full(0)));
+                }
+            }
+        }
+        let (from, width) = (from.some_cols(cols / width * width..cols), (cols % width).next_multiple_of(S::LANES));
+        let to = MatrixMut::over_mut(last, DType::F32, [depth, width], width);
+        for rows in pieces(depth, if width > 0 { 4 * BAND } else { depth }) {
+            for at in (0..width / S::LANES).map(|vector| vector * S::LANES) {
+                let span = Span::up_to(at, from.cols().size);
+                for row in rows.clone() {
+                    to.row(row).store(s, Span::full(at), from.row(row).load(s, span));
                 }
             }
         }
@@ -92,7 +104,8 @@ fn widen_panels<S: Simd>(s: S, from: &Matrix, to: &mut [u8]) {
     }
 }
 
-/// Writes each two rows of `from` as one row of words, each of two bf16.
+/// Writes each two rows of `from` as one row of words, each of two bf16. `to` goes on to whole vectors, which
+/// only adjacent columns fill with zeros.
 fn pack_pairs(engine: &Engine, from: &Matrix, to: &MatrixMut) {
     let (isa, [depth, cols]) = (engine.isa, from.size());
     if from.cols().is_contiguous() {
@@ -100,7 +113,7 @@ fn pack_pairs(engine: &Engine, from: &Matrix, to: &MatrixMut) {
     }
     let stored_as_bf16 = from.dtype() == DType::Bf16 && from.format().is_plain();
     if let Some(words) = from.transposed().as_words().filter(|_| stored_as_bf16) {
-        return transfer(isa, &words.transposed(), to);
+        return transfer(isa, &words.transposed(), &to.some_cols(0..cols));
     }
     // Each column is first made a row of bf16, so that its pairs are words.
     const DEPTH: usize = 256;
@@ -134,28 +147,30 @@ fn interleave_natively<S: Simd>(s: S, from: &Matrix, to: &MatrixMut) {
 pub fn interleave<S: Simd>(s: S, from: &Matrix, to: &MatrixMut) {
     #[inline(always)]
     fn whole<S: Simd>(s: S, from: Matrix, to: MatrixMut) {
+        let (cols, ragged) = (from.cols().size, from.cols().size & !(S::LANES - 1));
         for pair in 0..to.rows().size {
             let (first, second, to) = (from.row(2 * pair), from.row(2 * pair + 1), to.row(pair));
-            for at in (0..to.len() / S::LANES).map(|vector| vector * S::LANES) {
-                to.store_pairs(s, at, [&first, &second]);
+            for at in (0..cols / S::LANES).map(|vector| vector * S::LANES) {
+                to.store_pairs(s, Span::full(at), [&first, &second]);
+            }
+            if ragged < cols {
+                to.store_pairs(s, Span::up_to(ragged, cols), [&first, &second]);
             }
         }
     }
-    let (from, to, [depth, cols]) = (from.adjacent(), to.adjacent().known_as(Format::plain(DType::F32)), from.size());
     const FORMATS: [Format; 2] = [Format::plain(DType::Bf16), Format { dtype: DType::F32, rounding: DType::Bf16 }];
-    let [pairs, done] = if FORMATS.contains(&from.format()) { [depth / 2, cols & !(S::LANES - 1)] } else { [0, 0] };
+    let (from, to, [depth, cols]) = (from.adjacent(), to.adjacent().known_as(Format::plain(DType::F32)), from.size());
+    let done = if FORMATS.contains(&from.format()) { depth / 2 } else { 0 };
     unrolled!(2, at most 3, |which| if from.format() == FORMATS[which] {
-        whole(s, from.part(0..2 * pairs, 0..done).known_as(FORMATS[which]), to.part(0..pairs, 0..done));
+        whole(s, from.some_rows(0..2 * done).known_as(FORMATS[which]), to.some_rows(0..done));
     });
-    for pair in if done == cols { pairs } else { 0 }..to.rows().size {
-        let left = if pair < pairs { done } else { 0 };
-        let (from, to) = (from.some_cols(left..cols), to.some_cols(left..cols).row(pair));
-        let (first, second) = (from.row(2 * pair), (2 * pair + 1 < depth).then(|| from.row(2 * pair + 1)));
-        for_spans!(S, to.len(), |span| {
-            let first = first.load(s, span);
-            let second = if let Some(second) = second { second.load(s, span) } else { span.vectors([s.zero(); _]) };
-            to.store(s, span, each!(s, |i| s.pair_bf16(first[i], second[i])));
-        });
+    for pair in done..to.rows().size {
+        for across in pieces(cols, S::LANES) {
+            let span = Span::up_to(across.start, cols);
+            let [first] = from.row(2 * pair).load(s, span);
+            let [second] = if 2 * pair + 1 < depth { from.row(2 * pair + 1).load(s, span) } else { [s.zero()] };
+            to.row(pair).store(s, Span::full(across.start), [s.pair_bf16(first, second)]);
+        }
     }
 }
 
