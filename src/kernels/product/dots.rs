@@ -106,7 +106,8 @@ impl Dots<'_> {
         let ([rows, len], dtype, &Tiles { turn, splits, .. }) = (a.size(), self.engine.operand(), &self.tiles);
         let (whole, size, stride) = (len & !(turn - 1), dtype.size(), stage_stride(self.engine, len));
         let is_ready = a.format() == Format::plain(dtype) && a.cols().is_contiguous() && whole == len && !splits;
-        if is_ready && !self.spreads && rows * len * size <= NEAR {
+        // A copy has aligned rows that keep clear of each other's cache sets, which only repays many passes over much.
+        if is_ready && ((!self.spreads && rows * len * size <= NEAR) || self.count() <= 4) {
             return *a;
         }
         transfer(self.engine.isa, a, &MatrixMut::over_mut(stage, dtype, [rows, len], stride));

@@ -10,6 +10,7 @@ use super::upcoming::Upcoming;
 use super::{CHUNK, bands, dots, grid, streams};
 use crate::dtype::DType;
 use crate::parallel::{carve, room_for};
+use crate::simd::cpu::LINE;
 use crate::simd::{Isa, Native};
 use crate::tensor::Matrix;
 
@@ -37,7 +38,14 @@ pub fn suits(isa: Isa, a: &Matrix, b: &Matrix, frozen: bool) -> bool {
         && cols.saturating_mul(depth) <= most_right
         && rows * cols * depth <= MAX_WORK
         && a.cols().is_contiguous()
-        && (frozen || rows >= WORTH_TRANSPOSING || b.cols().is_contiguous())
+        && (frozen || rows >= WORTH_TRANSPOSING || b.cols().is_contiguous() || is_shallow(b))
+}
+
+/// Whether `b` is too shallow for [`dots`], and quicker to transpose than to plan for.
+#[inline(always)]
+fn is_shallow(b: &Matrix) -> bool {
+    let [depth, cols] = b.size();
+    depth.saturating_mul(b.dtype().size()) < LINE && cols.saturating_mul(depth) <= MAX_OPERAND / 8
 }
 
 /// The instruction that such a grid runs on.
