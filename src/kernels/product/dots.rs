@@ -82,9 +82,11 @@ pub fn multiply(
             (0..rows).for_each(|row| dots.gather(&spread[row * stride..], &mut sums[row * stride..][..count]));
         }
     }
-    // An infinity where two turns overlap meets a zero.
-    if loses_infinities(b.format()) || depth & (dots.tiles.turn - 1) != 0 {
-        mend(a, b, sums, stride);
+    if loses_infinities(b.format()) {
+        mend(a, (b, 0..depth), sums, stride);
+    } else if depth & (dots.tiles.turn - 1) != 0 {
+        // An infinity where two turns overlap meets a zero.
+        mend(a, (b, depth - dots.tiles.turn..depth), sums, stride);
     }
     finish.all(engine.isa, &MatrixMut::over_f32(sums, [rows, stride]));
 }

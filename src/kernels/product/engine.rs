@@ -127,8 +127,8 @@ impl Engine {
         if cols <= self.lanes { self.narrow_rows } else { self.tile_rows }
     }
 
-    /// The rows in a tile of a panel that is `cols` wide, if a slim kernel is the faster. Those pad the columns to fours
-    /// only, but shuffle the left operand.
+    /// The rows in a tile of a panel that is `cols` wide, if a slim kernel is the faster on long rows. Those pad the
+    /// columns to fours only, but shuffle the left operand.
     #[inline(always)]
     pub fn slim_rows(&self, cols: usize) -> Option<usize> {
         let gains = match (self.lanes, cols.div_ceil(4)) {

@@ -112,7 +112,7 @@ impl<'a> Problem<'a> {
         self.a.format() == Format::plain(engine.operand()) && self.a.cols().is_contiguous() && engine.row_unit == 1
     }
 
-    /// Whether slim kernels take most of the rows, and so can widen them as they read.
+    /// Whether slim kernels can take most of the rows, and so widen them as they read.
     #[inline(always)]
     pub fn is_slim(&self, engine: &Engine, way: Way) -> bool {
         let [rows, cols, depth] = self.size();

@@ -21,12 +21,12 @@ const MAX_WORK: usize = 1 << 19;
 const MAX_UNPACKED: usize = 4 * MAX_OPERAND;
 /// Fewer rows than this do not repay transposing the right operand.
 const WORTH_TRANSPOSING: usize = 8;
-/// Nor do fewer than this repay making pairs of its rows for a native instruction.
+/// From so many rows on, a larger bf16 operand is worth a plan, which may pair its rows for a native instruction.
 const WORTH_PAIRING: usize = 3;
 /// Elements of a right operand that repay casting it as it is loaded.
-const WORTH_STREAMS: usize = 4 << 10;
+pub const WORTH_STREAMS: usize = 4 << 10;
 
-/// Whether `a` by `b` is a single grid. It depends on no address, so the bits of a result do not.
+/// Whether `a` by `b` is small enough for one strip by one block. It depends on no address, so the bits of a result do not.
 #[inline(always)]
 pub fn suits(isa: Isa, a: &Matrix, b: &Matrix, frozen: bool) -> bool {
     let ([rows, depth], cols) = (a.size(), b.cols().size);
@@ -48,7 +48,7 @@ fn is_shallow(b: &Matrix) -> bool {
     depth.saturating_mul(b.dtype().size()) < LINE && cols.saturating_mul(depth) <= MAX_OPERAND / 8
 }
 
-/// The instruction that such a grid runs on.
+/// The instruction that such a product runs on.
 #[inline(always)]
 pub fn native_for(isa: Isa, dtype: DType, rows: usize, frozen: bool) -> Option<Native> {
     // So few rows do not repay packing either.

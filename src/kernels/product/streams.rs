@@ -68,7 +68,12 @@ pub fn multiply(
         let (a, b, stride) = (staged.reading(), b.some_rows(span.clone()), wide_stride(cols.len() + unit(engine)));
         sum_products(engine, &a, (&b, &cols, far), sums);
         if loses_infinities(b.format()) {
-            mend(&a.some_rows(0..rows), &b.some_cols(cols.clone()), bytemuck::cast_slice_mut(sums), stride);
+            mend(
+                &a.some_rows(0..rows),
+                (&b.some_cols(cols.clone()), 0..span.len()),
+                bytemuck::cast_slice_mut(sums),
+                stride,
+            );
         }
         let sums = MatrixMut::over_mut(sums, DType::F32, [rows, engine.padded_cols(cols.len())], stride);
         let carry = (span.start > 0).then(|| total.reading());

@@ -20,6 +20,8 @@ use crate::tensor::{Format, Frozen, Matrix, MatrixMut, Row, RowMut, for_spans};
 
 /// The most elements in an operand that is cast or packed here. For more, choosing the best loop is worth its time.
 const SHORT: usize = 1024;
+// The general way must not give to streams what is cast here, as their order differs.
+const _: () = assert!(SHORT < small::WORTH_STREAMS);
 // There are at most four: `a`, the bias, and `b` both cast and packed.
 const _: () = assert!(4 * room_for(4 * SHORT) <= Near::BYTES);
 
