@@ -54,9 +54,9 @@ pub fn run_with_scratch(
 /// Gives `work` so many bytes of aligned scratch space, on this thread.
 #[inline(always)]
 pub fn with_scratch(bytes: usize, work: impl FnOnce(&mut [u8])) -> Result {
-    let scratch = Scratch::new(1, bytes)?;
+    let scratch = if bytes > 0 { Some(Scratch::new(1, bytes)?) } else { None };
     // SAFETY: nothing else has this scratch space.
-    work(unsafe { &mut *scratch.share(0) });
+    work(scratch.as_ref().map_or(&mut [], |scratch| unsafe { &mut *scratch.share(0) }));
     Ok(())
 }
 

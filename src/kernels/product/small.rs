@@ -105,8 +105,9 @@ impl Small {
             Way::Dots => dots::scratch_bytes(engine, [rows, cols, depth]),
             Way::Streams => streams::scratch_bytes(engine, b.format(), [rows, cols, depth]),
             Way::Grid => {
-                room_for(Staged::bytes(engine, rows, depth))
-                    + if frozen { 0 } else { room_for(self.form.bytes(engine)) }
+                let stage = if Self::in_place(engine, a).is_some() { 0 } else { Staged::bytes(engine, rows, depth) };
+                let is_ready = frozen || Panels::in_place(engine, b).is_some();
+                room_for(stage) + if is_ready { 0 } else { room_for(self.form.bytes(engine)) }
             }
         }
     }
@@ -123,6 +124,12 @@ impl Small {
         }
     }
 
+    /// AMX loads a tile quickly only from whole cache lines.
+    #[inline(always)]
+    fn in_place<'a>(engine: &Engine, a: &Matrix<'a>) -> Option<Strip<'a>> {
+        Strip::of(engine, a, a.rows().size).filter(|_| engine.row_unit == 1)
+    }
+
     #[inline(never)]
     fn by_grid(
         &self,
@@ -132,11 +139,11 @@ impl Small {
         packed: &mut Option<usize>,
     ) {
         let (Self { engine, form, .. }, [rows, depth], cols) = (self, a.size(), self.form.size[1]);
-        let stage = carve(&mut scratch, Staged::bytes(engine, rows, depth));
         let mut staged;
-        let strip = match Strip::of(engine, a, rows).filter(|_| engine.row_unit == 1) {
+        let strip = match Self::in_place(engine, a) {
             Some(strip) => strip,
             None => {
+                let stage = carve(&mut scratch, Staged::bytes(engine, rows, depth));
                 staged = Staged { engine, matrix: *a, stage, keeps: false, lead: 0, slim_cols: None };
                 staged.strip(0..rows, 0..depth, false)
             }
