@@ -24,6 +24,15 @@ static void multiply(ac_dtype dtype, const ac_tensor *a, const ac_tensor *b, ac_
     CHECK_OK(ac_autocast_exit());
 }
 
+/* Each of the ways that a product can take decides for itself whether to look for the tiles. */
+static void multiply_without_tiles(int64_t rows, int64_t cols) {
+    ac_tensor a = SAMPLE(ORDINARY, AC_BF16, rows, 100), b = SAMPLE(ORDINARY, AC_BF16, 100, cols);
+    ac_tensor sums = SAMPLE(ORDINARY, AC_F32, rows, cols);
+    multiply(AC_F32, &a, &b, &sums);
+    multiply(AC_F16, &a, &b, &sums);
+    CHECK(requests == 0);
+}
+
 int main(void) {
     CHECK(sigaction(SIGSYS, &(struct sigaction){.sa_sigaction = refuse, .sa_flags = SA_SIGINFO}, NULL) == 0);
     CHECK(answer_amx_requests(SECCOMP_RET_TRAP) == 0);
@@ -34,6 +43,11 @@ int main(void) {
     CHECK_OK(ac_relu(&a, &out));
     multiply(AC_F32, &a, &b, &found);
     multiply(AC_F16, &a, &b, &found);
+    for (int64_t rows = 1; rows <= 16; rows *= 4) {
+        multiply_without_tiles(rows, 16);
+        multiply_without_tiles(rows, 200);
+        multiply_without_tiles(rows, 700);
+    }
     CHECK_OK(ac_set_reproducible(1));
     multiply(AC_BF16, &a, &b, &expected);
     CHECK_OK(ac_set_reproducible(0));

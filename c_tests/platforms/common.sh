@@ -57,6 +57,9 @@ run_tests() {
 # same_bits KERNELS COMMAND...: the command prints the fingerprint that host.sh took on avx2, and the name KERNELS.
 same_bits() {
     local found
-    found=$("${@:2}" | tr -d '\r')
+    if ! found=$("${@:2}" | tr -d '\r'); then
+        printf '%s\nFailed: %s\n' "$found" "${*:2}" >&2
+        return 1
+    fi
     diff <(sed "\$s/.*/$1/" "$work/avx2.fingerprint") - <<<"$found"
 }

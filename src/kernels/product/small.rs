@@ -28,14 +28,15 @@ pub const WORTH_STREAMS: usize = 4 << 10;
 
 /// Whether `a` by `b` is small enough for one strip by one block. It depends on no address, so the bits of a result do not.
 #[inline(always)]
-pub fn suits(isa: Isa, a: &Matrix, b: &Matrix, frozen: bool) -> bool {
+pub fn suits(isa: Isa, dtype: DType, a: &Matrix, b: &Matrix, frozen: bool) -> bool {
     let ([rows, depth], cols) = (a.size(), b.cols().size);
-    let few = if b.dtype() == DType::Bf16 && isa.native().is_some() { WORTH_PAIRING } else { WORTH_TRANSPOSING };
-    let is_unpacked = frozen || (rows < few && b.format().is_plain());
-    let most_right = if is_unpacked { MAX_UNPACKED } else { MAX_OPERAND };
+    let right = cols.saturating_mul(depth);
+    // Looking for the instruction asks Linux for AMX, which only a bf16 product may do.
+    let may_pair = || rows >= WORTH_PAIRING && dtype == DType::Bf16 && isa.native().is_some();
+    let is_unpacked = || frozen || (rows < WORTH_TRANSPOSING && b.format().is_plain() && !may_pair());
     (1..=CHUNK).contains(&depth)
         && rows.saturating_mul(depth) <= MAX_OPERAND
-        && cols.saturating_mul(depth) <= most_right
+        && (right <= MAX_OPERAND || (right <= MAX_UNPACKED && is_unpacked()))
         && rows * cols * depth <= MAX_WORK
         && a.cols().is_contiguous()
         && (frozen || rows >= WORTH_TRANSPOSING || b.cols().is_contiguous() || is_shallow(b))
@@ -90,7 +91,7 @@ impl Small {
                 return Some(Self { engine, form, way: Way::Streams });
             }
         }
-        (suits(isa, a, b, frozen) && finish.out.cols().is_contiguous()).then(|| {
+        (suits(isa, dtype, a, b, frozen) && finish.out.cols().is_contiguous()).then(|| {
             let engine = Engine::with(isa, native_for(isa, dtype, rows, frozen));
             let form =
                 if frozen { Form::lasting(&engine, dtype, size) } else { Form { dtype: engine.operand(), size } };

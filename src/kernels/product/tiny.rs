@@ -44,7 +44,7 @@ impl Tiny<'_> {
     #[inline(always)]
     pub fn multiply(&self, isa: Isa) -> Result {
         let [rows, _, depth] = self.size;
-        if small::suits(isa, &self.a.shaped([rows, depth]), &self.right(), self.frozen.is_some()) {
+        if small::suits(isa, self.dtype, &self.a.shaped([rows, depth]), &self.right(), self.frozen.is_some()) {
             let native = small::native_for(isa, self.dtype, rows, self.frozen.is_some());
             if with_token!(isa, |s| self.choose(s, isa, native)).is_some() {
                 return Ok(());
