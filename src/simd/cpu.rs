@@ -14,9 +14,26 @@ pub fn second_level_cache() -> usize {
 
 #[cfg(target_arch = "x86_64")]
 fn reported_cache() -> Option<usize> {
-    use std::arch::x86_64::__cpuid;
-    const LEAF: u32 = 0x8000_0006;
-    (__cpuid(0x8000_0000).eax >= LEAF).then(|| (__cpuid(LEAF).ecx as usize >> 16) << 10)
+    use std::arch::x86_64::{__cpuid, __cpuid_count};
+    const LIST: u32 = 4;
+    const SUMMARY: u32 = 0x8000_0006;
+    // Intel's servers say 256 KB in the summary whatever they have, and AMD's CPUs leave the list empty.
+    let entries = (0..if __cpuid(0).eax >= LIST { 8 } else { 0 }).map(|index| __cpuid_count(LIST, index));
+    listed_cache(entries.map(|entry| [entry.eax, entry.ebx, entry.ecx]))
+        .or_else(|| (__cpuid(0x8000_0000).eax >= SUMMARY).then(|| (__cpuid(SUMMARY).ecx as usize >> 16) << 10))
+}
+
+/// Bytes in the second-level cache of CPUID's list, whose entries are given as their first three registers.
+#[cfg(any(target_arch = "x86_64", test))]
+fn listed_cache(entries: impl Iterator<Item = [u32; 3]>) -> Option<usize> {
+    const END: u32 = 0;
+    const CODE: u32 = 2;
+    let [_, shape, sets] = entries
+        .take_while(|[kind, ..]| kind & 0x1f != END)
+        .find(|[kind, ..]| kind >> 5 & 7 == 2 && kind & 0x1f != CODE)?;
+    // Ways, partitions, bytes in a line and sets, each less one.
+    let factors = [shape >> 22, shape >> 12 & 0x3ff, shape & 0xfff, sets];
+    factors.into_iter().try_fold(1, |bytes, factor| (factor as usize + 1).checked_mul(bytes))
 }
 
 #[cfg(target_arch = "aarch64")]
@@ -28,10 +45,23 @@ fn reported_cache() -> Option<usize> {
     size.trim().strip_suffix('K')?.parse::<usize>().ok()?.checked_mul(1024)
 }
 
-#[cfg(target_arch = "x86_64")]
+/// The first four letters of the name that an x86-64 CPU gives for its maker.
+fn maker() -> Option<[u8; 4]> {
+    #[cfg(target_arch = "x86_64")]
+    {
+        static MAKER: OnceLock<u32> = OnceLock::new();
+        Some(MAKER.get_or_init(|| std::arch::x86_64::__cpuid(0).ebx).to_le_bytes())
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    None
+}
+
 fn is_amd() -> bool {
-    static IS_AMD: OnceLock<bool> = OnceLock::new();
-    *IS_AMD.get_or_init(|| std::arch::x86_64::__cpuid(0).ebx == u32::from_le_bytes(*b"Auth"))
+    maker() == Some(*b"Auth")
+}
+
+fn is_intel() -> bool {
+    maker() == Some(*b"Genu")
 }
 
 #[cfg(target_arch = "x86_64")]
@@ -52,10 +82,17 @@ fn family(signature: u32) -> u32 {
 
 /// Whether 512-bit shuffles run beside the multiply-adds, as on AMD's cores. On Intel's they take their turns.
 pub fn shuffles_beside_multiplies() -> bool {
-    #[cfg(target_arch = "x86_64")]
-    return is_amd();
-    #[cfg(not(target_arch = "x86_64"))]
-    false
+    is_amd()
+}
+
+/// Whether widening 16 bits takes the turns of multiply-adds, as on Intel's cores.
+pub fn widening_delays_multiplies() -> bool {
+    is_intel()
+}
+
+/// Whether stores beyond the second-level cache gain from prefetches. On Ice Lake they go up to twice as fast.
+pub fn gains_from_fetching_outputs() -> bool {
+    is_intel()
 }
 
 /// Whether `vdpbf16ps` beats f32 FMAs: it is twice as fast on AMD's cores, and slower on Intel's.
@@ -89,7 +126,15 @@ fn gains_from_bfmmla(id: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use super::{family, gains_from_bfmmla};
+    use super::{family, gains_from_bfmmla, listed_cache};
+
+    #[test]
+    fn the_second_level_cache_is_found_in_the_list() {
+        let ice_lake = [[0x121, 0x02c0_003f, 63], [0x122, 0x01c0_003f, 63], [0x143, 0x04c0_003f, 1023]];
+        assert_eq!(listed_cache(ice_lake.into_iter()), Some(1280 << 10));
+        assert_eq!(listed_cache([[0; 3], ice_lake[2]].into_iter()), None);
+        assert_eq!(listed_cache([[0x143, u32::MAX, u32::MAX]].into_iter()), None);
+    }
 
     #[test]
     fn families_are_read_from_both_fields() {
