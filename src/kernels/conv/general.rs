@@ -103,11 +103,12 @@ pub fn convolve(isa: Isa, conv: &Convolution, out: &ViewMut) -> Result {
         MAX_FILTERS.min(count.div_ceil(if even { 1 } else { threads }).next_multiple_of(engine.panel)),
         engine.panel,
     );
-    let block = block_cols(engine, depth.min(CHUNK), conv.dtype.size(), 8);
+    let widens = engine.widens_apart(filters.form.dtype, [tiles.pixels(), cols]);
+    let block = block_cols(engine, depth.min(CHUNK), if widens { engine.operand() } else { conv.dtype }.size(), 8);
     let strip = if engine.row_unit == 1 { TALL_STRIP } else { engine.tile_rows };
     let blocking = Blocking { rows: tiles.pixels(), cols, chunk: CHUNK, block, strip };
 
-    let sizes = Workspace::sizes(engine, &blocking, depth, false);
+    let sizes = Workspace::sizes(engine, &blocking, depth, widens);
     let stage = if engine.row_unit == 1 { 0 } else { Staged::bytes(engine, strip, CHUNK) };
     let own = [tiles.window_bytes(pixel), (CHUNK + 1) * size_of::<Segment>(), stage];
     let (across, bytes) = (count.div_ceil(cols), sizes.into_iter().chain(own).map(room_for).sum());
@@ -134,7 +135,7 @@ pub fn convolve(isa: Isa, conv: &Convolution, out: &ViewMut) -> Result {
                 let mut patches =
                     Patches { engine, window, values, width, taps, starts: [0; _], segments, listed: None, stage };
                 let channels = Channels { first: group * count + own.start, count: own.len(), step: 1 };
-                let right = Right::Packed(filters.form, filters.group(engine, group), false);
+                let right = Right::Packed(filters.form, filters.group(engine, group), widens);
                 workspace.multiply(
                     engine,
                     &mut patches,

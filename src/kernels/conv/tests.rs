@@ -100,6 +100,20 @@ fn filters_longer_than_a_chunk_and_wider_than_a_task_are_summed_whole() {
 }
 
 #[test]
+fn filters_that_many_pixels_widen_apart_are_summed_whole() {
+    if !is_emulated() {
+        for_cases(2, |isa, rng| {
+            let sweeps = [Sweep { input: 24, output: 24, taps: 3, stride: 1, dilation: 1, padding: 1 }; 2];
+            for (dtype, [channels, filters]) in
+                [DType::Bf16, DType::F16].into_iter().flat_map(|dtype| [(dtype, [60, 70]), (dtype, [4, 40])])
+            {
+                Case { batch: 1, groups: 2, channels, filters, sweeps, dtype }.check(isa, rng, 13);
+            }
+        });
+    }
+}
+
+#[test]
 fn with_a_frozen_weight_an_image_does_not_depend_on_the_batch_or_the_strides() {
     for_cases(60, |isa, rng| {
         let case = Case { batch: 2, ..Case::new(rng, 10) };

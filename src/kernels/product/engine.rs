@@ -158,6 +158,21 @@ impl Engine {
         self.slim_rows(cols).unwrap_or(self.tile_rows_for(cols))
     }
 
+    /// Whether an output of this size repays widening a packed right operand in `dtype` once, rather than in every tile.
+    #[inline(always)]
+    pub fn widens_apart(&self, dtype: DType, [rows, cols]: [usize; 2]) -> bool {
+        let fewest = match (dtype, self.lanes, cpu::widening_delays_multiplies()) {
+            // In a tile, it takes a quarter of the time, a seventh, a tenth and a twentieth.
+            (DType::F16, 16, true) => 32,
+            (DType::Bf16, 16, true) => 96,
+            (DType::F16 | DType::Bf16, _, true) => 192,
+            (DType::F16, 16, false) => 512,
+            _ => return false,
+        };
+        // A narrow tile waits for its loads, not for its multipliers.
+        rows >= fewest && cols > self.panel / 2 && self.native.is_none() && self.isa.specialises()
+    }
+
     /// Whether an operand in `format` needs nothing but widening.
     #[inline(always)]
     pub fn widens(&self, format: Format) -> bool {

@@ -19,8 +19,6 @@ const FEW_ROWS: usize = 128;
 /// The same in tiles, where the operand's rows are a multiple of so many bytes apart.
 const COLLIDING_TILES: usize = 3;
 const COLLIDING: usize = 512;
-/// Rows that repay widening a packed f16 operand apart. In a 512-bit tile, that takes a twentieth of the time.
-const MANY_ROWS: usize = 512;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Way {
@@ -132,7 +130,10 @@ impl<'a> Problem<'a> {
         let wasteful = padded > 2 * cols && padded.saturating_mul(depth) > COMPACT;
         // The portable kernels widen slowly, so for more than a tile of rows they had better do it once.
         let slow = !engine.isa.specialises() && self.dtype != DType::F32 && rows > engine.tile_rows;
-        let widens = self.dtype == DType::F16 && engine.lanes == 16 && rows >= MANY_ROWS && cols >= engine.lanes;
+        let kept = Form::lasting(&engine, self.dtype, [depth, cols]).dtype;
+        let widens = engine.widens_apart(kept, [rows, cols]);
+        // Packing takes about twice as long as widening what is packed already.
+        let packs = slow || engine.widens_apart(b.dtype(), [rows / 2, cols]);
         // Rows that far apart share a few sets of the cache, so each tile would fetch them again.
         let collides = b.rows().stride.unsigned_abs().wrapping_mul(b.dtype().size()).is_multiple_of(COLLIDING);
         let few_rows = if collides { COLLIDING_TILES * engine.tile_rows } else { FEW_ROWS };
@@ -147,7 +148,7 @@ impl<'a> Problem<'a> {
                 };
                 (Way::Streams, load * bands::passes(&engine, b.format(), rows) as f32)
             }
-            () if readable && !slow && (rows <= few_rows || (compact && padded == cols)) => (Way::InPlace, 0.0),
+            () if readable && !packs && (rows <= few_rows || (compact && padded == cols)) => (Way::InPlace, 0.0),
             () => (Way::Packing, copying(&engine, b.format(), b.cols(), b.rows())),
         };
         let is_slim = self.is_slim(&engine, way);
