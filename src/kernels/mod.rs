@@ -7,11 +7,13 @@ pub mod elementwise;
 pub mod embedding;
 mod exp;
 pub mod lines;
+mod long_cast;
 pub mod pointwise;
 pub mod pool;
 pub mod prelu;
 pub mod product;
 pub mod reduce;
+mod stores;
 #[cfg(test)]
 pub mod testing;
 pub mod transfer;

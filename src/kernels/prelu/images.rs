@@ -4,6 +4,7 @@ use super::Prelu;
 use super::lines::{LONGEST_STEP, along_rows, repeat, rows_in_whole_steps};
 use super::loops::{self, SHORTEST_PERIOD};
 use crate::kernels::elementwise::{Lanewise, Room, STAGE, Stages, tasks_for};
+use crate::kernels::stores::Stores;
 use crate::kernels::transfer::transfer;
 use crate::kernels::{piece, pieces_of};
 use crate::parallel::{self, Disjoint, Tasks};
@@ -36,8 +37,7 @@ impl<'a> Images<'a> {
         })
     }
 
-    /// With `streams`, the output is written past the caches where it can be.
-    pub fn apply(&self, isa: Isa, streams: bool) {
+    pub fn apply(&self, isa: Isa, stores: Stores) {
         let ([rows, plane], channels) = (self.out.size(), self.slopes.rows().size);
         let (threads, tasks) = tasks_for((rows * plane) as f32 * Prelu::COST);
         // Whole steps in each piece keep the next aligned. That is not worth an uneven share of a few large planes.
@@ -56,7 +56,7 @@ impl<'a> Images<'a> {
             for own in tasks.map(|task| piece(rows, height, task)) {
                 for down in pieces_of(own, longest) {
                     let values = &values[down.start % channels..][..down.len() + LONGEST_STEP];
-                    along_rows(isa, &input.some_rows(down.clone()), values, &out.some_rows(down), streams);
+                    along_rows(isa, &input.some_rows(down.clone()), values, &out.some_rows(down), stores);
                 }
             }
         });

@@ -3,6 +3,7 @@
 
 use super::loops::{self, SHORTEST_PERIOD, Slopes};
 use crate::kernels::elementwise::{STAGE, Stages};
+use crate::kernels::stores::Stores;
 use crate::kernels::transfer::transfer;
 use crate::kernels::{even_step, pieces};
 use crate::simd::{Isa, MAX_LANES};
@@ -34,15 +35,14 @@ fn joined<'a>(input: &Matrix<'a>, out: &MatrixMut<'a>) -> Option<(Matrix<'a>, Ma
         .filter(|(input, out)| input.cols().is_contiguous() && out.cols().is_contiguous())
 }
 
-/// With `streams`, the output is written past the caches where it can be.
-pub fn apply(isa: Isa, [input, slopes]: &[Matrix; 2], out: &MatrixMut, streams: bool, stages: &mut Stages<2>) {
+pub fn apply(isa: Isa, [input, slopes]: &[Matrix; 2], out: &MatrixMut, stores: Stores, stages: &mut Stages<2>) {
     let ([rows, cols], joins) = (out.size(), joined(input, out).is_some());
     if slopes.cols().stride == 0 || cols == 1 {
         // Whole steps in each piece keep the next aligned.
         for down in pieces(rows, if joins && cols >= SHORTEST_PERIOD { STAGE - LONGEST_STEP } else { 1 }) {
             let values = stages.get_mut(0, down.len() + LONGEST_STEP);
             transfer(isa, &slopes.part(down.clone(), 0..1), &MatrixMut::over_f32(values, [down.len(), 1]));
-            along_rows(isa, &input.some_rows(down.clone()), values, &out.some_rows(down), streams);
+            along_rows(isa, &input.some_rows(down.clone()), values, &out.some_rows(down), stores);
         }
         return;
     }
@@ -55,14 +55,14 @@ pub fn apply(isa: Isa, [input, slopes]: &[Matrix; 2], out: &MatrixMut, streams: 
         repeat(&mut values[..last * across.len()], across.len());
         for (down, height) in [(0..lines * repeats, repeats), (lines * repeats..rows, last)] {
             let (input, out) = (input.part(down.clone(), across.clone()), out.part(down, across.clone()));
-            run(isa, &input.joining(height), &out.joining(height), Slopes::Repeated { values, room }, streams);
+            run(isa, &input.joining(height), &out.joining(height), Slopes::Repeated { values, room }, stores);
         }
     }
 }
 
 /// Runs the loops on one row, or on rows that follow each other and have at least [`SHORTEST_PERIOD`] elements. `values` is
 /// a slope for each, and then a longest step of anything.
-pub fn along_rows(isa: Isa, input: &Matrix, values: &[f32], out: &MatrixMut, streams: bool) {
+pub fn along_rows(isa: Isa, input: &Matrix, values: &[f32], out: &MatrixMut, stores: Stores) {
     let ([rows, period], step) = (out.size(), loops::step(isa));
     let steps = if rows * period >= WORTH_A_TABLE { 2 } else { 1 };
     let slopes = match (SHORTEST_PERIOD..steps * step).contains(&period) {
@@ -70,7 +70,7 @@ pub fn along_rows(isa: Isa, input: &Matrix, values: &[f32], out: &MatrixMut, str
         false => Slopes::Stretched { values: &values[..rows], period: period.max(step) },
     };
     let (input, out) = joined(input, out).expect("these rows join");
-    run(isa, &input, &out, slopes, streams);
+    run(isa, &input, &out, slopes, stores);
 }
 
 /// How many rows to join into a line, such that twice as many fit a stage: whole steps, if that many do.
@@ -95,17 +95,17 @@ pub fn repeat(values: &mut [f32], mut len: usize) {
 }
 
 /// Runs the loops, on a longer copy of each line that is short of a step.
-fn run(isa: Isa, input: &Matrix, out: &MatrixMut, mut slopes: Slopes, streams: bool) {
+fn run(isa: Isa, input: &Matrix, out: &MatrixMut, mut slopes: Slopes, stores: Stores) {
     let ([lines, len], step) = (out.size(), loops::step(isa));
     if len >= step {
-        return loops::run(isa, input, out, &mut slopes, streams);
+        return loops::run(isa, input, out, &mut slopes, stores);
     }
     for line in 0..lines {
         let [mut from, mut to] = [[0; 4 * LONGEST_STEP]; 2];
         let from = MatrixMut::over_mut(&mut from, input.dtype(), [1, step], step);
         let to = MatrixMut::over_mut(&mut to, out.dtype(), [1, step], step);
         from.some_cols(0..len).row(0).copy_from(&input.row(line));
-        loops::run(isa, &from.reading().cast(input.format().rounding), &to, &mut slopes, false);
+        loops::run(isa, &from.reading().cast(input.format().rounding), &to, &mut slopes, Stores::Plain);
         out.row(line).copy_from(&to.reading().some_cols(0..len).row(0));
     }
 }

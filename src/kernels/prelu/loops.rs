@@ -2,6 +2,7 @@
 
 use super::steps::Line;
 use crate::dtype::DType;
+use crate::kernels::stores::Stores;
 use crate::simd::{Isa, MAX_LANES, STREAM_ALIGN, Simd, each, enter, hidden, with_token};
 use crate::tensor::{Format, Matrix, MatrixMut, Row, RowMut, Span, for_spans};
 
@@ -37,15 +38,14 @@ pub fn exists(isa: Isa, format: Format, out: DType) -> bool {
 }
 
 /// The lines are at least a step long, and their columns adjacent. The input may be the output itself.
-/// With `streams`, the output is written past the caches where it can be.
-pub fn run(isa: Isa, input: &Matrix, out: &MatrixMut, slopes: &mut Slopes, streams: bool) {
+pub fn run(isa: Isa, input: &Matrix, out: &MatrixMut, slopes: &mut Slopes, stores: Stores) {
     #[inline(always)]
-    fn on<S: Simd>(s: S, input: &Matrix, out: &MatrixMut, slopes: &mut Slopes, streams: bool) {
+    fn on<S: Simd>(s: S, input: &Matrix, out: &MatrixMut, slopes: &mut Slopes, stores: Stores) {
         macro_rules! loops {
             ($($stored:ident $rounding:ident $out:ident),*) => {$({
                 const FORMAT: Format = Format { dtype: DType::$stored, rounding: DType::$rounding };
                 if const { S::SPECIALISES } && input.format() == FORMAT && out.dtype() == DType::$out {
-                    return enter!(s, by_lines(s, input.known_as(FORMAT), out.known_as(Format::plain(DType::$out)), slopes, streams));
+                    return enter!(s, by_lines(s, input.known_as(FORMAT), out.known_as(Format::plain(DType::$out)), slopes, stores));
                 }
             })*};
         }
@@ -53,11 +53,11 @@ pub fn run(isa: Isa, input: &Matrix, out: &MatrixMut, slopes: &mut Slopes, strea
         loops!(F32 Bf16 Bf16, F16 Bf16 Bf16, F32 F16 F16, Bf16 F16 F16);
         unreachable!("only a format that there are loops for comes here");
     }
-    with_token!(isa, |s| on(s, input, out, slopes, streams));
+    with_token!(isa, |s| on(s, input, out, slopes, stores));
 }
 
 #[inline(always)]
-fn by_lines<S: Simd>(s: S, input: Matrix, out: MatrixMut, slopes: &mut Slopes, streams: bool) {
+fn by_lines<S: Simd>(s: S, input: Matrix, out: MatrixMut, slopes: &mut Slopes, stores: Stores) {
     let (input, out, step) = (input.adjacent(), out.adjacent(), 2 * S::LANES);
     let ([lines, len], splits) = (out.size(), out.dtype() == DType::Bf16);
     assert!(input.size() == [lines, len] && len >= step);
@@ -86,11 +86,12 @@ fn by_lines<S: Simd>(s: S, input: Matrix, out: MatrixMut, slopes: &mut Slopes, s
         for_spans!(S, row.len(), |span| converts &= s.are_normal(row.known_f32().load(s, span)));
     }
     // The streams are waited for at the end, and after each line that ends in a part of a step.
-    let streams = streams && len * if is_ragged { 1 } else { lines } >= LONG_STREAM;
+    let streams = stores == Stores::Streamed && len * if is_ragged { 1 } else { lines } >= LONG_STREAM;
     for index in 0..lines {
         let (from, to) = (input.row(index).address(0), out.row(index).address(0));
         let streams = streams && to.addr().is_multiple_of(STREAM_ALIGN);
-        let line = Line { from, format: input.format(), to, dtype: out.dtype(), streams, converts };
+        let stores = if stores == Stores::Streamed && !streams { Stores::Plain } else { stores };
+        let line = Line { from, format: input.format(), to, dtype: out.dtype(), stores, converts };
         // SAFETY: both rows have `len` elements, and no step goes beyond them. Streams end before a byte is touched again.
         unsafe {
             // A ragged line's last step overlaps the one before, which may write over the input.
@@ -106,7 +107,7 @@ fn by_lines<S: Simd>(s: S, input: Matrix, out: MatrixMut, slopes: &mut Slopes, s
                 if streams {
                     s.end_streams();
                 }
-                Line { streams: false, ..line }.store(s, len - step, last);
+                Line { stores: Stores::Plain, ..line }.store(s, len - step, last);
             }
         }
     }

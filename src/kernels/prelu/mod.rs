@@ -8,19 +8,15 @@ mod steps;
 mod tests;
 
 use super::elementwise::{self, Lanewise, Loops, Mapper, Room, Stages, for_each_tile};
+use super::stores::Stores;
 use crate::simd::{Isa, MAX_LANES, Simd, dispatch};
 use crate::tensor::{Matrix, MatrixMut, View, ViewMut};
 
-/// Bytes of output of which the next operation would find little in any cache.
-const BEYOND_CACHES: usize = 32 << 20;
-
 /// Writes PReLU of the input and the slopes to `out`, on the terms of [`elementwise::map`].
 pub fn prelu(isa: Isa, inputs: [&View; 2], out: &ViewMut) {
-    // In place, each line is in the cache already.
-    let streams =
-        out.shape().elements().saturating_mul(out.dtype().size()) >= BEYOND_CACHES && inputs[0].data() != out.data();
+    let stores = Stores::of(inputs[0], out);
     if let Some(images) = images::Images::of(isa, inputs, out) {
-        return images.apply(isa, streams);
+        return images.apply(isa, stores);
     }
     for_each_tile(inputs, out, Prelu::COST, &|tiles| {
         // The two ways give NaNs different bits, so the choice must not depend on how the threads cut the work.
@@ -28,7 +24,7 @@ pub fn prelu(isa: Isa, inputs: [&View; 2], out: &ViewMut) {
         if lines::suits(isa, &inputs, &out) {
             let mut room = Room::new();
             let mut stages = Stages::new(&mut room);
-            tiles.for_each(&mut |inputs, out| lines::apply(isa, inputs, out, streams, &mut stages));
+            tiles.for_each(&mut |inputs, out| lines::apply(isa, inputs, out, stores, &mut stages));
         } else {
             Mapper::with(isa, |mapper| tiles.for_each(&mut |inputs, out| mapper.apply(&Prelu, inputs, out)));
         }

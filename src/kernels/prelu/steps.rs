@@ -6,12 +6,9 @@
 use super::Prelu;
 use crate::dtype::DType;
 use crate::kernels::elementwise::Lanewise;
-use crate::simd::cpu::LINE;
-use crate::simd::{Simd, each, prefetch, rarely, unrolled};
+use crate::kernels::stores::{Stores, fetch_ahead};
+use crate::simd::{Simd, each, rarely, unrolled};
 use crate::tensor::Format;
-
-/// How many bytes further along the input is prefetched: a page, at whose end the CPU's own prefetchers stop.
-const AHEAD: usize = 4096;
 
 /// Two vectors for each step. A result in bf16 is the bits of all in the first, and any other is its values in f32.
 pub type Steps<S, const STEPS: usize> = [[<S as Simd>::F; 2]; STEPS];
@@ -26,8 +23,8 @@ pub struct Line {
     pub format: Format,
     pub to: *mut u8,
     pub dtype: DType,
-    /// If so, `to` is aligned for it.
-    pub streams: bool,
+    /// If they are streamed, `to` is aligned for it.
+    pub stores: Stores,
     /// Whether the output is bf16, and the slopes [are normal](Simd::are_normal).
     pub converts: bool,
 }
@@ -38,8 +35,8 @@ impl Line {
         // SAFETY: the caller's promise.
         unsafe {
             let size = self.format.dtype.size();
-            for line in 0..if s.reads_ahead() { 2 * STEPS * S::LANES * size / LINE } else { 0 } {
-                prefetch::<1>(self.from.wrapping_add(at * size + AHEAD + line * LINE));
+            if s.reads_ahead() {
+                fetch_ahead(self.from.wrapping_add(at * size), 2 * STEPS * S::LANES * size);
             }
             if const { S::MAY_CONVERT_BF16 } && self.dtype == DType::Bf16 {
                 if let Some(results) = self.convert(s, at, slopes) {
@@ -127,13 +124,16 @@ impl Line {
     pub unsafe fn store<S: Simd, const STEPS: usize>(self, s: S, at: usize, results: Steps<S, STEPS>) {
         // SAFETY: the caller's promise.
         unsafe {
-            if self.streams {
-                // Memory sets the pace.
+            if self.stores != Stores::Plain {
+                // Memory sets the pace, and a second branch would slow the loop in the cache.
                 rarely();
-                unrolled!(STEPS, at most 3, |step| self.store_step(s, at + 2 * step * S::LANES, results[step], true));
-            } else {
-                unrolled!(STEPS, at most 3, |step| self.store_step(s, at + 2 * step * S::LANES, results[step], false));
+                if self.stores == Stores::Streamed {
+                    unrolled!(STEPS, at most 3, |step| self.store_step(s, at + 2 * step * S::LANES, results[step], true));
+                    return;
+                }
+                fetch_ahead(self.to.wrapping_add(at * self.dtype.size()), 2 * STEPS * S::LANES * self.dtype.size());
             }
+            unrolled!(STEPS, at most 3, |step| self.store_step(s, at + 2 * step * S::LANES, results[step], false));
         }
     }
 

@@ -1,6 +1,7 @@
 use super::{lines, prelu};
 use crate::dtype::DType;
 use crate::kernels::elementwise::{Room, Stages};
+use crate::kernels::stores::Stores;
 use crate::kernels::testing::{FLOATS, Sample, at, for_cases, indices, is_emulated, isas, pick, size};
 use crate::tensor::{Layout, Matrix, MatrixMut, Shape, View, ViewMut};
 
@@ -47,7 +48,8 @@ fn lines_are_exact_in_place() {
         values.iter().enumerate().for_each(|(at, &value)| out.row(at / cols).set(at % cols, value.into()));
         let spread = Matrix::of_f32(&slopes, if by_rows { [rows, 1] } else { [1, cols] }).cast(dtype).broadcast(size);
         if isa.specialises() {
-            lines::apply(isa, &[out.reading(), spread], &out, rng.bool(), &mut Stages::new(&mut Room::new()));
+            let stores = pick(rng, &[Stores::Plain, Stores::Fetched, Stores::Streamed]);
+            lines::apply(isa, &[out.reading(), spread], &out, stores, &mut Stages::new(&mut Room::new()));
             for (at, &x) in values.iter().enumerate() {
                 let slope = slopes[if by_rows { at / cols } else { at % cols }];
                 assert_eq!(out.row(at / cols).exact(at % cols), f64::from(expected(x, slope, dtype, dtype)));
