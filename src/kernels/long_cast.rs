@@ -1,20 +1,18 @@
 //! Casts whose output outgrows a cache, so that memory sets their pace.
 
-use super::stores::{Stores, fetch_ahead};
+use super::stores::{LONG_STREAM, Stores, fetch_ahead};
 use super::transfer::transfer;
 use crate::dtype::{DType, with_dtype};
-use crate::simd::{Isa, STREAM_ALIGN, Simd, dispatch};
+use crate::simd::{Isa, Simd, dispatch};
 use crate::tensor::{Format, Matrix, MatrixMut, Row, RowMut, Span};
 
 /// Vectors in a turn of the loop.
 const TURN: usize = 4;
-/// Elements in a row that repay a wait for its streams.
-const LONG_ROW: usize = 4 << 10;
 
 /// As [`transfer`], with the same bits. Unless `stores` is plain, the two do not overlap.
 pub fn cast(isa: Isa, from: &Matrix, to: &MatrixMut, stores: Stores) {
     let is_cast = from.dtype() != to.dtype() && from.format().is_plain();
-    let is_long = from.cols().stride == 1 && to.cols().stride == 1 && to.cols().size >= LONG_ROW;
+    let is_long = from.cols().stride == 1 && to.cols().stride == 1 && to.cols().size >= LONG_STREAM;
     if stores == Stores::Plain || !is_cast || !is_long || !isa.specialises() {
         return transfer(isa, from, to);
     }
@@ -40,15 +38,14 @@ fn by_dtypes<S: Simd>(s: S, from: &Row, to: &RowMut, stores: Stores) -> usize {
 #[inline(always)]
 fn whole_turns<S: Simd>(s: S, from: Row, to: RowMut, stores: Stores) -> usize {
     let (turn, dtype) = (TURN * S::LANES, to.format().dtype);
-    let (turns, streams) =
-        (to.len() / turn, stores == Stores::Streamed && to.address(0).addr().is_multiple_of(STREAM_ALIGN));
+    let (turns, stores) = (to.len() / turn, stores.at(to.address(0)));
     for at in (0..turns).map(|index| index * turn) {
         if s.reads_ahead() {
             fetch_ahead(from.address(at), turn * from.format().dtype.size());
         }
         let (span, place) = (Span::<TURN>::full(at), |vector: usize| to.address(at + vector * S::LANES));
         let values = from.load(s, span);
-        if !streams {
+        if stores != Stores::Streamed {
             if stores == Stores::Fetched {
                 fetch_ahead(place(0), turn * dtype.size());
             }
@@ -67,7 +64,7 @@ fn whole_turns<S: Simd>(s: S, from: Row, to: RowMut, stores: Stores) -> usize {
             }
         }
     }
-    if streams {
+    if stores == Stores::Streamed {
         s.end_streams();
     }
     turns * turn
@@ -77,11 +74,12 @@ fn whole_turns<S: Simd>(s: S, from: Row, to: RowMut, stores: Stores) -> usize {
 mod tests {
     use super::*;
     use crate::kernels::testing::{FLOATS, isas};
+    use crate::simd::STREAM_ALIGN;
 
     #[test]
     fn every_way_to_store_gives_the_bits_of_a_transfer_and_leaves_the_gaps() {
-        const SIZE: [usize; 2] = [3, LONG_ROW + 77];
-        const STRIDE: usize = LONG_ROW + 83;
+        const SIZE: [usize; 2] = [3, LONG_STREAM + 77];
+        const STRIDE: usize = LONG_STREAM + 83;
         let mut rng = fastrand::Rng::with_seed(1);
         let source: Vec<u8> = (0..4 * SIZE[0] * STRIDE).map(|_| rng.u8(..)).collect();
         for (isa, from, to) in

@@ -2,11 +2,13 @@
 #![forbid(unsafe_code)]
 
 use crate::simd::cpu::{LINE, gains_from_fetching_outputs, second_level_cache};
-use crate::simd::prefetch;
+use crate::simd::{STREAM_ALIGN, prefetch};
 use crate::tensor::{View, ViewMut};
 
 /// Bytes of output of which the next operation would find little in any cache.
 const BEYOND_CACHES: usize = 32 << 20;
+/// Elements that repay a wait for their streams.
+pub const LONG_STREAM: usize = 4 << 10;
 /// How many bytes further along to prefetch: a page, at whose end the CPU's own prefetchers stop.
 const AHEAD: usize = 4096;
 
@@ -30,6 +32,18 @@ impl Stores {
             () if gains_from_fetching_outputs() && bytes > second_level_cache() / 2 => Self::Fetched,
             () => Self::Plain,
         }
+    }
+
+    /// For a loop that would wait for its streams after so many elements.
+    #[inline(always)]
+    pub fn over(self, elements: usize) -> Self {
+        if self == Self::Streamed && elements < LONG_STREAM { Self::Plain } else { self }
+    }
+
+    /// For a row from `start` on. It is streamed only if it is aligned for that.
+    #[inline(always)]
+    pub fn at(self, start: *const u8) -> Self {
+        if self == Self::Streamed && !start.addr().is_multiple_of(STREAM_ALIGN) { Self::Plain } else { self }
     }
 }
 

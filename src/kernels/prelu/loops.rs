@@ -3,11 +3,8 @@
 use super::steps::Line;
 use crate::dtype::DType;
 use crate::kernels::stores::Stores;
-use crate::simd::{Isa, MAX_LANES, STREAM_ALIGN, Simd, each, enter, hidden, with_token};
+use crate::simd::{Isa, MAX_LANES, Simd, each, enter, hidden, with_token};
 use crate::tensor::{Format, Matrix, MatrixMut, Row, RowMut, Span, for_spans};
-
-/// Elements that repay a wait for their streams.
-const LONG_STREAM: usize = 4 << 10;
 
 /// With less, two steps could span more slopes than a vector holds.
 pub const SHORTEST_PERIOD: usize = 8;
@@ -86,12 +83,10 @@ fn by_lines<S: Simd>(s: S, input: Matrix, out: MatrixMut, slopes: &mut Slopes, s
         for_spans!(S, row.len(), |span| converts &= s.are_normal(row.known_f32().load(s, span)));
     }
     // The streams are waited for at the end, and after each line that ends in a part of a step.
-    let streams = stores == Stores::Streamed && len * if is_ragged { 1 } else { lines } >= LONG_STREAM;
+    let stores = stores.over(if is_ragged { len } else { len * lines });
     for index in 0..lines {
         let (from, to) = (input.row(index).address(0), out.row(index).address(0));
-        let streams = streams && to.addr().is_multiple_of(STREAM_ALIGN);
-        let stores = if stores == Stores::Streamed && !streams { Stores::Plain } else { stores };
-        let line = Line { from, format: input.format(), to, dtype: out.dtype(), stores, converts };
+        let line = Line { from, format: input.format(), to, dtype: out.dtype(), stores: stores.at(to), converts };
         // SAFETY: both rows have `len` elements, and no step goes beyond them. Streams end before a byte is touched again.
         unsafe {
             // A ragged line's last step overlaps the one before, which may write over the input.
@@ -104,14 +99,14 @@ fn by_lines<S: Simd>(s: S, input: Matrix, out: MatrixMut, slopes: &mut Slopes, s
                 }
             }
             if is_ragged {
-                if streams {
+                if line.stores == Stores::Streamed {
                     s.end_streams();
                 }
                 Line { stores: Stores::Plain, ..line }.store(s, len - step, last);
             }
         }
     }
-    if streams {
+    if stores == Stores::Streamed {
         s.end_streams();
     }
 }

@@ -243,8 +243,7 @@ impl Left for Staged<'_> {
     #[inline(always)]
     fn strip(&mut self, rows: Range<usize>, depth: Range<usize>, again: bool) -> Strip<'_> {
         let (engine, part) = (self.engine, self.matrix.part(rows.clone(), depth.clone()));
-        // AMX loads a tile quickly only from whole cache lines.
-        if let Some(direct) = Strip::of(engine, &part, rows.len()).filter(|_| engine.row_unit == 1) {
+        if let Some(direct) = Strip::in_place(engine, &part) {
             return direct;
         }
         if let Some(cast) = self.slim_cols.and_then(|cols| Strip::for_slim_tiles(engine, &part, cols)) {

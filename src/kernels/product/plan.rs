@@ -130,15 +130,14 @@ impl<'a> Problem<'a> {
         let wasteful = padded > 2 * cols && padded.saturating_mul(depth) > COMPACT;
         // The portable kernels widen slowly, so for more than a tile of rows they had better do it once.
         let slow = !engine.isa.specialises() && self.dtype != DType::F32 && rows > engine.tile_rows;
-        let kept = Form::lasting(&engine, self.dtype, [depth, cols]).dtype;
-        let widens = engine.widens_apart(kept, [rows, cols]);
+        let widens = || engine.widens_apart(Form::lasting(&engine, self.dtype, [depth, cols]).dtype, [rows, cols]);
         // Packing takes about twice as long as widening what is packed already.
         let packs = slow || engine.widens_apart(b.dtype(), [rows / 2, cols]);
         // Rows that far apart share a few sets of the cache, so each tile would fetch them again.
         let collides = b.rows().stride.unsigned_abs().wrapping_mul(b.dtype().size()).is_multiple_of(COLLIDING);
         let few_rows = if collides { COLLIDING_TILES * engine.tile_rows } else { FEW_ROWS };
         let (way, right) = match () {
-            () if cached && !wasteful && widens => (Way::Widening, 1.0),
+            () if cached && !wasteful && widens() => (Way::Widening, 1.0),
             () if cached && !wasteful && !slow => (Way::Frozen, 0.0),
             () if self.suits_streams(&engine) => {
                 let load = match (engine.native, b.format().is_plain()) {

@@ -106,7 +106,7 @@ impl Small {
             Way::Dots => dots::scratch_bytes(engine, [rows, cols, depth]),
             Way::Streams => streams::scratch_bytes(engine, b.format(), [rows, cols, depth]),
             Way::Grid => {
-                let stage = if Self::in_place(engine, a).is_some() { 0 } else { Staged::bytes(engine, rows, depth) };
+                let stage = if Strip::in_place(engine, a).is_some() { 0 } else { Staged::bytes(engine, rows, depth) };
                 let is_ready = frozen || Panels::in_place(engine, b).is_some();
                 room_for(stage) + if is_ready { 0 } else { room_for(self.form.bytes(engine)) }
             }
@@ -125,12 +125,6 @@ impl Small {
         }
     }
 
-    /// AMX loads a tile quickly only from whole cache lines.
-    #[inline(always)]
-    fn in_place<'a>(engine: &Engine, a: &Matrix<'a>) -> Option<Strip<'a>> {
-        Strip::of(engine, a, a.rows().size).filter(|_| engine.row_unit == 1)
-    }
-
     #[inline(never)]
     fn by_grid(
         &self,
@@ -141,7 +135,7 @@ impl Small {
     ) {
         let (Self { engine, form, .. }, [rows, depth], cols) = (self, a.size(), self.form.size[1]);
         let mut staged;
-        let strip = match Self::in_place(engine, a) {
+        let strip = match Strip::in_place(engine, a) {
             Some(strip) => strip,
             None => {
                 let stage = carve(&mut scratch, Staged::bytes(engine, rows, depth));

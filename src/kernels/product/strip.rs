@@ -46,6 +46,12 @@ impl<'a> Strip<'a> {
         if is_readable { Some(Self::strided(engine, matrix, rows, None)) } else { None }
     }
 
+    /// A whole matrix, if it needs no staging. AMX loads a tile quickly only from whole cache lines.
+    #[inline(always)]
+    pub fn in_place(engine: &Engine, matrix: &Matrix<'a>) -> Option<Self> {
+        Self::of(engine, matrix, matrix.rows().size).filter(|_| engine.row_unit == 1)
+    }
+
     /// A matrix that slim kernels can widen as they read it, if it is whole tiles for a right operand of `cols`.
     #[inline(always)]
     pub fn for_slim_tiles(engine: &Engine, matrix: &Matrix<'a>, cols: usize) -> Option<Self> {
