@@ -90,7 +90,7 @@ pub fn widening_delays_multiplies() -> bool {
     is_intel()
 }
 
-/// Whether stores beyond the second-level cache gain from prefetches. On Ice Lake they go up to twice as fast.
+/// Whether stores beyond the second-level cache gain from prefetches. On Ice Lake, PReLU gains up to two fifths.
 pub fn gains_from_fetching_outputs() -> bool {
     is_intel()
 }
