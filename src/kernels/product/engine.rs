@@ -161,7 +161,8 @@ impl Engine {
     /// Whether an output of this size repays widening a packed right operand in `dtype` once, rather than in every tile.
     #[inline(always)]
     pub fn widens_apart(&self, dtype: DType, [rows, cols]: [usize; 2]) -> bool {
-        let fewest = match (dtype, self.lanes, cpu::widening_delays_multiplies()) {
+        let delays = cpu::widening_delays_multiplies();
+        let fewest = match (dtype, self.lanes, delays) {
             // In a tile, it takes a quarter of the time, a seventh, a tenth and a twentieth.
             (DType::F16, 16, true) => 32,
             (DType::Bf16, 16, true) => 96,
@@ -169,8 +170,9 @@ impl Engine {
             (DType::F16, 16, false) => 512,
             _ => return false,
         };
-        // A narrow tile waits for its loads, not for its multipliers.
-        rows >= fewest && cols > self.panel / 2 && self.native.is_none() && self.isa.specialises()
+        // On Intel's cores, a tile of half a panel waits for its loads, not for its multipliers. On Zen 4 it gains a sixth.
+        let narrowest = if delays { self.panel / 2 + 1 } else { self.lanes };
+        rows >= fewest && cols >= narrowest && self.native.is_none() && self.isa.specialises()
     }
 
     /// Whether an operand in `format` needs nothing but widening.
