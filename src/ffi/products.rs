@@ -88,7 +88,7 @@ pub unsafe extern "C" fn ac_linear(
 }
 
 /// `ac_linear` and then `ac_prelu` with the weight `slope`, each under its own policy. It gives the bits of the two
-/// calls without storing what lies between them, if `weight` is frozen or the library allocates the result.
+/// calls, a NaN's aside, without storing what lies between them, if `weight` is frozen or the library allocates the result.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ac_linear_prelu(
     input: *const ac_tensor,
@@ -186,7 +186,7 @@ pub unsafe extern "C" fn ac_conv2d(
 }
 
 /// `ac_conv2d` and then `ac_prelu` with the weight `slope`, each under its own policy. It gives the bits of the two
-/// calls without storing what lies between them, if `weight` is frozen or the library allocates the result.
+/// calls, a NaN's aside, without storing what lies between them, if `weight` is frozen or the library allocates the result.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ac_conv2d_prelu(
     input: *const ac_tensor,
