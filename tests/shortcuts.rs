@@ -50,10 +50,11 @@ fn check(rng: &mut Rng, operation: impl Fn(&mut ac_tensor) -> ac_status) {
 #[test]
 fn a_shortcut_gives_the_bits_of_the_general_path() {
     let rng = &mut Rng::with_seed(1);
-    for _ in 0..1000 {
-        let limits = [[3, 12, 70, 70], [3, 12, 70, 70], [2, 3, 400, 700], [3, 200, 20, 700]][rng.usize(..4)];
+    for _ in 0..2000 {
+        let limits =
+            [[2, 12, 40, 24], [3, 12, 70, 70], [3, 12, 70, 70], [2, 3, 400, 700], [3, 200, 20, 700]][rng.usize(..5)];
         let [batch, rows, cols, depth] = limits.map(|most| if rng.u8(..8) == 0 { 1 } else { rng.i64(1..=most) });
-        // Whole vectors of columns have a shortcut of their own.
+        // Whole vectors of columns need no padding.
         let cols = if rng.bool() { cols } else { 16 * rng.i64(1..=5) };
         let shape = &[batch, rows, depth][rng.usize(..3)..];
         let slopes = if rng.bool() { shape.get(1).copied().unwrap_or(1) } else { 1 };

@@ -3,9 +3,10 @@
 use super::pieces;
 use crate::dtype::{DType, with_dtype};
 use crate::simd::{Isa, MAX_LANES, Simd, each, enter, hidden, unrolled, with_token};
-use crate::tensor::{Format, Matrix, MatrixMut, Span};
+use crate::tensor::{Format, Matrix, MatrixMut, Row, Span};
 
-/// The columns of both are adjacent. They are not f64, and do not overlap.
+/// The columns of both are adjacent. They are not f64, and do not overlap. If `from` has fewer rows than a vector has
+/// lanes, `to` may be a vector wide, which is quicker to store. The rest of it gets zeros.
 pub fn transpose(isa: Isa, from: &Matrix, to: &MatrixMut) {
     #[inline(always)]
     fn on<S: Simd>(s: S, from: &Matrix, to: &MatrixMut) {
@@ -17,10 +18,15 @@ pub fn transpose(isa: Isa, from: &Matrix, to: &MatrixMut) {
                 _ => enter!(s, by_squares(s, from, from.dtype(), to, to.dtype())),
             };
         }
+        let flat = from.flattened().filter(|flat| flat.cols().stride == 1);
+        if let Some(flat) = flat.filter(|_| S::SPECIALISES && cols < S::LANES && rows * cols >= span::<S>(cols)) {
+            return enter!(s, by_short_rows(s, flat.row(0), to));
+        }
         enter!(s, {
-            for across in pieces(rows, S::LANES) {
+            for across in pieces(to.cols().size, S::LANES) {
+                let from = from.some_rows(across.start..rows.min(across.end));
                 for down in pieces(cols, S::LANES) {
-                    partial_square(s, &from.part(across.clone(), down.clone()), &to.part(down, across.clone()));
+                    partial_square(s, &from.some_cols(down.clone()), &to.part(down, across.clone()));
                 }
             }
         });
@@ -60,6 +66,32 @@ fn by_squares<S: Simd>(s: S, from: &Matrix, loaded: DType, to: &MatrixMut, store
     }
 }
 
+/// The elements that a square covers, where its rows start `cols` apart.
+#[inline(always)]
+fn span<S: Simd>(cols: usize) -> usize {
+    (S::LANES - 1) * cols + S::LANES
+}
+
+/// `from` is rows that are shorter than a vector and follow each other. Each is loaded with some of its neighbours, which is
+/// far quicker than loading a part of a vector.
+#[inline(always)]
+fn by_short_rows<S: Simd>(s: S, from: Row, to: &MatrixMut) {
+    if const { !S::SPECIALISES } {
+        return;
+    }
+    let (to, [cols, rows], Format { dtype, rounding }) = (to.adjacent(), to.size(), from.format());
+    assert!(cols <= S::LANES && from.len() == rows * cols && from.len() >= span::<S>(cols));
+    for across in pieces(rows, S::LANES).map(|side| side.end - S::LANES) {
+        // A square that would pass the end starts early instead.
+        let first = (across * cols).min(from.len() - span::<S>(cols));
+        // SAFETY: its span lies inside `from`.
+        let square = unsafe { s.load_transposed(dtype, from.address(first), (cols * dtype.size()) as isize) };
+        for (row, &column) in square[across * cols - first..][..cols].iter().enumerate() {
+            to.row(row).store(s, Span::full(across), s.round(rounding, [column]));
+        }
+    }
+}
+
 #[inline(always)]
 fn round<S: Simd>(s: S, dtype: DType, mut square: [S::F; MAX_LANES]) -> [S::F; MAX_LANES] {
     unrolled!(S::LANES / 4, at most 4, |quad| {
@@ -79,7 +111,35 @@ fn partial_square<S: Simd>(s: S, from: &Matrix, to: &MatrixMut) {
     with_dtype!(to.dtype(), |DTYPE| {
         let to = to.known_as(Format::plain(DTYPE));
         for row in 0..cols {
-            to.row(row).store(s, Span::up_to(0, rows), [square[row]]);
+            to.row(row).store(s, Span::up_to(0, to.cols().size), [square[row]]);
         }
     });
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::kernels::testing::{FLOATS, for_cases, pick};
+
+    #[test]
+    fn short_sides_are_cast_and_padded_with_zeros() {
+        for_cases(300, |isa, rng| {
+            let [rows, cols] = pick(rng, &[[70, 17], [17, 70]]).map(|most| rng.usize(1..=most));
+            let ([loaded, rounding, stored], lanes) = ([(); 3].map(|()| pick(rng, &FLOATS)), isa.lanes());
+            let (stride, width) = (cols + pick(rng, &[0, 0, 1]), if rng.bool() { rows.max(lanes) } else { rows });
+            let mut source = vec![0xff; ((rows - 1) * stride + cols) * loaded.size()];
+            let from = MatrixMut::over_mut(&mut source, loaded, [rows, cols], stride);
+            (0..rows * cols).for_each(|at| from.row(at / cols).set(at % cols, rng.f64() - 0.5));
+            let mut bytes = vec![0xff; cols * (width + 1) * stored.size()];
+            let all = MatrixMut::over_mut(&mut bytes, stored, [cols, width + 1], width + 1);
+            transpose(isa, &from.reading().cast(rounding), &all.some_cols(0..width));
+            for col in 0..cols {
+                let value = |row: usize| stored.round(rounding.round(from.row(row).exact(col) as f32));
+                for row in 0..width {
+                    assert_eq!(all.row(col).exact(row), if row < rows { value(row).into() } else { 0.0 });
+                }
+                assert!(all.row(col).exact(width).is_nan());
+            }
+        });
+    }
 }

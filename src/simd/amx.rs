@@ -3,6 +3,7 @@
 use super::avx512::Avx512;
 use std::arch::asm;
 use std::arch::x86_64::{__cpuid_count, _xgetbv};
+use std::cell::Cell;
 use std::marker::PhantomData;
 use std::sync::OnceLock;
 
@@ -39,12 +40,21 @@ fn request() -> bool {
     true
 }
 
-/// This thread's tiles, all configured to their full size until this is dropped.
+thread_local! {
+    /// How many [`Tiles`] this thread holds.
+    static HELD: Cell<u32> = const { Cell::new(0) };
+}
+
+/// This thread's tiles, all configured to their full size until the last of these is dropped. The first takes over 100 ns,
+/// so a loop over short products should hold one.
 pub struct Tiles(PhantomData<*const ()>);
 
 impl Tiles {
     pub fn configure() -> Self {
         assert!(permitted());
+        if HELD.replace(HELD.get() + 1) > 0 {
+            return Self(PhantomData);
+        }
         let mut config = [0u8; 64];
         config[0] = 1;
         for tile in 0..8 {
@@ -58,8 +68,10 @@ impl Tiles {
 
 impl Drop for Tiles {
     fn drop(&mut self) {
-        // SAFETY: the tiles are permitted. Releasing them makes context switches cheap again.
-        unsafe { asm!("tilerelease", options(nostack, nomem, preserves_flags)) };
+        if HELD.replace(HELD.get() - 1) == 1 {
+            // SAFETY: the tiles are permitted. Releasing them makes context switches cheap again.
+            unsafe { asm!("tilerelease", options(nostack, nomem, preserves_flags)) };
+        }
     }
 }
 
@@ -85,6 +97,10 @@ instruction! {
 instruction! {
     /// Loads a tile.
     load<TILE>(from: *const u8, stride: isize) = "tileloadd tmm{}, [{} + {}]"
+}
+instruction! {
+    /// Loads a tile that will not be needed again soon, and so had better displace nothing from the first-level cache.
+    stream<TILE>(from: *const u8, stride: isize) = "tileloaddt1 tmm{}, [{} + {}]"
 }
 instruction! {
     /// Stores a tile.

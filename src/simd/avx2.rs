@@ -1,6 +1,5 @@
 //! AVX2 with FMA and F16C.
 
-use super::sections::Sections;
 use super::{
     BF16_SCALE, EXACT_IN_F16, MAX_LANES, Simd, each, hidden, intrinsics, load_and_transpose, partial, rarely, settle_in,
 };
@@ -60,7 +59,7 @@ impl Avx2 {
         fn opaque(self, a: __m256i) -> __m256i { opaque(a) }
 
         /// Transposes the square of four in each 128 bits.
-        fn transpose_quads(self, rows: [F; 4]) -> [F; 4] {
+        pub fn transpose_quads(self, rows: [F; 4]) -> [F; 4] {
             let [a, b, c, d] = rows;
             let (ab_low, ab_high) = (_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b));
             let (cd_low, cd_high) = (_mm256_unpacklo_ps(c, d), _mm256_unpackhi_ps(c, d));
@@ -78,10 +77,31 @@ impl Avx2 {
         }
 
         /// 128 bits from each address, joined by a blend, which any pipe can do.
-        unsafe fn load_two(self, lower: *const u8, upper: *const u8) -> F {
+        ///
+        /// # Safety
+        /// They are readable.
+        pub unsafe fn load_two(self, lower: *const u8, upper: *const u8) -> F {
             let upper = cast(self.opaque(_mm256_broadcastsi128_si256(self.load_half(upper))));
             cast(self.opaque(cast(_mm256_blend_ps::<0xf0>(_mm256_castps128_ps256(cast(self.load_half(lower))), upper))))
         }
+
+        /// 64 bits from each address.
+        ///
+        /// # Safety
+        /// They are readable.
+        pub unsafe fn load_two_halves(self, lower: *const u8, upper: *const u8) -> Half {
+            _mm_set_epi64x(upper.cast::<i64>().read_unaligned(), lower.cast::<i64>().read_unaligned())
+        }
+
+        pub fn twice(self, a: Half) -> F { cast(_mm256_broadcastsi128_si256(a)) }
+
+        /// Fills each 128 bits with their own word of this number.
+        pub fn spread(self, a: F, word: usize) -> F {
+            cast(_mm256_shuffle_epi8(cast(a), _mm256_set1_epi32(0x0302_0100 + 0x0404_0404 * word as i32)))
+        }
+
+        /// The lower 128 bits of both, and their upper 128 bits.
+        pub fn unzip_sections(self, a: F, b: F) -> [F; 2] { [_mm256_permute2f128_ps::<0x20>(a, b), _mm256_permute2f128_ps::<0x31>(a, b)] }
 
         /// In each 128 bits, puts the lower halves of the four lanes before their upper halves.
         fn sort_halves(self, a: __m256i) -> __m256i {
@@ -173,13 +193,12 @@ impl Simd for Avx2 {
         fn lookup(self, table: F, indices: F) -> F { _mm256_permutevar8x32_ps(table, cast(indices)) }
 
         fn unzip(self, both: [F; 2]) -> [F; 2] {
-            let (a, b) = (_mm256_permute2f128_ps::<0x20>(both[0], both[1]), _mm256_permute2f128_ps::<0x31>(both[0], both[1]));
+            let [a, b] = self.unzip_sections(both[0], both[1]);
             [_mm256_shuffle_ps::<0x88>(a, b), _mm256_shuffle_ps::<0xdd>(a, b)]
         }
 
         fn zip(self, both: [F; 2]) -> [F; 2] {
-            let (a, b) = (_mm256_unpacklo_ps(both[0], both[1]), _mm256_unpackhi_ps(both[0], both[1]));
-            [_mm256_permute2f128_ps::<0x20>(a, b), _mm256_permute2f128_ps::<0x31>(a, b)]
+            self.unzip_sections(_mm256_unpacklo_ps(both[0], both[1]), _mm256_unpackhi_ps(both[0], both[1]))
         }
 
         fn sum(self, a: F) -> f32 {
@@ -194,8 +213,7 @@ impl Simd for Avx2 {
                 self.transpose_quads([square[4], square[5], square[6], square[7]]),
             ];
             for i in 0..4 {
-                square[i] = _mm256_permute2f128_ps::<0x20>(upper[i], lower[i]);
-                square[i + 4] = _mm256_permute2f128_ps::<0x31>(upper[i], lower[i]);
+                [square[i], square[i + 4]] = self.unzip_sections(upper[i], lower[i]);
             }
         }
 
@@ -299,23 +317,6 @@ impl Simd for Avx2 {
         // It needs no register for the order of a shuffle.
         unsafe fn load_bf16_sparingly(self, from: *const u8) -> F {
             cast(_mm256_slli_epi32::<16>(cast(self.settle(cast(_mm256_cvtepu16_epi32(self.load_half(from)))))))
-        }
-    }
-}
-
-impl Sections for Avx2 {
-    intrinsics! {
-        unsafe fn load_sections(self, from: [*const u8; 4]) -> F { self.load_two(from[0], from[1]) }
-        unsafe fn load_half_sections(self, from: [*const u8; 4]) -> Half {
-            _mm_set_epi64x(from[1].cast::<i64>().read_unaligned(), from[0].cast::<i64>().read_unaligned())
-        }
-        unsafe fn load_section_splat(self, from: *const u8) -> F { cast(_mm256_broadcastsi128_si256(self.load_half(from))) }
-        fn spread(self, a: F, places: u32) -> F { cast(_mm256_shuffle_epi8(cast(a), _mm256_set1_epi32(places as i32))) }
-        fn transpose_sections(self, vectors: [F; 4]) -> [F; 4] {
-            each!(self, |i| match i % 2 {
-                0 => _mm256_permute2f128_ps::<0x20>(vectors[i], vectors[i + 1]),
-                _ => _mm256_permute2f128_ps::<0x31>(vectors[i - 1], vectors[i]),
-            })
         }
     }
 }

@@ -1,7 +1,6 @@
 //! AVX-512 (F, BW, DQ and VL), and its bf16 extension.
 
-use super::sections::Sections;
-use super::{EXACT_IN_F16, MAX_LANES, Simd, cpu, hidden, intrinsics, settle_in};
+use super::{EXACT_IN_F16, MAX_LANES, Simd, cpu, each, hidden, intrinsics, settle_in};
 use bytemuck::cast;
 use std::arch::asm;
 use std::arch::x86_64::*;
@@ -68,6 +67,21 @@ pub unsafe fn dot_pair_at(base: *const u8, offset: isize, b: F, mut sum: F) -> F
     sum
 }
 
+/// The same at `base + 4 * WORD`, which takes no second register.
+///
+/// # Safety
+/// As for [`dot_pair_at`].
+#[inline]
+#[target_feature(enable = "avx512f")]
+pub unsafe fn dot_nth_pair<const WORD: usize>(base: *const u8, b: F, mut sum: F) -> F {
+    // SAFETY: as above.
+    unsafe {
+        asm!("vdpbf16ps {}, {}, dword ptr [{} + {}]{{1to16}}", inout(zmm_reg) sum, in(zmm_reg) b, in(reg) base,
+            const 4 * WORD, options(readonly, nostack, preserves_flags));
+    }
+    sum
+}
+
 /// Keeps a conversion apart from its store. On AMD's CPUs the instruction that does both takes longer than the two.
 #[inline]
 #[target_feature(enable = "avx512f")]
@@ -86,19 +100,6 @@ fn opaque(a: __m512i) -> __m512i {
 #[target_feature(enable = "avx512bw")]
 fn upper_halves() -> u32 {
     hidden!(kreg, 0xaaaa_aaaa_u32)
-}
-
-/// The lanes of one section, likewise.
-#[inline]
-#[target_feature(enable = "avx512f")]
-fn section(place: usize) -> u16 {
-    hidden!(kreg, 0xf_u16 << (4 * place))
-}
-
-#[inline]
-#[target_feature(enable = "avx512dq")]
-fn half_section(place: usize) -> u8 {
-    hidden!(kreg, 1_u8 << place)
 }
 
 #[inline(always)]
@@ -145,6 +146,15 @@ impl Avx512 {
             _mm512_permutex2var_epi16(self.round_upper_half(a), cast(UPPER_HALVES), self.round_upper_half(b))
         }
 
+        /// The same where any NaN is quiet, in fewer instructions.
+        fn narrow_quiet_two(self, a: F, b: F) -> __m512i {
+            const EVEN_THEN_ODD: [u16; 32] = [
+                0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30,
+                1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31,
+            ];
+            _mm512_permutexvar_epi16(cast(EVEN_THEN_ODD), cast(self.join_bf16(a, b)))
+        }
+
         fn narrow_any(self, a: F) -> Half { _mm512_cvtepi32_epi16(_mm512_srli_epi32::<16>(self.round_upper_half(a))) }
 
         /// The upper halves of the lanes of both in turn, and which of them round up unless they are NaN.
@@ -178,8 +188,64 @@ impl Avx512 {
             ]
         }
 
+        pub fn join_halves(self, lower: Half, upper: Half) -> F { cast(opaque(_mm512_inserti64x4::<1>(_mm512_castsi256_si512(lower), upper))) }
+
+        /// The lower 128 bits of both.
+        pub fn join_quarters(self, lower: Half, upper: Half) -> Half { _mm256_inserti128_si256::<1>(lower, _mm256_castsi256_si128(upper)) }
+
+        /// # Safety
+        /// 128 bits are readable at `from`.
+        pub unsafe fn load_quarter(self, from: *const u8) -> Half { _mm256_zextsi128_si256(_mm_loadu_si128(from.cast())) }
+
+        /// Two f32, in turn in all the lanes.
+        ///
+        /// # Safety
+        /// Both are readable at `from`.
+        pub unsafe fn load_splat_two(self, from: *const u8) -> F { cast(opaque(_mm512_set1_epi64(from.cast::<i64>().read_unaligned()))) }
+
+        /// Each even lane in the place of the next, and the other way round. Merged with the shuffle that made `a`, it
+        /// would take a copy and a table.
+        pub fn swap_neighbours(self, a: F) -> F { _mm512_permute_ps::<0xb1>(cast(opaque(cast(a)))) }
+
+        /// The columns of sixteen rows of eight words. The vectors hold the rows 0 and 4 to 3 and 7, then 8 and 12 to 11 and 15.
+        pub fn transpose_halves(self, rows: [F; 8]) -> [F; 8] {
+            let upper = self.transpose_quads([rows[0], rows[1], rows[2], rows[3]]);
+            let lower = self.transpose_quads([rows[4], rows[5], rows[6], rows[7]]);
+            each!(self, |i| self.unzip_sections(upper[i % 4], lower[i % 4])[i / 4])
+        }
+
+        /// The rows of eight columns of words.
+        pub fn rows_of_eight(self, columns: [F; 8]) -> [Half; 16] {
+            let left = self.transpose_quads([columns[0], columns[1], columns[2], columns[3]]);
+            let right = self.transpose_quads([columns[4], columns[5], columns[6], columns[7]]);
+            let mut rows = [_mm256_setzero_si256(); 16];
+            for i in 0..4 {
+                let both = [left[i], right[i]];
+                [rows[i], rows[i + 4]] = cast(self.gather_two(both, [0, 1, 2, 3, 16, 17, 18, 19, 4, 5, 6, 7, 20, 21, 22, 23]));
+                [rows[i + 8], rows[i + 12]] =
+                    cast(self.gather_two(both, [8, 9, 10, 11, 24, 25, 26, 27, 12, 13, 14, 15, 28, 29, 30, 31]));
+            }
+            rows
+        }
+
+        /// Transposes the square of four in each 128 bits.
+        fn transpose_quads(self, rows: [F; 4]) -> [F; 4] {
+            let [a, b, c, d] = rows;
+            let (ab_low, ab_high) = (_mm512_unpacklo_ps(a, b), _mm512_unpackhi_ps(a, b));
+            let (cd_low, cd_high) = (_mm512_unpacklo_ps(c, d), _mm512_unpackhi_ps(c, d));
+            [
+                _mm512_shuffle_ps::<0x44>(ab_low, cd_low),
+                _mm512_shuffle_ps::<0xee>(ab_low, cd_low),
+                _mm512_shuffle_ps::<0x44>(ab_high, cd_high),
+                _mm512_shuffle_ps::<0xee>(ab_high, cd_high),
+            ]
+        }
+
+        /// As [`Simd::unzip`], 128 bits at a time.
+        fn unzip_sections(self, a: F, b: F) -> [F; 2] { [_mm512_shuffle_f32x4::<0x88>(a, b), _mm512_shuffle_f32x4::<0xdd>(a, b)] }
+
         /// The lanes at these places of two vectors.
-        fn gather_two(self, both: [F; 2], places: [i32; 16]) -> F { _mm512_permutex2var_ps(both[0], cast(places), both[1]) }
+        pub fn gather_two(self, both: [F; 2], places: [i32; 16]) -> F { _mm512_permutex2var_ps(both[0], cast(places), both[1]) }
 
         /// Leaves the nearest bf16 in the upper half of each lane, and anything in the lower.
         fn round_upper_half(self, a: F) -> __m512i {
@@ -337,19 +403,14 @@ impl Simd for Avx512 {
         }
 
         fn transpose(self, square: &mut [F; MAX_LANES]) {
-            let mut quads = [self.zero(); 16];
-            for i in [0, 4, 8, 12] {
-                let [a, b, c, d] = [square[i], square[i + 1], square[i + 2], square[i + 3]];
-                let (ab_low, ab_high) = (_mm512_unpacklo_ps(a, b), _mm512_unpackhi_ps(a, b));
-                let (cd_low, cd_high) = (_mm512_unpacklo_ps(c, d), _mm512_unpackhi_ps(c, d));
-                quads[i] = _mm512_shuffle_ps::<0x44>(ab_low, cd_low);
-                quads[i + 1] = _mm512_shuffle_ps::<0xee>(ab_low, cd_low);
-                quads[i + 2] = _mm512_shuffle_ps::<0x44>(ab_high, cd_high);
-                quads[i + 3] = _mm512_shuffle_ps::<0xee>(ab_high, cd_high);
+            let mut quads = [[self.zero(); 4]; 4];
+            for i in 0..4 {
+                quads[i] = self.transpose_quads(each!(self, |row| square[4 * i + row]));
             }
             for i in 0..4 {
-                [square[i], square[i + 4], square[i + 8], square[i + 12]] =
-                    self.transpose_sections([quads[i], quads[i + 4], quads[i + 8], quads[i + 12]]);
+                let (ab, cd) = (self.unzip_sections(quads[0][i], quads[1][i]), self.unzip_sections(quads[2][i], quads[3][i]));
+                [square[i], square[i + 8]] = self.unzip_sections(ab[0], cd[0]);
+                [square[i + 4], square[i + 12]] = self.unzip_sections(ab[1], cd[1]);
             }
         }
 
@@ -388,7 +449,8 @@ impl Simd for Avx512 {
             let (upper, carries) = self.halves(first, second);
             let magnitudes = _mm512_and_si512(upper, _mm512_set1_epi16(0x7fff));
             let carries = _mm512_mask_cmplt_epi16_mask(carries, magnitudes, _mm512_set1_epi16(0x7f80));
-            cast(_mm512_mask_add_epi16(upper, carries, upper, _mm512_set1_epi16(1)))
+            // If it knew the addend, the compiler would make a vector of the mask first.
+            cast(_mm512_mask_add_epi16(upper, carries, upper, opaque(_mm512_set1_epi16(1))))
         }
         fn narrow_two_bf16(self, a: F, b: F) -> F { cast(self.narrow_two(a, b)) }
         fn keep_positive_halves(self, halves: F, others: F) -> F {
@@ -397,7 +459,7 @@ impl Simd for Avx512 {
             cast(_mm512_mask_blend_epi16(is_other, cast(halves), cast(others)))
         }
 
-        fn narrow_normal_bf16(self, a: F, b: F) -> F { cast(if self.bf16 { convert_two(a, b) } else { self.narrow_any_two(a, b) }) }
+        fn narrow_normal_bf16(self, a: F, b: F) -> F { cast(if self.bf16 { convert_two(a, b) } else { self.narrow_quiet_two(a, b) }) }
         fn join_normal_bf16(self, first: F, second: F) -> F { self.in_turn(cast(self.narrow_normal_bf16(first, second))) }
         fn end_streams(self) { _mm_sfence() }
 
@@ -424,40 +486,6 @@ impl Simd for Avx512 {
         }
         unsafe fn store_some_half(self, to: *mut u8, count: usize, a: Half) {
             _mm256_mask_storeu_epi16(to.cast(), first_lanes(count), a)
-        }
-    }
-}
-
-impl Sections for Avx512 {
-    intrinsics! {
-        unsafe fn load_sections(self, from: [*const u8; 4]) -> F {
-            let mut all = self.load_section_splat(from[0]);
-            for place in 1..4 {
-                // Left to itself, the compiler joins them by shuffles, which fewer pipes run.
-                all = _mm512_mask_broadcast_f32x4(all, section(place), _mm_loadu_ps(from[place].cast()));
-            }
-            all
-        }
-        unsafe fn load_half_sections(self, from: [*const u8; 4]) -> Half {
-            let mut all = _mm256_set1_epi64x(from[0].cast::<i64>().read_unaligned());
-            for place in 1..4 {
-                let next = _mm256_set1_epi64x(from[place].cast::<i64>().read_unaligned());
-                all = _mm256_mask_mov_epi64(all, half_section(place), next);
-            }
-            all
-        }
-        unsafe fn load_section_splat(self, from: *const u8) -> F { _mm512_broadcast_f32x4(_mm_loadu_ps(from.cast())) }
-        fn spread(self, a: F, places: u32) -> F { cast(_mm512_shuffle_epi8(cast(a), _mm512_set1_epi32(places as i32))) }
-        fn transpose_sections(self, vectors: [F; 4]) -> [F; 4] {
-            let [a, b, c, d] = vectors;
-            let (ab_even, ab_odd) = (_mm512_shuffle_f32x4::<0x88>(a, b), _mm512_shuffle_f32x4::<0xdd>(a, b));
-            let (cd_even, cd_odd) = (_mm512_shuffle_f32x4::<0x88>(c, d), _mm512_shuffle_f32x4::<0xdd>(c, d));
-            [
-                _mm512_shuffle_f32x4::<0x88>(ab_even, cd_even),
-                _mm512_shuffle_f32x4::<0x88>(ab_odd, cd_odd),
-                _mm512_shuffle_f32x4::<0xdd>(ab_even, cd_even),
-                _mm512_shuffle_f32x4::<0xdd>(ab_odd, cd_odd),
-            ]
         }
     }
 }

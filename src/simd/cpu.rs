@@ -64,11 +64,42 @@ fn is_intel() -> bool {
     maker() == Some(*b"Genu")
 }
 
-#[cfg(target_arch = "x86_64")]
+/// Ice Lake brought GFNI, along with a core that keeps more reads in flight.
+fn is_intel_since_ice_lake() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    {
+        is_intel() && std::arch::is_x86_feature_detected!("gfni")
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    false
+}
+
+/// Of these, Skylake's servers have been measured.
+pub fn is_intel_before_ice_lake() -> bool {
+    is_intel() && !is_intel_since_ice_lake()
+}
+
+/// None on another maker's CPU.
+fn amd_family() -> Option<u32> {
+    #[cfg(target_arch = "x86_64")]
+    {
+        static FAMILY: OnceLock<Option<u32>> = OnceLock::new();
+        *FAMILY.get_or_init(|| is_amd().then(|| family(std::arch::x86_64::__cpuid(1).eax)))
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    None
+}
+
+/// Such a core stops its multiply-adds while it converts f16. Of these, only the first Zen has been measured.
+pub fn is_amd_before_zen3() -> bool {
+    const ZEN3: u32 = 0x19;
+    amd_family().is_some_and(|family| family < ZEN3)
+}
+
+/// Such a core takes two turns for a 512-bit instruction, if it has them.
 pub fn is_amd_before_zen5() -> bool {
     const ZEN5: u32 = 0x1a;
-    static IS_BEFORE: OnceLock<bool> = OnceLock::new();
-    *IS_BEFORE.get_or_init(|| is_amd() && family(std::arch::x86_64::__cpuid(1).eax) < ZEN5)
+    amd_family().is_some_and(|family| family < ZEN5)
 }
 
 /// The family in a CPU's signature, whose extension counts only once the first field is full.
@@ -90,9 +121,26 @@ pub fn widening_delays_multiplies() -> bool {
     is_intel()
 }
 
+/// Whether 512-bit loads come at a slower pace than multiply-adds. Ice Lake has been measured at one to their two.
+pub fn loads_delay_multiplies() -> bool {
+    is_intel_since_ice_lake()
+}
+
 /// Whether stores beyond the second-level cache gain from prefetches. On Ice Lake, PReLU gains up to two fifths.
 pub fn gains_from_fetching_outputs() -> bool {
     is_intel()
+}
+
+/// Whether one core reads memory faster in many streams than in a few. On Ice Lake it gains three tenths. Streams of
+/// prefetches alone lose a sixth on what lies in the third-level cache. Skylake loses a tenth by them.
+pub fn gains_from_many_streams() -> bool {
+    is_intel_since_ice_lake()
+}
+
+/// Whether many rows of a matrix are best read side by side, in vectors of so many `lanes`. Skylake gains up to a half
+/// with sixteen, and loses as much with eight.
+pub fn follows_many_rows(lanes: usize) -> bool {
+    if lanes == 16 { is_intel() } else { is_intel_since_ice_lake() }
 }
 
 /// Whether `vdpbf16ps` beats f32 FMAs: it is twice as fast on AMD's cores, and slower on Intel's.

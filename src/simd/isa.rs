@@ -38,6 +38,17 @@ pub enum Native {
     Quads,
 }
 
+impl Native {
+    #[inline(always)]
+    pub fn is_amx(self) -> bool {
+        match self {
+            #[cfg(target_arch = "x86_64")]
+            Self::Tiles => true,
+            _ => false,
+        }
+    }
+}
+
 /// A set of kernels that this CPU can run.
 #[derive(Clone, Copy, Debug)]
 pub struct Isa {
@@ -128,6 +139,15 @@ impl Isa {
     pub fn specialises(self) -> bool {
         fn of<S: Simd>(_: S) -> bool {
             S::SPECIALISES
+        }
+        with_token!(self, |s| of(s))
+    }
+
+    /// See [`Simd::LANES`].
+    #[inline(always)]
+    pub fn lanes(self) -> usize {
+        fn of<S: Simd>(_: S) -> usize {
+            S::LANES
         }
         with_token!(self, |s| of(s))
     }

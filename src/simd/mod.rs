@@ -16,8 +16,6 @@ mod macros;
 pub mod neon;
 mod partial;
 pub mod portable;
-#[cfg(target_arch = "x86_64")]
-pub mod sections;
 
 pub use isa::{Isa, Native, Vectors};
 pub(crate) use macros::{dispatch, each, enter, hidden, intrinsics, settle_in, unrolled, with_token};
@@ -198,7 +196,7 @@ pub trait Simd: Copy + Send + Sync + 'static {
         false
     }
 
-    /// As [`Simd::narrow_two_bf16`], of values that are not subnormal.
+    /// As [`Simd::narrow_two_bf16`], of values that [are normal](Simd::are_normal) or were widened from f16.
     #[inline(always)]
     fn narrow_normal_bf16(self, a: Self::F, b: Self::F) -> Self::F {
         self.narrow_two_bf16(a, b)

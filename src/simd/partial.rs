@@ -1,48 +1,46 @@
 //! Loads and stores of less than 16 bytes, for instruction sets without masks.
+//!
+//! Each bit of the length stands for one word. That takes no shift by a variable, which is slow across 128 bits.
 
 /// The `bytes` bytes at `from`, zero-extended.
 ///
 /// # Safety
-/// They are readable, and `bytes` is even and at most 16.
+/// They are readable, and `bytes` is even and less than 16.
 #[inline(always)]
 pub unsafe fn read(from: *const u8, bytes: usize) -> u128 {
-    // Two loads that overlap cover every length up to twice their own.
-    macro_rules! both_ends {
-        ($word:ty) => {{
-            let last = bytes - size_of::<$word>();
-            // SAFETY: both words lie within the `bytes` bytes.
-            let words = unsafe { [from, from.add(last)].map(|at| at.cast::<$word>().read_unaligned()) };
-            u128::from(words[0]) | u128::from(words[1]) << (8 * last)
-        }};
-    }
-    match bytes {
-        8.. => both_ends!(u64),
-        4.. => both_ends!(u32),
-        2.. => both_ends!(u16),
-        _ => 0,
+    // SAFETY: each word lies within the `bytes` bytes.
+    unsafe {
+        let mut rest = if bytes & 2 != 0 { from.add(bytes - 2).cast::<u16>().read_unaligned().into() } else { 0 };
+        if bytes & 4 != 0 {
+            rest = rest << 32 | u64::from(from.add(bytes & 8).cast::<u32>().read_unaligned());
+        }
+        if bytes & 8 != 0 {
+            u128::from(rest) << 64 | u128::from(from.cast::<u64>().read_unaligned())
+        } else {
+            rest.into()
+        }
     }
 }
 
 /// Stores the lowest `bytes` bytes of `value`.
 ///
 /// # Safety
-/// They are writable, and `bytes` is even and at most 16.
+/// They are writable, and `bytes` is even and less than 16.
 #[inline(always)]
 pub unsafe fn write(to: *mut u8, bytes: usize, value: u128) {
-    macro_rules! both_ends {
-        ($word:ty) => {{
-            let last = bytes - size_of::<$word>();
-            // SAFETY: both words lie within the `bytes` bytes.
-            unsafe {
-                to.cast::<$word>().write_unaligned(value as $word);
-                to.add(last).cast::<$word>().write_unaligned((value >> (8 * last)) as $word);
-            }
-        }};
-    }
-    match bytes {
-        8.. => both_ends!(u64),
-        4.. => both_ends!(u32),
-        2.. => both_ends!(u16),
-        _ => {}
+    let mut rest = value as u64;
+    // SAFETY: each word lies within the `bytes` bytes.
+    unsafe {
+        if bytes & 8 != 0 {
+            to.cast::<u64>().write_unaligned(rest);
+            rest = (value >> 64) as u64;
+        }
+        if bytes & 4 != 0 {
+            to.add(bytes & 8).cast::<u32>().write_unaligned(rest as u32);
+            rest >>= 32;
+        }
+        if bytes & 2 != 0 {
+            to.add(bytes - 2).cast::<u16>().write_unaligned(rest as u16);
+        }
     }
 }

@@ -152,13 +152,37 @@ impl Simd for Portable {
         unsafe fn store(self, to: *mut u8, a: F) { to.cast::<F>().write_unaligned(a) }
         unsafe fn load_half(self, from: *const u8) -> Half { from.cast::<Half>().read_unaligned() }
         unsafe fn store_half(self, to: *mut u8, a: Half) { to.cast::<Half>().write_unaligned(a) }
-        unsafe fn load_some(self, from: *const u8, count: usize) -> F { cast(partial::read(from, 4 * count)) }
-        unsafe fn store_some(self, to: *mut u8, count: usize, a: F) { partial::write(to, 4 * count, cast(a)) }
+        unsafe fn load_some(self, from: *const u8, count: usize) -> F {
+            if count == LANES { self.load(from) } else { cast(read_some(from, 4 * count)) }
+        }
+        unsafe fn store_some(self, to: *mut u8, count: usize, a: F) {
+            if count == LANES { self.store(to, a) } else { write_some(to, 4 * count, cast(a)) }
+        }
         unsafe fn load_some_half(self, from: *const u8, count: usize) -> Half {
-            cast(partial::read(from, 2 * count) as u64)
+            if count == LANES { self.load_half(from) } else { cast(read_some(from, 2 * count) as u64) }
         }
         unsafe fn store_some_half(self, to: *mut u8, count: usize, a: Half) {
-            partial::write(to, 2 * count, cast::<_, u64>(a).into())
+            if count == LANES { self.store_half(to, a) } else { write_some(to, 2 * count, cast::<_, u64>(a).into()) }
         }
     }
+}
+
+/// [`partial::read`] out of line, as every loop has ends.
+///
+/// # Safety
+/// As for that.
+#[inline(never)]
+unsafe fn read_some(from: *const u8, bytes: usize) -> u128 {
+    // SAFETY: the caller's promise.
+    unsafe { partial::read(from, bytes) }
+}
+
+/// The same of [`partial::write`].
+///
+/// # Safety
+/// As for that.
+#[inline(never)]
+unsafe fn write_some(to: *mut u8, bytes: usize, value: u128) {
+    // SAFETY: the caller's promise.
+    unsafe { partial::write(to, bytes, value) }
 }

@@ -5,7 +5,7 @@ use super::{Axis, Format, Layout, Matrix, View};
 use crate::error::{Result, error};
 use crate::process::block::Block;
 use std::fmt;
-use std::sync::atomic::{AtomicPtr, Ordering};
+use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
 
 /// Beside a pinned one, the least recently used copies go when there are more than this many of one tensor,
 const MAX_COPIES: usize = 256;
@@ -51,6 +51,26 @@ pub(super) struct Copies {
     pinned: Vec<(CopyKey, Block)>,
     /// The most recently used last.
     others: Vec<(CopyKey, Block)>,
+    share: Share,
+}
+
+/// Bytes in the copies of all tensors.
+static ALL_BYTES: AtomicUsize = AtomicUsize::new(0);
+
+/// One tensor's part of [`ALL_BYTES`].
+#[derive(Default)]
+struct Share(usize);
+
+impl Share {
+    fn set(&mut self, bytes: usize) {
+        ALL_BYTES.fetch_add(bytes.wrapping_sub(std::mem::replace(&mut self.0, bytes)), Ordering::Relaxed);
+    }
+}
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        self.set(0);
+    }
 }
 
 /// The way to a slot's pinned copy, or null.
@@ -99,6 +119,12 @@ impl Frozen {
         Self { slot, bytes }
     }
 
+    /// Of every frozen tensor in the process.
+    #[inline(always)]
+    pub fn bytes_of_all_copies() -> usize {
+        ALL_BYTES.load(Ordering::Relaxed)
+    }
+
     #[inline(always)]
     fn pin(&self) -> Option<&'static (CopyKey, Block)> {
         // SAFETY: a pinned copy is neither changed nor dropped until its tensor is freed, which no call that uses the
@@ -128,7 +154,7 @@ impl Frozen {
 
     #[inline(never)]
     fn find_or_pack(&self, key: CopyKey, pack: impl FnOnce() -> Result<Block>) -> Result<Block> {
-        let Copies { pinned, others: copies } = &mut self.slot.holdings.lock().copies;
+        let Copies { pinned, others: copies, share } = &mut self.slot.holdings.lock().copies;
         if let Some((_, block)) = pinned.iter().find(|(known, _)| *known == key) {
             return Ok(block.clone());
         }
@@ -144,6 +170,7 @@ impl Frozen {
         if pinned.is_empty() && block.capacity() <= MAX_PINNED && pinned.try_reserve_exact(1).is_ok() {
             pinned.push((key, block.clone()));
             self.slot.pin.0.store(pinned.as_ptr().cast_mut(), Ordering::Release);
+            share.set(share.0 + block.capacity());
             return Ok(block);
         }
         let staying = block.capacity() + pinned.first().map_or(0, |(_, block)| block.capacity());
@@ -152,6 +179,7 @@ impl Frozen {
         let kept = copies.iter().rev().take(MAX_COPIES - 1).take_while(|(_, older)| fits(older)).count();
         copies.drain(..copies.len() - kept);
         copies.push((key, block.clone()));
+        share.set(pinned.iter().chain(&*copies).map(|(_, block)| block.capacity()).sum());
         Ok(block)
     }
 }
@@ -176,6 +204,8 @@ mod tests {
         assert!((0..=MAX_GROWTH).all(is_packed));
         assert!(!is_packed(0));
         assert!(is_packed(100));
+        let counted = frozen.slot.holdings.lock().copies.share.0;
+        assert!(counted == (MAX_GROWTH + 1) * SLACK && Frozen::bytes_of_all_copies() >= counted);
         assert!(!is_packed(0) && is_packed(1));
     }
 

@@ -256,7 +256,7 @@ impl<'a> RowMut<'a> {
         }
     }
 
-    /// As [`RowMut::store`], of values that are not subnormal in f32, which spares a check in bf16.
+    /// As [`RowMut::store`], of values that were widened from f16, which spares some checks in bf16.
     #[inline(always)]
     pub fn store_normal<S: Simd, const N: usize>(&self, s: S, span: Span<N>, values: [S::F; N]) {
         if !(S::MAY_CONVERT_BF16 && N.is_multiple_of(2) && self.start.format.dtype == DType::Bf16) {
@@ -315,8 +315,11 @@ impl<'a> RowMut<'a> {
         let (from, to, whole) = (source.start.address, self.start.address, self.len / S::LANES * S::LANES);
         // SAFETY: both rows have that many elements of 16 bits.
         unsafe {
-            for vector in 0..whole / S::LANES {
-                s.store_half(to.add(2 * vector * S::LANES), s.load_half(from.add(2 * vector * S::LANES)));
+            for at in (0..whole / S::LANES / 2).map(|vector| 4 * vector * S::LANES) {
+                s.store(to.add(at), s.load(from.add(at)));
+            }
+            if whole & S::LANES != 0 {
+                s.store_half(to.add(2 * (whole - S::LANES)), s.load_half(from.add(2 * (whole - S::LANES))));
             }
             if let left @ 1.. = self.len - whole {
                 s.store_some_half(to.add(2 * whole), left, s.load_some_half(from.add(2 * whole), left));

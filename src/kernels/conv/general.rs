@@ -6,7 +6,9 @@ use super::weights::Filters;
 use super::window::Window;
 use crate::error::Result;
 use crate::kernels::product::CHUNK;
-use crate::kernels::product::block::{Blocking, Left, Right, Staged, TALL_STRIP, Workspace, block_cols, stage_stride};
+use crate::kernels::product::block::{
+    Blocking, Feed, Left, Right, Staged, TALL_STRIP, Workspace, block_cols, stage_stride,
+};
 use crate::kernels::product::engine::Engine;
 use crate::kernels::product::strip::{Segment, Strip};
 use crate::kernels::{even_step, piece};
@@ -86,7 +88,8 @@ impl Left for Patches<'_> {
 }
 
 pub fn convolve(isa: Isa, conv: &Convolution, out: &ViewMut) -> Result {
-    let engine = &Engine::new(isa, conv.dtype);
+    let shape = conv.weight.shape();
+    let engine = &Engine::new(isa, conv.dtype, [shape[1] * shape[2] * shape[3], shape[0] / conv.groups]);
     let filters = Filters::new(engine, conv)?;
     let ([depth, count], channels) = (filters.form.size, conv.weight.shape()[1]);
     let (problems, pixels) = (out.shape()[0] * conv.groups, out.shape()[2] * out.shape()[3]);
@@ -135,7 +138,11 @@ pub fn convolve(isa: Isa, conv: &Convolution, out: &ViewMut) -> Result {
                 let mut patches =
                     Patches { engine, window, values, width, taps, starts: [0; _], segments, listed: None, stage };
                 let channels = Channels { first: group * count + own.start, count: own.len(), step: 1 };
-                let right = Right::Packed(filters.form, filters.group(engine, group), widens);
+                let right = Right::Packed(
+                    filters.form,
+                    filters.group(engine, group),
+                    if widens { Feed::Widened } else { Feed::Direct },
+                );
                 workspace.multiply(
                     engine,
                     &mut patches,

@@ -4,15 +4,12 @@ use super::engine::Engine;
 use super::method::{Method, with_method};
 use crate::dtype::DType;
 use crate::kernels::pieces;
-use crate::simd::cpu::LINE;
+use crate::simd::cpu::{self, LINE};
 use crate::simd::{Isa, Simd, each, enter, hidden, prefetch, unrolled};
 use crate::tensor::{Format, Matrix, MatrixMut};
 
 /// The columns come in multiples of so many vectors.
 pub const UNIT: usize = 4;
-/// How many bytes further along its rows a band is prefetched, from a cache and from memory.
-const NEAR_AHEAD: usize = 256;
-const FAR_AHEAD: usize = 1024;
 /// Bytes from one row to the next up to which several share a page.
 const CLOSE: usize = 2048;
 
@@ -71,20 +68,25 @@ impl Bands<'_> {
             assert!(sums.size() == [rows, cols] && sums.dtype() == DType::F32);
         }
         let kernel = with_method!(engine, format, select::<_>(tile_rows: usize) -> Kernel);
-        // The CPU's own prefetchers follow only so many rows, and fewer from memory. Close ones count as fewer.
-        let height = match first.rows().stride.unsigned_abs().saturating_mul(format.dtype.size()) {
-            _ if self.far => 8 * engine.group,
-            apart if apart <= CLOSE || engine.isa.reads_ahead() => 32,
-            _ => 12,
-        };
+        let [height, ahead] = self.band(engine, first.rows().stride.unsigned_abs().saturating_mul(format.dtype.size()));
         for band in pieces(depth, height) {
             for (b, sums) in self.parts {
                 let (a, b) = (a.some_cols(band.clone()), b.some_rows(band.clone()));
                 // SAFETY: the sizes and dtypes were checked, and the kernel was chosen for them and for this engine.
-                unsafe {
-                    kernel(engine.isa, &Band { a, b, sums, ahead: if self.far { FAR_AHEAD } else { NEAR_AHEAD } })
-                };
+                unsafe { kernel(engine.isa, &Band { a, b, sums, ahead }) };
             }
+        }
+    }
+
+    /// The rows in a band, and how many bytes further along to prefetch them, where they are so many bytes `apart`. The
+    /// CPU's own prefetchers follow only so many rows, and on some CPUs fewer from memory. Close ones count as fewer.
+    fn band(&self, engine: &Engine, apart: usize) -> [usize; 2] {
+        match (cpu::follows_many_rows(engine.lanes), self.far) {
+            (true, _) if engine.lanes == 16 => [24, 192],
+            (true, true) => [16, 256],
+            (false, true) => [8 * engine.group, 1024],
+            _ if apart <= CLOSE || engine.isa.reads_ahead() => [32, 256],
+            _ => [12, 256],
         }
     }
 }

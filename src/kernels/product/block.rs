@@ -5,11 +5,11 @@
 use super::engine::Engine;
 use super::finish::Finish;
 use super::grid;
-use super::pack::{Form, pack, packed_bytes};
+use super::pack::{Form, pack, packed_bytes, widen};
 use super::strip::{Panels, Strip};
 use super::upcoming::Upcoming;
 use crate::dtype::DType;
-use crate::kernels::transfer::{fill, transfer};
+use crate::kernels::transfer::transfer;
 use crate::kernels::{pieces, pieces_of};
 use crate::parallel::{carve, room_for};
 use crate::simd::cpu::{LINE, second_level_cache};
@@ -33,10 +33,18 @@ pub trait Left {
 /// The right operand of a product, with a row for each step along the depth.
 #[derive(Clone, Copy)]
 pub enum Right<'a> {
-    /// With `true`, widened block by block.
-    Packed(Form, &'a [u8], bool),
+    Packed(Form, &'a [u8], Feed),
     /// Packed block by block; or, with `true`, read where it lies if it can be.
     Plain(Matrix<'a>, bool),
+}
+
+/// How the blocks of a packed operand reach the kernels.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Feed {
+    Direct,
+    /// The same, for few rows that wait for memory. See [`Upcoming::spread`].
+    Spread,
+    Widened,
 }
 
 /// Room for one block, and the address and size of the block that it holds.
@@ -46,10 +54,10 @@ struct Room<'a> {
 }
 
 impl Room<'_> {
-    /// Whether it holds `block` already. From now on it is taken to.
+    /// Whether it holds this block already. From now on it is taken to.
     #[inline(always)]
-    fn is_of(&mut self, block: &Matrix) -> bool {
-        let key = Some((block.data().addr(), block.size()));
+    fn is_of(&mut self, start: *const u8, size: [usize; 2]) -> bool {
+        let key = Some((start.addr(), size));
         std::mem::replace(&mut self.holds, key) == key
     }
 }
@@ -64,12 +72,11 @@ impl<'a> Right<'a> {
         packed: &'b mut Room,
     ) -> Panels<'b> {
         let (part, in_place) = match self {
-            Self::Packed(form, bytes, false) => return form.panels(engine, bytes, depth, &cols),
-            Self::Packed(form, bytes, true) => {
-                let (size, len) = ([depth.len(), cols.len()], [1, depth.len() * engine.padded_cols(cols.len())]);
-                let from = Matrix::over(&bytes[form.offset(engine, depth, cols.start)..], form.dtype, len, 0);
-                if !packed.is_of(&from) {
-                    transfer(engine.isa, &from, &MatrixMut::over_mut(packed.bytes, DType::F32, len, 0));
+            Self::Packed(form, bytes, Feed::Direct | Feed::Spread) => return form.panels(engine, bytes, depth, &cols),
+            Self::Packed(form, bytes, Feed::Widened) => {
+                let (size, from) = ([depth.len(), cols.len()], &bytes[form.offset(engine, depth, cols.start)..]);
+                if !packed.is_of(from.as_ptr(), size) {
+                    widen(engine, (from, form.dtype), size, packed.bytes);
                 }
                 return Panels::packed(engine, packed.bytes, DType::F32, size);
             }
@@ -78,18 +85,29 @@ impl<'a> Right<'a> {
         if let Some(panels) = Panels::in_place(engine, &part).filter(|_| in_place) {
             return panels;
         }
-        if !packed.is_of(&part) {
+        if !packed.is_of(part.data(), part.size()) {
             pack(engine, &part, engine.operand(), packed.bytes);
         }
         Panels::packed(engine, packed.bytes, engine.operand(), part.size())
     }
 
+    /// What to fetch of a block while so many `rows` take so many `steps` on the one before.
     #[inline(always)]
-    fn upcoming(&self, engine: &Engine, depth: &Range<usize>, cols: Range<usize>, steps: usize) -> Upcoming {
+    fn upcoming(
+        &self,
+        engine: &Engine,
+        depth: &Range<usize>,
+        cols: Range<usize>,
+        [rows, steps]: [usize; 2],
+    ) -> Upcoming {
         match self {
-            Self::Packed(form, bytes, _) => {
+            // One pass reads a packed operand in order, which needs no help.
+            Self::Packed(.., Feed::Direct | Feed::Widened) if rows <= engine.tile_rows => Upcoming::idle(),
+            Self::Plain(..) if rows < 3 => Upcoming::idle(),
+            Self::Packed(form, bytes, feed) => {
                 let len = packed_bytes(engine, form.dtype, [depth.len(), cols.len()]);
-                Upcoming::bytes(&bytes[form.offset(engine, depth, cols.start)..][..len], steps)
+                let block = &bytes[form.offset(engine, depth, cols.start)..][..len];
+                if *feed == Feed::Spread { Upcoming::spread(block, steps) } else { Upcoming::bytes(block, steps) }
             }
             Self::Plain(matrix, _) => Upcoming::matrix(&matrix.part(depth.clone(), cols), steps),
         }
@@ -155,6 +173,7 @@ impl<'a> Workspace<'a> {
         depth: usize,
         finish: &Finish,
     ) {
+        let _held = engine.hold();
         let (Blocking { chunk, block, strip, .. }, [rows, cols]) = (self.blocking, finish.out.size());
         let ((right, first_col), size) = (right, if depth > chunk { [rows, engine.padded_cols(cols)] } else { [0, 0] });
         let sums = MatrixMut::over_mut(self.sums, DType::F32, size, wide_stride(size[1]));
@@ -165,8 +184,10 @@ impl<'a> Workspace<'a> {
         };
         let block_from = |col: usize| col..(col + block).min(if col < ragged { ragged } else { cols });
         let own = |across: &Range<usize>| first_col + across.start..first_col + across.end;
-        // Rows that are short of a slim tile need staging, which the others may be spared.
+        // Rows that are short of a slim tile, or of one of AMX, need staging, which the others may be spared.
         let tiled = engine.slim_rows(cols).map_or(rows, |height| rows / height * height);
+        let tiled =
+            if engine.is_amx() && engine.padded_rows(rows) > rows { rows & !(engine.tile_rows - 1) } else { tiled };
         let (mut span, mut across) = (0..chunk.min(depth), block_from(0));
         loop {
             let (carry, last) = ((span.start > 0).then(|| sums.reading()), span.end == depth);
@@ -177,9 +198,7 @@ impl<'a> Workspace<'a> {
             };
             let panels = right.panels(engine, &span, own(&across), &mut self.packed);
             let mut upcoming = match &next {
-                // One pass reads a packed operand in order, which needs no help.
-                _ if matches!(right, Right::Packed(..)) && rows <= engine.tile_rows => Upcoming::idle(),
-                Some((span, across)) => right.upcoming(engine, span, own(across), panels.steps(engine, rows)),
+                Some((span, across)) => right.upcoming(engine, span, own(across), [rows, panels.steps(engine, rows)]),
                 None => Upcoming::idle(),
             };
             // The sums of earlier chunks have room for whole vectors.
@@ -202,13 +221,17 @@ impl<'a> Workspace<'a> {
 pub struct Staged<'a> {
     pub engine: &'a Engine,
     pub matrix: Matrix<'a>,
+    /// Of the output.
+    pub cols: usize,
     pub stage: &'a mut [u8],
     /// Whether the stage has room for all the rows, so that they are cast once for all the blocks.
     pub keeps: bool,
+    /// Whether the operation before is likely to have left the whole operand in this core's cache.
+    pub is_near: bool,
     /// How many rows ahead to fetch those that are read in place.
     pub lead: usize,
-    /// The right operand's columns, if they are a panel in the engine's dtype that slim kernels take.
-    pub slim_cols: Option<usize>,
+    /// Whether the right operand is a panel in the engine's dtype that slim kernels take.
+    pub is_slim: bool,
 }
 
 /// Elements from one staged row to the next: whole cache lines, and never a multiple of 1 KiB.
@@ -232,21 +255,23 @@ impl Left for Staged<'_> {
         let end = self.matrix.rows().size;
         // Rows that are read in place are needed a tile from now; others, when the next strip is staged.
         let is_read = self.matrix.format() == Format::plain(self.engine.operand())
-            || (self.slim_cols.is_some() && self.engine.widens(self.matrix.format()));
+            || (self.is_slim && self.engine.slim_reads(self.matrix.format()));
         let lead = if is_read && self.matrix.cols().stride == 1 { self.lead } else { rows.len() };
         // Rows that are kept come from afar only once, and a few matter less than the next block does.
         let is_far = !self.keeps || (!again && end > 2 * rows.len());
-        (is_far && rows.start + lead < end)
+        (!self.is_near && is_far && rows.start + lead < end)
             .then(|| self.matrix.part(rows.start + lead..end.min(rows.end + lead), depth.clone()))
     }
 
     #[inline(always)]
     fn strip(&mut self, rows: Range<usize>, depth: Range<usize>, again: bool) -> Strip<'_> {
         let (engine, part) = (self.engine, self.matrix.part(rows.clone(), depth.clone()));
-        if let Some(direct) = Strip::in_place(engine, &part) {
+        if let Some(direct) = Strip::in_place(engine, &part, self.cols) {
             return direct;
         }
-        if let Some(cast) = self.slim_cols.and_then(|cols| Strip::for_slim_tiles(engine, &part, cols)) {
+        if self.is_slim
+            && let Some(cast) = Strip::for_slim_tiles(engine, &part, self.cols)
+        {
             return cast;
         }
         // Short rows that follow each other are cast as one, if they need no padding.
@@ -255,12 +280,15 @@ impl Left for Staged<'_> {
         let stage = &mut self.stage
             [if self.keeps { rows.start * stage_stride(engine, depth.len()) * dtype.size() } else { 0 }..];
         let size = [engine.padded_rows(rows.len()), if joins { depth.len() } else { engine.padded_depth(depth.len()) }];
+        let is_staged = again && self.keeps;
+        if !is_staged && size[1] > depth.len() {
+            // The padding is within the last cache line that a row reaches.
+            let last = (size[1] * dtype.size() - 1) & !(LINE - 1);
+            stage.chunks_mut(stride * dtype.size()).take(rows.len()).for_each(|row| row[last..][..LINE].fill(0));
+        }
         let staged = MatrixMut::over_mut(stage, dtype, size, stride);
-        if !(again && self.keeps) {
+        if !is_staged {
             transfer(engine.isa, &part, &staged.part(0..rows.len(), 0..depth.len()));
-            if size[1] > depth.len() {
-                fill(engine.isa, 0.0, &staged.part(0..rows.len(), depth.len()..size[1]));
-            }
         }
         Strip::of(engine, &staged.reading(), rows.len()).expect("a staged strip suits its engine")
     }

@@ -4,7 +4,7 @@
 //! cache only cut the outputs, which has no bearing on any of them.
 #![forbid(unsafe_code)]
 
-use super::block::{Blocking, TALL_STRIP, block_cols};
+use super::block::{Blocking, Feed, TALL_STRIP, block_cols};
 use super::pack::Form;
 use super::plan::{COMPACT, Plan, Problem, Way};
 use super::{CHUNK, dots, streams};
@@ -27,11 +27,13 @@ const BAND: usize = 16;
 const SHORTEST_TASK: f32 = 100_000.0;
 /// The most tiles down a product that reads a plain right operand in bands.
 const BANDED_TILES: usize = 4;
+/// The most rows that a task holds on AMX if it carries sums. More would leave it too few columns to repay staging them.
+const AMX_ROWS: usize = 256;
 
 impl Plan {
     /// The sizes of the loops for `problem`, which is already swapped if this plan is, and whether a task stages all
     /// its rows at once. There are `batch` such problems for `threads` threads.
-    pub fn blocking(&self, problem: &Problem, batch: usize, threads: usize) -> (Blocking, bool) {
+    pub fn blocking(&self, problem: &Problem, feed: Feed, batch: usize, threads: usize) -> (Blocking, bool) {
         let (engine, [rows, cols, depth]) = (&self.engine, problem.size());
         let (operand, tile_rows) = (engine.operand().size(), engine.usual_rows(cols));
         let packed = if self.way == Way::Frozen {
@@ -64,9 +66,16 @@ impl Plan {
         // Rows that fit the cache are staged once, and small blocks stream past them. A packed weight costs nothing to
         // make ready again, so many rows are cut into such tasks, unless the weight itself fits.
         let streams_weight = self.way == Way::Frozen && cols.saturating_mul(chunk * packed) > cache / 4 * 3;
-        let held = cache / 2 / room_for(row_bytes);
-        let holds_rows = !self.way.is_tiled() || rows <= held || streams_weight;
+        let (mut held, carries) = (cache / 2 / room_for(row_bytes), depth > blocking.chunk);
+        let mut holds_rows = !self.way.is_tiled() || streams_weight;
+        if engine.is_amx() && carries {
+            // A narrow product waits for its rows, which had better come back for their next chunk soon.
+            (held, holds_rows) = (held.min(AMX_ROWS), holds_rows || (self.way == Way::Frozen && cols <= 128));
+        }
+        holds_rows |= rows <= held;
         blocking.block = match () {
+            // It waits in the cache beside the next, which is on its way.
+            () if feed == Feed::Spread => block_cols(engine, chunk, packed, 8).next_multiple_of(engine.widest(rows)),
             // One pass keeps nothing in the cache.
             () if self.way == Way::Frozen && rows <= tile_rows => cols,
             () if holds_rows => block_cols(engine, chunk, packed, 6).min(WIDEST_BLOCK),
@@ -87,7 +96,6 @@ impl Plan {
             () if problem.reads_a_in_place(engine) => TALL_STRIP,
             () => strip_of(if engine.lanes == 16 && engine.in_vectors { 3 * STRIP_BYTES } else { STRIP_BYTES }),
         };
-        let carries = depth > blocking.chunk;
         let [most_rows, most_cols] = match () {
             () if self.way == Way::Dots => [rows, dots::MAX_COLS],
             () if self.way == Way::Streams => [rows, streams::MAX_SUMS / rows],

@@ -12,7 +12,7 @@ use crate::kernels::pieces;
 use crate::kernels::transfer::transfer;
 use crate::parallel::{carve, room_for};
 use crate::simd::MAX_LANES;
-use crate::simd::cpu::LINE;
+use crate::simd::cpu::{self, LINE};
 use crate::tensor::{Format, Matrix, MatrixMut};
 use std::ops::Range;
 
@@ -24,7 +24,7 @@ pub const MAX_COLS: usize = 1536;
 const MAX_DEPTH: usize = 4096;
 
 /// How many bytes further along its rows a single pass prefetches. Widening values from memory needs the longer lead, as
-/// it leaves fewer loads in flight.
+/// it leaves fewer loads in flight. On Intel's cores, so does all that comes from there.
 const AHEAD: [isize; 2] = [256, 1024];
 /// Bytes of either operand that stay in the first-level cache beside the other.
 const NEAR: usize = 8 << 10;
@@ -151,8 +151,9 @@ impl Dots<'_> {
                 (rows.div_ceil(passes), (NEAR / (width * padded * size)).max(1), LINE.div_ceil(passes), bytes / passes)
             }
         };
+        let widens = size == 2 && engine.native.is_none();
         let ahead = match passes {
-            1 => AHEAD[usize::from(self.far && size == 2 && engine.native.is_none())],
+            1 => AHEAD[usize::from(self.far && (widens || cpu::gains_from_many_streams()))],
             _ => step.wrapping_mul(longest as isize),
         };
         let prefetches = (engine.isa.reads_ahead() && self.spreads) || (rows > 3 && self.far);

@@ -1,6 +1,7 @@
 //! The instruction that a product runs on, and the sizes that follow from it.
 #![forbid(unsafe_code)]
 
+use super::micro::widest;
 use crate::dtype::DType;
 use crate::simd::{Isa, Native, Simd, cpu, with_token};
 use crate::tensor::Format;
@@ -12,15 +13,22 @@ pub const NARROW_TILE_ROWS: usize = 8;
 /// The same for `vdpbf16ps`, whose latency is longer.
 pub const TALLEST_TILE: usize = 12;
 
+/// The fewest elements of a right operand that repay padding each row of the left one for AMX.
+const AMX_WEIGHT: usize = 512;
+
 /// Vectors across a tile.
 pub const fn panel_vectors<S: Simd>() -> usize {
     S::REGISTERS / 8
 }
 
-/// Rows in a slim tile of so many fours of columns, on vectors of `lanes`. See [`Engine::slim_rows`].
-pub const fn slim_tile(lanes: usize, quads: usize) -> usize {
-    match (lanes, quads) {
-        (8, 1) => 12,
+/// The most columns in a slim tile.
+pub const SLIM_COLS: usize = 14;
+
+/// Rows in a slim tile of so many columns, on vectors of `lanes`. See [`Engine::slim_rows`].
+pub const fn slim_tile(lanes: usize, cols: usize) -> usize {
+    match (lanes, cols) {
+        (8, ..=2) => 16,
+        (8, ..=4) => 12,
         (8, _) => 6,
         _ => 16,
     }
@@ -57,10 +65,17 @@ impl Engine {
         Self::with(isa, None)
     }
 
-    /// The fastest engine for a large product in `dtype`.
+    /// The fastest engine for many rows by a right operand of this depth and these columns, in `dtype`.
     #[inline]
-    pub fn new(isa: Isa, dtype: DType) -> Self {
-        Self::with(isa, if dtype == DType::Bf16 { isa.native() } else { None })
+    pub fn new(isa: Isa, dtype: DType, size: [usize; 2]) -> Self {
+        Self::with(isa, Self::native_for(isa, dtype, size))
+    }
+
+    /// The instruction of [`Engine::new`]. The rows have no bearing on it, so a frozen weight has one for any batch.
+    #[inline(always)]
+    pub fn native_for(isa: Isa, dtype: DType, [depth, cols]: [usize; 2]) -> Option<Native> {
+        let native = if dtype == DType::Bf16 { isa.native() } else { None };
+        native.filter(|native| !native.is_amx() || depth.saturating_mul(cols.max(16)) >= AMX_WEIGHT)
     }
 
     /// `native` is the instruction of `isa`, or none.
@@ -115,6 +130,27 @@ impl Engine {
         }
     }
 
+    /// Whether it is AMX, whose kernel cuts a whole strip into tiles itself, and finishes them to any column.
+    #[inline(always)]
+    pub fn is_amx(&self) -> bool {
+        self.native.is_some_and(Native::is_amx)
+    }
+
+    /// Whether one call of a kernel takes many tiles, and finishes them into its sink.
+    #[inline(always)]
+    pub fn finishes_tiles(&self) -> bool {
+        self.in_vectors || self.is_amx()
+    }
+
+    /// Keeps this thread ready to run the kernels until it is dropped.
+    #[inline(always)]
+    pub fn hold(&self) -> Option<impl Sized + use<>> {
+        #[cfg(target_arch = "x86_64")]
+        return self.is_amx().then(crate::simd::amx::Tiles::configure);
+        #[cfg(not(target_arch = "x86_64"))]
+        None::<()>
+    }
+
     /// The dtype in which the micro kernels read the left operand, and in which a passing right one is packed.
     #[inline(always)]
     pub fn operand(&self) -> DType {
@@ -127,29 +163,81 @@ impl Engine {
         if cols <= self.lanes { self.narrow_rows } else { self.tile_rows }
     }
 
-    /// The rows in a tile of a panel that is `cols` wide, if a slim kernel is the faster on long rows. Those pad the
-    /// columns to fours only, but shuffle the left operand.
+    /// The most columns in a tile of a product of so many rows.
     #[inline(always)]
-    pub fn slim_rows(&self, cols: usize) -> Option<usize> {
-        let gains = match (self.lanes, cols.div_ceil(4)) {
-            _ if !self.in_vectors || !self.isa.specialises() => false,
-            (8, 1 | 3) | (16, 1 | 2) => true,
-            (16, 3) => cpu::shuffles_beside_multiplies(),
-            _ => false,
-        };
-        gains.then(|| slim_tile(self.lanes, cols.div_ceil(4)))
+    pub fn widest(&self, rows: usize) -> usize {
+        if self.in_vectors {
+            widest(rows.min(TILE_ROWS), self.panel >> self.lanes.ilog2()) * self.lanes
+        } else {
+            self.panel
+        }
     }
 
-    /// Whether a run of so many elements fills the 128 bits that slim kernels read at a time.
+    /// The rows in a tile of a panel that is `cols` wide, if a slim kernel is the faster on long rows. Those multiply
+    /// little or no padding, but shuffle the left operand.
+    #[inline(always)]
+    pub fn slim_rows(&self, cols: usize) -> Option<usize> {
+        let gains = match (self.lanes, cols) {
+            _ if !self.in_vectors || !self.isa.specialises() => false,
+            (8, 1..=4 | 9..=12) | (16, 1..=SLIM_COLS) => true,
+            _ => false,
+        };
+        gains.then(|| slim_tile(self.lanes, cols))
+    }
+
+    /// How many times as long a multiply-add takes in a tile that is one vector wide, which makes a load for each and has
+    /// few sums in flight.
+    #[inline(always)]
+    pub fn narrow_cost(&self) -> f32 {
+        if self.lanes == 16 && self.in_vectors && cpu::loads_delay_multiplies() { 1.75 } else { 1.25 }
+    }
+
+    /// About how many columns of a wide tile take as long as `cols` of a slim one.
+    #[inline(always)]
+    pub fn slim_cost(&self, cols: usize) -> usize {
+        match self.lanes {
+            16 if cpu::is_amd_before_zen5() => (cols + 3).clamp(7, 15),
+            16 if cpu::shuffles_beside_multiplies() => (cols + 3).max(10),
+            16 if cpu::is_intel_before_ice_lake() => (cols + 6).min(19),
+            16 => (cols + 8).min(19),
+            _ if cols <= 2 => cols + 4,
+            _ => (cols.next_multiple_of(4) + 4).min(self.padded_cols(cols) - 1),
+        }
+    }
+
+    /// Whether slim kernels can read a left operand in `format` where it lies.
+    #[inline(always)]
+    pub fn slim_reads(&self, format: Format) -> bool {
+        if self.lanes == 16 { self.can_read(format) } else { self.widens(format) }
+    }
+
+    /// Whether a run of so many elements is the four words that slim kernels need at least.
     #[inline(always)]
     pub fn is_slim_depth(&self, depth: usize) -> bool {
         depth >= 4 * self.group
     }
 
-    /// Whether what a slim tile saves over `depth` repays sorting its sums. With twelve columns of sixteen, that is little.
+    /// How many of a last panel's columns are left to the usual kernels, if slim ones take the others. On Zen 5
+    /// and Intel's cores, one more vector costs the usual kernels less than a slim tile would take.
     #[inline(always)]
-    pub fn repays_slim_tiles(&self, cols: usize, depth: usize) -> bool {
-        self.lanes < 16 || cols <= 8 || depth >= 32 * self.group
+    pub fn cols_before_slim(&self, cols: usize) -> usize {
+        if self.lanes == 16 && cpu::is_amd_before_zen5() { cols & !15 } else { 0 }
+    }
+
+    /// Whether the multiply-adds that a slim tile of `cols` saves over `depth` repay sorting its sums, and the ends of its
+    /// `segments`. If other columns come `before` it, it also reads the rows once more.
+    #[inline(always)]
+    pub fn repays_slim_tiles(&self, [before, cols]: [usize; 2], depth: usize, segments: usize) -> bool {
+        if self.lanes < 16 {
+            // Before Zen 3, the shuffles for nine columns or more take as long as the multiply-adds that they save.
+            return !cpu::is_amd_before_zen3() || cols <= 2 || (cols <= 4 && depth >= 8);
+        }
+        let saved = if before > 0 {
+            12_usize.saturating_sub(cols) * (depth >> self.group.ilog2())
+        } else {
+            (16 - cols) * depth
+        };
+        saved >= 32 + 48 * segments
     }
 
     /// The rows in most tiles of a tall product that is `cols` wide.
@@ -158,7 +246,7 @@ impl Engine {
         self.slim_rows(cols).unwrap_or(self.tile_rows_for(cols))
     }
 
-    /// Whether an output of this size repays widening a packed right operand in `dtype` once, rather than in every tile.
+    /// Whether an output of this size repays widening a right operand in `dtype` once, rather than in every tile.
     #[inline(always)]
     pub fn widens_apart(&self, dtype: DType, [rows, cols]: [usize; 2]) -> bool {
         let delays = cpu::widening_delays_multiplies();
@@ -168,10 +256,17 @@ impl Engine {
             (DType::Bf16, 16, true) => 96,
             (DType::F16 | DType::Bf16, _, true) => 192,
             (DType::F16, 16, false) => 512,
+            // In a tile it takes a quarter of the time, and a tile is slow beside the widening pass.
+            (DType::F16, _, false) if cpu::is_amd_before_zen3() => 12,
             _ => return false,
         };
         // On Intel's cores, a tile of half a panel waits for its loads, not for its multipliers. On Zen 4 it gains a sixth.
-        let narrowest = if delays { self.panel / 2 + 1 } else { self.lanes };
+        let narrowest = match (delays, dtype) {
+            (true, DType::F16) if self.lanes == 16 => self.lanes + 1,
+            (true, _) => self.panel / 2 + 1,
+            _ if self.lanes == 16 => self.lanes,
+            _ => self.lanes + 1,
+        };
         rows >= fewest && cols >= narrowest && self.native.is_none() && self.isa.specialises()
     }
 

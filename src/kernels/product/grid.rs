@@ -1,12 +1,12 @@
 //! Cuts the product of a strip and some panels into tiles, and runs the micro kernels on them.
 
-use super::engine::{Engine, TILE_ROWS};
+use super::engine::Engine;
 use super::finish::Finish;
 use super::micro::{self, Micro, Operands};
 #[cfg(target_arch = "x86_64")]
 use super::micro_slim::select as select_slim;
 use super::sink::Sink;
-use super::strip::{Panels, Strip};
+use super::strip::{Panels, Place, Strip};
 use super::upcoming::Upcoming;
 use crate::dtype::DType;
 use crate::kernels::elementwise::{self, STAGE, Stages};
@@ -34,13 +34,12 @@ pub fn multiply(
     upcoming: &mut Upcoming,
 ) {
     assert!(panels.matches(engine, strip, cols));
-    #[cfg(target_arch = "x86_64")]
-    let _tiles = (engine.native == Some(Native::Tiles)).then(crate::simd::amx::Tiles::configure);
-    let (mut grid, down) = (Grid { engine, strip, panels, upcoming, is_whole: false }, top..top + strip.rows());
-    let simple = engine.in_vectors && engine.isa.specialises() && finish.is_simple();
+    let _held = engine.hold();
+    let (mut grid, down) = (Grid::<false> { engine, strip, panels, upcoming }, top..top + strip.rows());
+    let simple = engine.finishes_tiles() && engine.isa.specialises() && finish.is_simple();
     let direct = match () {
         () if !simple => 0,
-        () if cols & (engine.lanes - 1) == 0 => cols,
+        () if cols & (engine.lanes - 1) == 0 || engine.is_amx() => cols,
         () => cols & !(engine.panel - 1),
     };
     if direct > 0 {
@@ -77,23 +76,21 @@ pub fn store(engine: &Engine, (strip, panels): (&Strip, &Panels), bias: Option<R
         assert!(bias.len() == cols);
         sink = sink.with_bias(bias.known_f32().address(0).cast());
     }
-    let mut grid = Grid { engine, strip, panels, upcoming: &mut Upcoming::idle(), is_whole: true };
+    let mut grid = Grid::<true> { engine, strip, panels, upcoming: &mut Upcoming::idle() };
     grid.check_dtype(out.dtype());
     // SAFETY: the sink is made of these rows and columns, which are one tile across if they are at most a panel.
     unsafe { if cols <= engine.panel { grid.tiles(0..rows, (0, cols, 1), sink) } else { grid.run(0..cols, sink) } };
 }
 
-/// A strip and panels that match.
-struct Grid<'a> {
+/// A strip and panels that match. With `WHOLE`, the columns are known to be whole vectors.
+struct Grid<'a, const WHOLE: bool> {
     engine: &'a Engine,
     strip: &'a Strip<'a>,
     panels: &'a Panels<'a>,
     upcoming: &'a mut Upcoming,
-    /// Whether the columns are known to be whole vectors.
-    is_whole: bool,
 }
 
-impl Grid<'_> {
+impl<const WHOLE: bool> Grid<'_, WHOLE> {
     /// A kernel for one 16-bit dtype does not store the other.
     #[inline(always)]
     fn check_dtype(&self, out: DType) {
@@ -104,17 +101,21 @@ impl Grid<'_> {
     /// How wide the next tile is, with so many columns to go.
     #[inline(always)]
     fn width(&self, left_over: usize) -> usize {
-        let Engine { lanes, panel, in_vectors, .. } = *self.engine;
-        let widest = micro::widest(self.strip.rows().min(TILE_ROWS), panel >> lanes.ilog2()) * lanes;
-        if in_vectors && left_over >= widest { widest } else { panel.min(self.engine.padded_cols(left_over)) }
+        let widest = self.engine.widest(self.strip.rows());
+        if left_over >= widest { widest } else { self.engine.panel.min(self.engine.padded_cols(left_over)) }
     }
 
-    /// Gives all the rows of some columns, which start at a panel and are whole vectors, to `sink`.
+    /// Gives all the rows of some columns, which start at a panel, to `sink`.
     ///
     /// # Safety
-    /// The engine is [`Engine::in_vectors`]. The sink takes all the rows, from the first of `cols` to the last.
+    /// The engine is AMX, or it is [`Engine::in_vectors`] and the columns are whole vectors. The sink takes all the rows,
+    /// from the first of `cols` to the last.
     #[inline(always)]
     unsafe fn run(&mut self, cols: Range<usize>, sink: Sink) {
+        if !WHOLE && self.engine.is_amx() {
+            // SAFETY: the caller's promise.
+            return unsafe { self.amx_tiles(0..self.strip.rows(), cols, sink) };
+        }
         let mut col = cols.start;
         while col < cols.end {
             let width = self.width(cols.end - col);
@@ -129,19 +130,31 @@ impl Grid<'_> {
     /// Runs the kernels on some rows of `count` tiles of `width` columns, from the panel `first` on.
     ///
     /// # Safety
-    /// The strip and the panels have those rows and columns, and the sink takes them. Unless the engine is
+    /// The engine is not AMX. The strip and the panels have those rows and columns, and the sink takes them. Unless it is
     /// [`Engine::in_vectors`], they are one tile, and the sink has room for the rows that its kernel writes.
     #[inline(always)]
-    unsafe fn tiles(&mut self, mut rows: Range<usize>, (first, width, count): (usize, usize, usize), mut sink: Sink) {
-        let engine = self.engine;
-        if cfg!(target_arch = "x86_64") && !self.is_whole && self.panels.cols_from(engine, first) < width {
+    unsafe fn tiles(
+        &mut self,
+        mut rows: Range<usize>,
+        (first, mut width, count): (usize, usize, usize),
+        mut sink: Sink,
+    ) {
+        let place = self.panels.place(self.engine, first, width);
+        if const { cfg!(target_arch = "x86_64") && !WHOLE } && self.panels.cols_from(self.engine, first) < width {
             // SAFETY: the caller's promise.
-            let done = unsafe { self.slim_tiles(rows.clone(), first, sink) };
-            (rows.start, sink) = (rows.start + done, sink.moved(done, 0));
+            let [done, left] = unsafe { self.slim_tiles(rows.clone(), first, width, sink) };
+            (rows.start, width, sink) = (rows.start + done, left, sink.moved(done, 0));
         }
+        // SAFETY: as above.
+        unsafe { self.usual_tiles(rows, (place, width, count), sink) };
+    }
+
+    /// # Safety
+    /// As for [`Grid::tiles`], of the columns from this [place](Panels::place) on.
+    #[inline(always)]
+    unsafe fn usual_tiles(&mut self, rows: Range<usize>, (place, width, count): (Place, usize, usize), mut sink: Sink) {
         assert!(rows.is_empty() || self.strip.foreign().is_none());
-        let most = engine.tile_rows_for(width);
-        let (b, b_step, b_next_panel) = self.panels.place(engine, first, width);
+        let (engine, most) = (self.engine, self.engine.tile_rows_for(width));
         // Packed panels that are far apart make long streams, which the CPU's prefetchers follow best.
         let (next_tile, apart) = match width > engine.panel {
             true if self.panels.is_packed() => (1, count),
@@ -160,20 +173,8 @@ impl Grid<'_> {
         let mut run = rows.start..rows.start + tall * height;
         while !run.is_empty() {
             let kernel = select(engine, self.panels.dtype(), height, width >> engine.lanes.ilog2());
-            let (strip, upcoming, end) = (self.strip, &mut *self.upcoming, count * next_tile);
-            let mut operands = Operands {
-                strip,
-                segments: strip.segments(),
-                rows: run.clone(),
-                b,
-                b_step,
-                b_next_panel,
-                end,
-                next_tile,
-                apart,
-                upcoming,
-                sink,
-            };
+            let mut operands = self.operands(run.clone(), (place, width), sink);
+            (operands.end, operands.next_tile, operands.apart) = (count * next_tile, next_tile, apart);
             // SAFETY: the strip and the panels were checked to be readable over the same depth, and these tiles are
             // parts of both. The engine exists only with its instructions, and the caller vouches for the sink.
             unsafe { kernel(engine.isa, &mut operands) };
@@ -181,31 +182,71 @@ impl Grid<'_> {
         }
     }
 
-    /// Runs a slim kernel on the last panel, if there is one for it, and returns on how many of the rows it did.
+    /// For a kernel that takes so many columns at once, from this place on.
+    #[inline(always)]
+    fn operands(&mut self, rows: Range<usize>, (place, cols): (Place, usize), sink: Sink) -> Operands<'_> {
+        let (strip, segments, upcoming) = (self.strip, self.strip.segments(), &mut *self.upcoming);
+        let (b, b_step, b_next_panel) = place;
+        Operands {
+            strip,
+            segments,
+            rows,
+            b,
+            b_step,
+            b_next_panel,
+            end: 1,
+            next_tile: 1,
+            apart: 1,
+            cols,
+            upcoming,
+            sink,
+        }
+    }
+
+    /// # Safety
+    /// The engine is AMX, and is held. The rows start at a tile and the columns at a panel, the strip and the panels have
+    /// them, and the sink takes them.
+    #[inline(never)]
+    unsafe fn amx_tiles(&mut self, rows: Range<usize>, cols: Range<usize>, sink: Sink) {
+        let engine = self.engine;
+        let place = self.panels.place(engine, cols.start >> engine.panel.ilog2(), engine.panel);
+        let mut operands = self.operands(rows, (place, cols.len()), sink);
+        // SAFETY: as in `usual_tiles`. Such an engine's strips and panels are made as its kernel needs them.
+        unsafe { select(engine, DType::Bf16, 0, 0)(engine.isa, &mut operands) };
+    }
+
+    /// Runs a slim kernel on the last panel or on its last vector, if that pays. Returns how many of the rows are done,
+    /// and how much of the `width` is left of the others.
     ///
     /// # Safety
     /// As for [`Grid::tiles`].
     #[inline(never)]
-    unsafe fn slim_tiles(&mut self, rows: Range<usize>, panel: usize, sink: Sink) -> usize {
+    unsafe fn slim_tiles(&mut self, rows: Range<usize>, panel: usize, width: usize, sink: Sink) -> [usize; 2] {
         let (engine, strip, cols) = (self.engine, self.strip, self.panels.cols_from(self.engine, panel));
-        let fits = self.panels.dtype() == engine.operand()
-            && strip
-                .segments()
-                .iter()
-                .all(|segment| engine.is_slim_depth(segment.bytes >> engine.operand().size().ilog2()));
-        let pays = strip.foreign().is_some() || engine.repays_slim_tiles(cols, strip.depth());
-        let Some(height) = engine.slim_rows(cols).filter(|&height| fits && pays && height <= rows.len()) else {
-            return 0;
+        let (whole, segments) = (engine.cols_before_slim(cols), strip.segments());
+        let (cols, size) = (cols - whole, engine.operand().size());
+        let suits = |&height: &usize| {
+            height <= rows.len()
+                && self.panels.dtype() == engine.operand()
+                && segments.iter().all(|segment| engine.is_slim_depth(segment.bytes >> size.ilog2()))
+                && (strip.foreign().is_some() || engine.repays_slim_tiles([whole, cols], strip.depth(), segments.len()))
         };
-        let (done, (b, b_step, b_next_panel)) =
-            (rows.len() / height * height, self.panels.place(engine, panel, engine.padded_cols(cols)));
-        let (rows, segments, upcoming) = (rows.start..rows.start + done, strip.segments(), &mut *self.upcoming);
-        let mut operands =
-            Operands { strip, segments, rows, b, b_step, b_next_panel, end: 1, next_tile: 1, apart: 1, upcoming, sink };
-        let dtype = strip.foreign().unwrap_or(engine.operand());
-        // SAFETY: as in `tiles`, and the operands were checked to suit this kernel.
-        unsafe { select_slim(engine, cols, dtype)(engine.isa, &mut operands) };
-        done
+        let Some(height) = engine.slim_rows(cols).filter(suits) else { return [0, width] };
+        let (done, (b, b_step, b_next_panel)) = (rows.len() / height * height, self.panels.place(engine, panel, width));
+        let (b, sink) = (b.wrapping_add(whole * engine.group * size), sink.moved(0, whole));
+        let place = (b, b_step, b_next_panel);
+        let mut operands = self.operands(rows.start..rows.start + done, (place, cols), sink);
+        let format = strip.foreign().unwrap_or(Format::plain(engine.operand()));
+        // SAFETY: as in `usual_tiles`, and the operands were checked to suit this kernel.
+        unsafe { select_slim(engine, cols, format)(engine.isa, &mut operands) };
+        if whole == 0 {
+            return [done, width];
+        }
+        // The last vector comes first in every row, as it may be stored over the start of the next.
+        let vector = (place, engine.lanes, 1);
+        // SAFETY: the caller's promise.
+        unsafe { self.usual_tiles(rows.start + done..rows.end, vector, sink.moved(done, 0)) };
+        [0, whole]
     }
 
     /// # Safety
@@ -266,22 +307,24 @@ impl Grid<'_> {
     fn buffered(&mut self, mut col: usize, finish: &Finish) {
         let (mut room, engine, [rows, cols]) = (Room([MaybeUninit::uninit(); _]), self.engine, finish.out.size());
         let (sums, left, mut panel) = (room.0.as_mut_ptr().cast::<f32>(), col, col / engine.panel);
+        let takes_many = engine.finishes_tiles();
         while col < left + cols {
             let (left_over, width) = (left + cols - col, self.width(left + cols - col));
             // Few rows leave room for several tiles across.
-            let fit = if engine.in_vectors && width >= engine.panel {
-                left_over.min(SUMS / rows) >> width.ilog2()
-            } else {
-                1
-            };
+            let fit = if takes_many && width >= engine.panel { left_over.min(SUMS / rows) >> width.ilog2() } else { 1 };
             let (count, most) = (fit.max(1), engine.tile_rows_for(width));
             let (stride, across) = (count * width, col - left..cols.min(col - left + count * width));
-            let batch = if engine.in_vectors && rows * stride <= SUMS { rows } else { SUMS / (width * most) * most };
+            let batch = if takes_many && rows * stride <= SUMS { rows } else { SUMS / (width * most) * most };
             for down in pieces(rows, batch) {
-                for part in pieces(down.len(), if engine.in_vectors { batch } else { most }) {
+                for part in pieces(down.len(), if takes_many { batch } else { most }) {
                     let sink = Sink::at(sums.cast(), DType::F32, stride as isize).moved(part.start, 0);
-                    // SAFETY: there is room for these rows, and for the rest of a tile that ends among them.
-                    unsafe { self.tiles(down.start + part.start..down.start + part.end, (panel, width, count), sink) };
+                    let part = down.start + part.start..down.start + part.end;
+                    match engine.is_amx() {
+                        // SAFETY: there is room for these rows, and for the rest of a tile that ends among them.
+                        false => unsafe { self.tiles(part, (panel, width, count), sink) },
+                        // SAFETY: as above.
+                        true => unsafe { self.amx_tiles(part, col..col + stride, sink) },
+                    }
                 }
                 // SAFETY: the kernels have written that many sums.
                 let sums = unsafe { std::slice::from_raw_parts_mut(sums, down.len() * stride) };
@@ -307,15 +350,15 @@ fn select(engine: &Engine, dtype: DType, rows: usize, vectors: usize) -> Micro {
             micro::select::<super::method::Pairs<false>>(rows, vectors)
         }
         #[cfg(target_arch = "x86_64")]
-        Some(Native::Pairs) => unreachable!(),
+        Some(Native::Tiles) if const { crate::simd::avx512::IS_BUILT } => super::micro_tiles::kernel,
         #[cfg(target_arch = "x86_64")]
-        Some(Native::Tiles) => super::micro_tiles::select(rows, vectors),
+        Some(Native::Pairs | Native::Tiles) => unreachable!(),
         #[cfg(target_arch = "aarch64")]
         Some(Native::Quads) => super::micro_quads::select(rows, vectors),
     }
 }
 
 #[cfg(not(target_arch = "x86_64"))]
-fn select_slim(_: &Engine, _: usize, _: DType) -> Micro {
+fn select_slim(_: &Engine, _: usize, _: Format) -> Micro {
     unreachable!("vectors of four lanes have no slim kernels")
 }

@@ -13,6 +13,7 @@ use crate::error::Result;
 use crate::kernels::piece;
 use crate::parallel::{self, Disjoint, Tasks, carve, room_for};
 use crate::simd::Isa;
+use crate::simd::cpu::second_level_cache;
 use crate::tensor::{Frozen, Matrix, View, ViewMut};
 
 /// `a * b + bias`, then an activation. All the views have the output's rank, which is at least 2, and are cast to
@@ -76,7 +77,7 @@ fn run_small(small: &Small, items: &Items, threads: Option<usize>) -> Result {
     // SAFETY: each task writes its own product, and the output overlaps no operand.
     let batch = unsafe { Disjoint::new(batch) };
     parallel::run_with_scratch(threads, count, bytes, &|tasks: &mut Tasks, scratch: &mut [u8]| {
-        let (mut cursor, mut packed) = (batch.get().cursor(), None);
+        let (mut cursor, mut packed, _held) = (batch.get().cursor(), None, small.engine.hold());
         tasks.for_each(|task| small.multiply(&cursor.at(task), copy, scratch, &mut packed));
     })
 }
@@ -88,7 +89,8 @@ fn run(plan: &Plan, problem: &Problem, items: &Items, threads: Option<usize>) ->
     let form = Form::lasting(engine, problem.dtype, [depth, cols]);
     let copy = if plan.way.reads_copy() { Some(items.packed_copy(engine, &form)?) } else { None };
     let threads = threads.unwrap_or_else(|| parallel::threads_for(steps as f32 * engine.nanoseconds(size)));
-    let (blocking, keeps) = plan.blocking(problem, steps, threads);
+    let feed = plan.feed(problem, [copy.as_ref().map_or(0, |copy| copy.bytes().len()), Frozen::bytes_of_all_copies()]);
+    let (blocking, keeps) = plan.blocking(problem, feed, steps, threads);
     let count = |len: usize, step: usize| if len <= step { 1 } else { len.div_ceil(step) };
     let (down, across) = (count(rows, blocking.rows), count(cols, blocking.cols));
 
@@ -100,7 +102,9 @@ fn run(plan: &Plan, problem: &Problem, items: &Items, threads: Option<usize>) ->
         Way::Streams => streams::scratch_bytes(engine, problem.b.format(), [rows, blocking.cols, depth]),
         _ => sizes[0] + sizes[1] + room_for(stage),
     };
-    let slim_cols = (across == 1 && problem.is_slim(engine, plan.way)).then_some(cols);
+    let is_slim = across == 1 && problem.is_slim(engine, plan.way);
+    let left_bytes = [rows, depth, problem.a.dtype().size()].into_iter().fold(steps, usize::saturating_mul);
+    let is_near = threads == 1 && !plan.swapped && left_bytes <= second_level_cache() / 2;
     // SAFETY: each task writes its own rows and columns of one product, and the output overlaps no operand.
     let items = unsafe { Disjoint::new(items) };
     let operands = |task: usize| {
@@ -129,14 +133,21 @@ fn run(plan: &Plan, problem: &Problem, items: &Items, threads: Option<usize>) ->
         for task in tasks {
             let (matrix, b, finish, cols, index) = operands(task);
             let right = match &copy {
-                Some(copy) => {
-                    Right::Packed(form, &copy.bytes()[index * form.bytes(engine)..], plan.way == Way::Widening)
-                }
+                Some(copy) => Right::Packed(form, &copy.bytes()[index * form.bytes(engine)..], feed),
                 None => Right::Plain(b, plan.way == Way::InPlace),
             };
             workspace.multiply(
                 engine,
-                &mut Staged { engine, matrix, stage, keeps, lead: 2 * engine.usual_rows(size[1]), slim_cols },
+                &mut Staged {
+                    engine,
+                    matrix,
+                    cols: cols.len(),
+                    stage,
+                    keeps,
+                    is_near,
+                    lead: 2 * engine.usual_rows(size[1]),
+                    is_slim,
+                },
                 (&right, cols.start),
                 depth,
                 &finish,

@@ -31,6 +31,9 @@ pub struct Operands<'a> {
     pub next_tile: usize,
     /// How many panels apart those of one tile are.
     pub apart: usize,
+    /// The columns across a tile. Those of a slim one, and of AMX, are without their padding.
+    #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
+    pub cols: usize,
     pub upcoming: &'a mut Upcoming,
     /// It starts at the first of the rows and at the first panel.
     pub sink: Sink,
@@ -179,9 +182,7 @@ unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize>(
     for segment in operands.segments {
         let (mut at, end) = (segment.offset as isize, (segment.offset + segment.bytes) as isize);
         while at + turn <= end {
-            // One pass over a block needs no help: it reads memory in order.
-            let pace = if ROWS < 3 { end } else { operands.upcoming.advance() };
-            let stop = hidden!(reg, (at + pace).min(end - turn + 1));
+            let stop = hidden!(reg, (at + operands.upcoming.advance()).min(end - turn + 1));
             loop {
                 unrolled!(self::unroll::<M>(ROWS, VECTORS), at most 8, |step| {
                     step!(b.wrapping_offset(b_steps[step % 4]), at, 4 * step as isize);

@@ -3,7 +3,7 @@
 use super::engine::Engine;
 use super::method::{Method, Vector, with_method};
 use crate::dtype::DType;
-use crate::simd::cpu::LINE;
+use crate::simd::cpu::{self, LINE};
 use crate::simd::{Isa, MAX_LANES, Simd, each, enter, hidden, prefetch, unrolled};
 use crate::tensor::{Format, RowMut, Span};
 
@@ -93,7 +93,8 @@ fn tiles<M: Method>([rows, depth]: [usize; 2]) -> Tiles {
     match rows {
         // With fewer sums, each would wait for the step before.
         1 if const { M::Simd::SPECIALISES } => alone!(1, WIDEST),
-        // One pass over f32 waits for memory, which serves fewer streams better.
+        3 | 4 if cpu::gains_from_many_streams() => {}
+        // One pass over f32 waits for memory, which serves other CPUs better in fewer streams.
         3 if const { M::Simd::REGISTERS >= 32 && matches!(M::FORMAT.dtype, DType::F32) } && depth >= LONG => {
             alone!(3, 4)
         }

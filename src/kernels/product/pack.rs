@@ -11,6 +11,7 @@ use crate::dtype::{DType, with_dtype};
 use crate::error::{Result, error};
 use crate::kernels::pieces;
 use crate::kernels::transfer::transfer;
+use crate::kernels::transpose::transpose;
 use crate::parallel::Near;
 use crate::process::block::Block;
 use crate::simd::{Simd, dispatch, unrolled};
@@ -37,9 +38,11 @@ pub fn pack(engine: &Engine, b: &Matrix, dtype: DType, to: &mut [u8]) {
     if widens {
         return dispatch!(engine.isa, |s| widen_panels(s, b, to));
     }
-    let stores_vectors = engine.group > 1 && b.cols().is_contiguous();
+    // One column is quicker to scatter.
+    let is_thin = |cols: usize| engine.group == 1 && (2..engine.lanes).contains(&cols) && b.rows().stride == 1;
     for cols in pieces(cols, engine.panel) {
         let width = engine.padded_cols(cols.len());
+        let stores_vectors = is_thin(cols.len()) || (engine.group > 1 && b.cols().is_contiguous());
         let padded =
             if width > cols.len() && !stores_vectors { 0 } else { (depth & !(engine.depth_unit - 1)) * dtype.size() };
         if padded < column {
@@ -52,7 +55,13 @@ pub fn pack(engine: &Engine, b: &Matrix, dtype: DType, to: &mut [u8]) {
         for cols in pieces(cols, engine.panel) {
             let (from, width) = (b.part(rows.clone(), cols.clone()), engine.padded_cols(cols.len()));
             let panel = &mut to[cols.start * column + rows.start * width * dtype.size()..];
-            if engine.group == 1 {
+            if is_thin(cols.len()) {
+                transpose(
+                    engine.isa,
+                    &from.transposed(),
+                    &MatrixMut::over_mut(panel, dtype, [rows.len(), width], width),
+                );
+            } else if engine.group == 1 {
                 transfer(engine.isa, &from, &MatrixMut::over_mut(panel, dtype, from.size(), width));
             } else {
                 let pairs = [rows.len().div_ceil(2), width];
@@ -66,6 +75,13 @@ pub fn pack(engine: &Engine, b: &Matrix, dtype: DType, to: &mut [u8]) {
             zip_pairs(&mut to[cols.start * column..][..width * column], width);
         }
     }
+}
+
+/// Widens a packed block of this size from `dtype` to f32.
+#[inline(always)]
+pub fn widen(engine: &Engine, (from, dtype): (&[u8], DType), [depth, cols]: [usize; 2], to: &mut [u8]) {
+    let len = [1, depth * engine.padded_cols(cols)];
+    transfer(engine.isa, &Matrix::over(from, dtype, len, 0), &MatrixMut::over_mut(to, DType::F32, len, 0));
 }
 
 /// Packs adjacent columns as f32. Their rows are too short to be worth a [`transfer`] each.

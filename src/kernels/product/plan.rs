@@ -1,17 +1,22 @@
 //! Picks the cheapest way to compute a product. It follows from shapes, strides and dtypes alone.
 #![forbid(unsafe_code)]
 
+use super::block::Feed;
 use super::engine::Engine;
 use super::pack::Form;
-use super::{bands, dots, streams};
+use super::{CHUNK, bands, dots, streams};
 use crate::dtype::DType;
-use crate::simd::Isa;
+use crate::simd::{Isa, cpu};
 use crate::tensor::{Axis, Format, Matrix};
 
 /// A right operand that spans no more than this stays in the cache where it lies, whatever its stride.
 pub const COMPACT: usize = 64 << 10;
 /// A right operand of more bytes than this is taken to come from memory.
 const FAR: usize = 12 << 20;
+/// So is any frozen weight where all take more than this, as a model passes through the others before it comes back.
+const LARGE_MODEL: usize = 64 << 20;
+/// So many rows take as long to multiply by an element as one of its bytes takes to come from memory.
+const ROWS_PER_BYTE: usize = 10;
 /// Bytes of output that outgrow the second-level cache.
 const LARGE_OUTPUT: usize = 1 << 20;
 /// The most rows that do not repay packing a right operand that needs no cast.
@@ -67,9 +72,10 @@ pub struct Plan {
     pub cycles: [f32; 3],
 }
 
-/// About how many cycles it takes to copy a vector's worth of a matrix into rows that run along `along`.
+/// About how many cycles it takes to copy a vector's worth of a matrix into rows that run along `along`. A transposition
+/// moves `together` elements as one.
 #[inline(always)]
-fn copying(engine: &Engine, format: Format, along: Axis, across: Axis) -> f32 {
+fn copying(engine: &Engine, format: Format, [along, across]: [Axis; 2], together: usize) -> f32 {
     let per_vector = match (along.is_contiguous(), across.stride == 1) {
         (true, _) => 2.0,
         (false, true) => {
@@ -79,7 +85,11 @@ fn copying(engine: &Engine, format: Format, along: Axis, across: Axis) -> f32 {
                 (_, DType::Bf16) if engine.group > 1 => 4.0,
                 _ => 6.0,
             };
-            square * engine.padded_cols(across.size) as f32 / across.size.max(1) as f32
+            let lines = across.size.div_ceil(together);
+            // With a side shorter than a vector, squares are masked. Their loads, and each of their stores, take longer.
+            let masked = 1.5 + 1.5 * lines.min(engine.lanes) as f32 / engine.lanes as f32;
+            let square = if along.size.min(lines) < engine.lanes { masked * square } else { square };
+            square * engine.padded_cols(lines) as f32 / lines.max(1) as f32
         }
         (false, false) => 2.0 * engine.lanes as f32,
     };
@@ -105,12 +115,13 @@ impl<'a> Problem<'a> {
         cols.saturating_mul(depth).saturating_mul(self.b.dtype().size()) > FAR
     }
 
+    /// Whether it surely does. AMX may too, but that hangs on an address, which must not change the plan.
     #[inline(always)]
     pub fn reads_a_in_place(&self, engine: &Engine) -> bool {
         self.a.format() == Format::plain(engine.operand()) && self.a.cols().is_contiguous() && engine.row_unit == 1
     }
 
-    /// Whether slim kernels can take most of the rows, and so widen them as they read.
+    /// Whether slim kernels can take most of the rows, and so cast them as they read.
     #[inline(always)]
     pub fn is_slim(&self, engine: &Engine, way: Way) -> bool {
         let [rows, cols, depth] = self.size();
@@ -131,8 +142,9 @@ impl<'a> Problem<'a> {
         // The portable kernels widen slowly, so for more than a tile of rows they had better do it once.
         let slow = !engine.isa.specialises() && self.dtype != DType::F32 && rows > engine.tile_rows;
         let widens = || engine.widens_apart(Form::lasting(&engine, self.dtype, [depth, cols]).dtype, [rows, cols]);
-        // Packing takes about twice as long as widening what is packed already.
-        let packs = slow || engine.widens_apart(b.dtype(), [rows / 2, cols]);
+        // In place, these columns would take two passes of tiles that are one vector wide.
+        let splits = padded == 2 * engine.lanes && padded > cols && rows > 2 * engine.tile_rows;
+        let packs = slow || splits || engine.widens_apart(b.dtype(), [rows, cols]);
         // Rows that far apart share a few sets of the cache, so each tile would fetch them again.
         let collides = b.rows().stride.unsigned_abs().wrapping_mul(b.dtype().size()).is_multiple_of(COLLIDING);
         let few_rows = if collides { COLLIDING_TILES * engine.tile_rows } else { FEW_ROWS };
@@ -148,26 +160,34 @@ impl<'a> Problem<'a> {
                 (Way::Streams, load * bands::passes(&engine, b.format(), rows) as f32)
             }
             () if readable && !packs && (rows <= few_rows || (compact && padded == cols)) => (Way::InPlace, 0.0),
-            () => (Way::Packing, copying(&engine, b.format(), b.cols(), b.rows())),
+            () => (Way::Packing, copying(&engine, b.format(), [b.cols(), b.rows()], engine.group.min(2))),
         };
         let is_slim = self.is_slim(&engine, way);
         let left = match () {
             () if self.reads_a_in_place(&engine) => 0.0,
-            () if is_slim && a.cols().is_contiguous() && engine.widens(a.format()) => 0.0,
-            () => copying(&engine, a.format(), a.cols(), a.rows()),
+            // A slim tile widens beside its multiply-adds, but has no such room for rounding.
+            () if is_slim && a.cols().is_contiguous() && engine.widens(a.format()) => {
+                if engine.lanes == 16 {
+                    0.75
+                } else {
+                    0.0
+                }
+            }
+            () => copying(&engine, a.format(), [a.cols(), a.rows()], 1),
         };
         let store = if self.out[1].is_contiguous() {
             2.0
         } else {
-            // An output that outgrows the cache is slow to write a few lines of each column at a time.
+            // The sums pass through a buffer. An output that outgrows the cache is slow to write a few lines of each column
+            // at a time.
             let far = (rows * cols).saturating_mul(self.dtype.size()) > LARGE_OUTPUT;
-            2.0 + copying(&engine, Format::plain(DType::F32), self.out[1], self.out[0]) * if far { 2.5 } else { 1.0 }
+            7.0 + copying(&engine, Format::plain(DType::F32), [self.out[1], self.out[0]], 1)
+                * if far { 2.5 } else { 1.0 }
         };
-        // A slim tile shuffles. Another that is one vector wide makes a load for each multiply-add, and has few sums in flight.
         let multiply = engine.cycles
             * match () {
-                () if is_slim => (cols.next_multiple_of(4) + 4).min(padded - 1) as f32 / padded as f32,
-                () if padded == engine.lanes => 1.25,
+                () if is_slim => engine.slim_cost(cols) as f32 / padded as f32,
+                () if padded == engine.lanes => engine.narrow_cost(),
                 () => 1.0,
             };
         let rest = engine.padded_rows(rows) as f32 * vectors * (steps * multiply + store);
@@ -178,7 +198,7 @@ impl<'a> Problem<'a> {
         let ([rows, cols, depth], b) = (self.size(), &self.b);
         dots::can_take(&engine, rows, b).then(|| {
             let vectors = engine.padded_cols(depth) as f32 / engine.lanes as f32;
-            let left = copying(&engine, self.a.format(), self.a.cols(), self.a.rows()) * rows as f32 * vectors;
+            let left = copying(&engine, self.a.format(), [self.a.cols(), self.a.rows()], 1) * rows as f32 * vectors;
             let loads = rows.div_ceil(4) as f32
                 * match (engine.native, b.format().is_plain()) {
                     (Some(_), true) => 0.3,
@@ -196,17 +216,22 @@ impl<'a> Problem<'a> {
     fn suits_streams(&self, engine: &Engine) -> bool {
         let [rows, cols, depth] = self.size();
         let is_large = cols >= 256 && cols.saturating_mul(depth) > COMPACT;
+        // On AVX2, a tile of one row waits for each line that it steps to. Ragged columns would be packed with slow partial
+        // loads, and then wait for a chain of their own.
+        let is_ragged = depth > CHUNK && engine.padded_cols(cols) > cols;
+        let tiles_wait = engine.lanes == 8 && ((rows == 1 && cols >= engine.widest(1)) || (rows <= 2 && is_ragged));
         let (format, passes) = (self.b.format(), |format| bands::passes(engine, format, rows));
         let can = streams::can_take(engine, &self.b) && !self.frozen;
         can && match engine.widens(format) {
-            true => passes(format) <= 1 + usize::from(self.is_far()) && is_large,
+            true => passes(format) <= 1 + usize::from(self.is_far()) && (is_large || tiles_wait),
             // One row has nothing to gain from pairing two of the operand's.
             false => passes(format) <= 2 && (rows > 1 || engine.native.is_none()),
         }
     }
 
     pub fn plan(&self, isa: Isa) -> Plan {
-        let (fastest, widening, swapped) = (Engine::new(isa, self.dtype), Engine::widening(isa), self.swapped());
+        let (fastest, widening, swapped) =
+            (Engine::new(isa, self.dtype, self.b.size()), Engine::widening(isa), self.swapped());
         let mut best = self.by_tiles(fastest, false, self.frozen);
         let mut consider = |plan: Option<Plan>| {
             best = plan.filter(|plan| plan.total() < best.total()).unwrap_or(best);
@@ -230,6 +255,23 @@ impl Plan {
     #[inline(always)]
     pub fn total(&self) -> f32 {
         self.cycles[0] + self.cycles[1] + self.cycles[2]
+    }
+
+    /// How a packed copy of so many `bytes` is read, where those of all tensors take `all`. It has no bearing on results.
+    #[inline(always)]
+    pub fn feed(&self, problem: &Problem, [bytes, all]: [usize; 2]) -> Feed {
+        let is_far = self.way == Way::Frozen && (bytes > FAR || all > LARGE_MODEL);
+        let rows = problem.size()[0];
+        let waits = is_far && self.engine.in_vectors && rows <= ROWS_PER_BYTE * problem.dtype.size();
+        // One pass has no other prefetches, and from three rows on Skylake keeps too few of its loads in flight.
+        let is_starved = || {
+            self.engine.lanes == 16 && (3..=self.engine.tile_rows).contains(&rows) && cpu::is_intel_before_ice_lake()
+        };
+        match () {
+            () if self.way == Way::Widening => Feed::Widened,
+            () if waits && (cpu::gains_from_many_streams() || is_starved()) => Feed::Spread,
+            () => Feed::Direct,
+        }
     }
 
     pub fn name(&self) -> &'static str {

@@ -57,16 +57,25 @@ impl Sink {
     }
 
     /// For a kernel that only writes f32 sums, row after row without gaps.
+    #[cfg(target_arch = "aarch64")]
     #[inline(always)]
     pub fn sums(&self) -> *mut f32 {
         self.out.cast()
+    }
+
+    /// For a kernel that finishes its own tiles, unless there is a carry: the dtype, the bias or null, and the rows from
+    /// `top` on, which are to be stored in order.
+    #[cfg(target_arch = "x86_64")]
+    #[inline(always)]
+    pub fn without_carry(&self, top: usize) -> Option<(DType, *const f32, Rows)> {
+        self.carry.is_null().then(|| (self.dtype, self.bias, self.out_rows([top, 0], self.dtype)))
     }
 
     /// Asks for a tile's carry, which it would otherwise wait for at its end. That of a few rows is never far.
     #[inline(always)]
     pub fn prepare<M: Method, const ROWS: usize, const N: usize>(&self, [top, left]: [usize; 2]) {
         if const { M::Simd::SPECIALISES && ROWS > 4 } && !self.carry.is_null() {
-            let mut carry = Rows::new(self.carry, self.carry_stride, top, 4 * left);
+            let mut carry = self.carry_rows([top, left]);
             for at in (0..ROWS).map(|_| carry.next()) {
                 (0..(4 * N * M::Simd::LANES).div_ceil(LINE))
                     .for_each(|line| prefetch::<1>(at.wrapping_add(line * LINE)));
@@ -87,11 +96,10 @@ impl Sink {
         [top, left]: [usize; 2],
         apart: usize,
     ) {
-        let rows = |start: *const u8, stride: isize, size: usize| Rows::new(start, stride, top, left * size);
         // SAFETY: every load and store is of the tile's elements.
         unsafe {
             if const { M::Simd::SPECIALISES } && !self.carry.is_null() {
-                let mut carry = rows(self.carry, self.carry_stride, 4);
+                let mut carry = self.carry_rows([top, left]);
                 unrolled!(ROWS, at most 12, |row| {
                     sums[row] = add(s, reordered::<M, N>(s, load(s, carry.next(), apart), false), sums[row]);
                 });
@@ -106,7 +114,7 @@ impl Sink {
                 half => half,
             };
             with_dtype!(dtype, |DTYPE| {
-                let mut out = rows(self.out, self.out_stride, DTYPE.size());
+                let mut out = self.out_rows([top, left], DTYPE);
                 if const { N == 1 && matches!(DTYPE, DType::Bf16) } {
                     let halves: [_; ROWS] = s.narrow_each_bf16(each!(s, |row| sums[row][0]));
                     return unrolled!(ROWS, at most 12, |row| s.store_half(out.next(), halves[row]));
@@ -118,10 +126,97 @@ impl Sink {
             });
         }
     }
+
+    /// Whether rows of so many columns follow each other, and there is no carry.
+    #[cfg(target_arch = "x86_64")]
+    #[inline(always)]
+    pub fn is_dense(&self, cols: usize) -> bool {
+        self.carry.is_null() && self.out_stride == (cols * self.dtype.size()) as isize
+    }
+
+    /// Finishes a vector's worth of rows from `top` on, whose one or two columns are each a vector.
+    ///
+    /// # Safety
+    /// The sink [is dense](Self::is_dense), and it and its bias have those rows and columns.
+    #[cfg(target_arch = "x86_64")]
+    #[inline(always)]
+    pub unsafe fn take_columns<S: Simd>(&self, s: S, mut sums: [S::F; 2], cols: usize, top: usize) {
+        // SAFETY: every load and store is of those elements.
+        unsafe {
+            if !self.bias.is_null() {
+                sums = each!(s, |col| s.add(sums[col], s.load_splat(self.bias.add(col.min(cols - 1)).cast())));
+            }
+            let (out, values) =
+                (self.out_rows([top, 0], self.dtype).next(), if cols == 1 { sums } else { s.zip(sums) });
+            with_dtype!(self.dtype, |DTYPE| {
+                s.store_as(DTYPE, out, values[0]);
+                if cols > 1 {
+                    s.store_as(DTYPE, out.add(S::LANES * DTYPE.size()), values[1]);
+                }
+            });
+        }
+    }
+
+    /// Finishes some rows of sums from memory, where each is two vectors long.
+    ///
+    /// # Safety
+    /// The sums are readable to a whole vector, the matrices and the bias have these rows and columns, and the output is f32
+    /// or bf16.
+    #[cfg(target_arch = "x86_64")]
+    #[inline(always)]
+    pub unsafe fn take_rows<S: Simd>(&self, s: S, sums: *const u8, [rows, cols]: [usize; 2]) {
+        let vector = 4 * S::LANES;
+        // SAFETY: every load and store is of those elements.
+        unsafe {
+            if cols == 2 * S::LANES {
+                // Adding this leaves every value as it is, and a zero's sign too.
+                let bias = if self.bias.is_null() { [s.splat(-0.0); 2] } else { load(s, self.bias.cast(), 0) };
+                let (mut carry, mut out) = (self.carry_rows([0, 0]), self.out_rows([0, 0], self.dtype));
+                for row in 0..rows {
+                    let mut values = load(s, sums.add(2 * vector * row), 0);
+                    if !self.carry.is_null() {
+                        values = add(s, load(s, carry.next(), 0), values);
+                    }
+                    match (self.dtype, add(s, values, bias)) {
+                        (DType::Bf16, values) => store(s, out.next(), 0, DType::Bf16, values),
+                        (_, values) => store(s, out.next(), 0, DType::F32, values),
+                    }
+                }
+                return;
+            }
+            for left in (0..cols.div_ceil(S::LANES)).map(|index| index * S::LANES) {
+                let count = S::LANES.min(cols - left);
+                let (mut carry, mut out) = (self.carry_rows([0, left]), self.out_rows([0, left], self.dtype));
+                let bias =
+                    if self.bias.is_null() { s.splat(-0.0) } else { s.load_some(self.bias.add(left).cast(), count) };
+                for row in 0..rows {
+                    let mut value = s.load(sums.add(2 * vector * row + 4 * left));
+                    if !self.carry.is_null() {
+                        value = s.add(s.load_some(carry.next(), count), value);
+                    }
+                    match (self.dtype, s.add(value, bias)) {
+                        (DType::Bf16, value) => s.store_some_half(out.next(), count, s.narrow_bf16(value)),
+                        (_, value) => s.store_some(out.next(), count, value),
+                    }
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn carry_rows(&self, [top, left]: [usize; 2]) -> Rows {
+        Rows::new(self.carry, self.carry_stride, top, 4 * left)
+    }
+
+    /// `dtype` is the output's, which a kernel may know as a constant.
+    #[inline(always)]
+    fn out_rows(&self, [top, left]: [usize; 2], dtype: DType) -> Rows {
+        Rows::new(self.out, self.out_stride, top, left * dtype.size())
+    }
 }
 
 /// The addresses of a tile's rows.
-struct Rows {
+pub struct Rows {
     next: *mut u8,
     stride: isize,
 }
@@ -133,7 +228,7 @@ impl Rows {
     }
 
     #[inline(always)]
-    fn next(&mut self) -> *mut u8 {
+    pub fn next(&mut self) -> *mut u8 {
         let after = self.next.wrapping_offset(self.stride);
         std::mem::replace(&mut self.next, after)
     }

@@ -4,7 +4,7 @@
 use super::batch::Item;
 use super::block::{Left, Staged};
 use super::engine::Engine;
-use super::pack::{Form, pack};
+use super::pack::{Form, pack, packed_bytes, widen};
 use super::strip::{Panels, Strip};
 use super::upcoming::Upcoming;
 use super::{CHUNK, bands, dots, grid, streams};
@@ -21,8 +21,17 @@ const MAX_WORK: usize = 1 << 19;
 const MAX_UNPACKED: usize = 4 * MAX_OPERAND;
 /// Fewer rows than this do not repay transposing the right operand.
 const WORTH_TRANSPOSING: usize = 8;
+/// The depth for each row that repays [`dots`]. Summing the lanes of an output takes as long as several steps.
+const DOTS_DEPTH: usize = 10;
 /// From so many rows on, a larger bf16 operand is worth a plan, which may pair its rows for a native instruction.
 const WORTH_PAIRING: usize = 3;
+/// A plain operand that is widened ends in a part of a vector, where one in place has whole vectors that overlap. Only this
+/// depth repays finishing that part, or less than a panel of columns, whose tiles would otherwise be split in two.
+const WORTH_RAGGED: usize = 64;
+/// The fewest elements of a left operand that [may repay a plan](repays_plan).
+const WORTH_PLAN: usize = 1 << 10;
+/// Multiply-adds that take as long as starting AMX does.
+const WORTH_AMX: usize = 32 << 10;
 /// Elements of a right operand that repay casting it as it is loaded.
 pub const WORTH_STREAMS: usize = 4 << 10;
 
@@ -39,21 +48,33 @@ pub fn suits(isa: Isa, dtype: DType, a: &Matrix, b: &Matrix, frozen: bool) -> bo
         && (right <= MAX_OPERAND || (right <= MAX_UNPACKED && is_unpacked()))
         && rows * cols * depth <= MAX_WORK
         && a.cols().is_contiguous()
-        && (frozen || rows >= WORTH_TRANSPOSING || b.cols().is_contiguous() || is_shallow(b))
+        && (frozen || rows >= WORTH_TRANSPOSING || b.cols().is_contiguous() || is_shallow(isa, rows, b))
+        && (rows * depth < WORTH_PLAN || !repays_plan(isa, [a, b], frozen))
 }
 
-/// Whether `b` is too shallow for [`dots`], and quicker to transpose than to plan for.
+/// Whether there are so few columns that a plan gains more than it costs. With a plain weight it may take [`dots`],
+/// and on AVX2 its slim tiles widen 16-bit rows as they load them.
 #[inline(always)]
-fn is_shallow(b: &Matrix) -> bool {
-    let [depth, cols] = b.size();
-    depth.saturating_mul(b.dtype().size()) < LINE && cols.saturating_mul(depth) <= MAX_OPERAND / 8
+fn repays_plan(isa: Isa, [a, b]: [&Matrix; 2], frozen: bool) -> bool {
+    let ([rows, depth], cols, lanes) = (a.size(), b.cols().size, isa.lanes());
+    let takes_dots = !frozen && b.rows().stride == 1 && depth >= 4 * lanes * cols && rows * depth >= 16 * lanes * lanes;
+    let widens = lanes == 8 && cols <= 2 && a.dtype().size() == 2 && a.format().is_plain();
+    takes_dots || (widens && rows.min(depth) >= 16 && rows * depth >= MAX_OPERAND / 4)
+}
+
+/// Whether `b` is too shallow for [`dots`] with so many rows, and quicker to transpose than to plan for.
+#[inline(always)]
+fn is_shallow(isa: Isa, rows: usize, b: &Matrix) -> bool {
+    let ([depth, cols], most) = (b.size(), MAX_OPERAND / if rows > 1 && isa.lanes() == 8 { 4 } else { 8 });
+    (depth.saturating_mul(b.dtype().size()) < LINE || depth < DOTS_DEPTH * rows) && cols.saturating_mul(depth) <= most
 }
 
 /// The instruction that such a product runs on.
 #[inline(always)]
-pub fn native_for(isa: Isa, dtype: DType, rows: usize, frozen: bool) -> Option<Native> {
+pub fn native_for(isa: Isa, dtype: DType, [rows, cols, depth]: [usize; 3], frozen: bool) -> Option<Native> {
     // So few rows do not repay packing either.
-    if dtype == DType::Bf16 && (frozen || rows >= WORTH_TRANSPOSING) { isa.native() } else { None }
+    let native = if frozen || rows >= WORTH_TRANSPOSING { Engine::native_for(isa, dtype, [depth, cols]) } else { None };
+    native.filter(|native| frozen || !native.is_amx() || rows * cols.max(16) * depth >= WORTH_AMX)
 }
 
 #[derive(Clone, Copy)]
@@ -69,6 +90,8 @@ pub struct Small {
     /// Of the right operand, packed ahead if it is frozen and otherwise where there is need.
     pub form: Form,
     way: Way,
+    /// Whether a 16-bit right operand is widened once, though the kernels could read it as it is.
+    widens: bool,
 }
 
 impl Small {
@@ -77,25 +100,26 @@ impl Small {
     pub fn of(isa: Isa, dtype: DType, Item { a, b, finish, .. }: &Item, frozen: bool) -> Option<Self> {
         let (rows, size @ [depth, cols]) = (a.rows().size, b.size());
         if !frozen && rows < WORTH_TRANSPOSING && cols.saturating_mul(depth) <= MAX_UNPACKED {
-            let fastest = Engine::new(isa, dtype);
+            let fastest = Engine::new(isa, dtype, size);
             let engine = if fastest.can_read(b.format()) { fastest } else { Engine::widening(isa) };
             let form = Form { dtype, size };
-            // Summing the lanes of each output takes as long as several steps.
-            if dots::can_take(&engine, rows, b) && depth >= 10 * rows && cols <= dots::MAX_COLS {
-                return Some(Self { engine, form, way: Way::Dots });
+            if dots::can_take(&engine, rows, b) && depth >= DOTS_DEPTH * rows && cols <= dots::MAX_COLS {
+                return Some(Self { engine, form, way: Way::Dots, widens: false });
             }
             // One row has nothing to gain from pairing two of the operand's.
             let engine = if rows == 1 { Engine::widening(isa) } else { engine };
             let is_worth = !b.format().is_plain() && cols * depth >= WORTH_STREAMS && rows * cols <= streams::MAX_SUMS;
             if is_worth && streams::can_take(&engine, b) && bands::passes(&engine, b.format(), rows) == 1 {
-                return Some(Self { engine, form, way: Way::Streams });
+                return Some(Self { engine, form, way: Way::Streams, widens: false });
             }
         }
         (suits(isa, dtype, a, b, frozen) && finish.out.cols().is_contiguous()).then(|| {
-            let engine = Engine::with(isa, native_for(isa, dtype, rows, frozen));
+            let engine = Engine::with(isa, native_for(isa, dtype, [rows, cols, depth], frozen));
             let form =
                 if frozen { Form::lasting(&engine, dtype, size) } else { Form { dtype: engine.operand(), size } };
-            Self { engine, form, way: Way::Grid }
+            let repays = frozen || depth >= WORTH_RAGGED || cols < engine.panel || engine.padded_cols(cols) == cols;
+            let widens = repays && engine.widens_apart(if frozen { form.dtype } else { b.dtype() }, [rows, cols]);
+            Self { engine, form, way: Way::Grid, widens }
         })
     }
 
@@ -106,9 +130,12 @@ impl Small {
             Way::Dots => dots::scratch_bytes(engine, [rows, cols, depth]),
             Way::Streams => streams::scratch_bytes(engine, b.format(), [rows, cols, depth]),
             Way::Grid => {
-                let stage = if Strip::in_place(engine, a).is_some() { 0 } else { Staged::bytes(engine, rows, depth) };
-                let is_ready = frozen || Panels::in_place(engine, b).is_some();
-                room_for(stage) + if is_ready { 0 } else { room_for(self.form.bytes(engine)) }
+                // With AMX it depends on the address, which differs across a batch.
+                let is_read = !engine.is_amx() && Strip::in_place(engine, a, cols).is_some();
+                let stage = if is_read { 0 } else { Staged::bytes(engine, rows, depth) };
+                let is_ready = !self.widens && (frozen || Panels::in_place(engine, b).is_some());
+                room_for(stage)
+                    + if is_ready { 0 } else { room_for(packed_bytes(engine, engine.operand(), self.form.size)) }
             }
         }
     }
@@ -135,11 +162,12 @@ impl Small {
     ) {
         let (Self { engine, form, .. }, [rows, depth], cols) = (self, a.size(), self.form.size[1]);
         let mut staged;
-        let strip = match Strip::in_place(engine, a) {
+        let strip = match Strip::in_place(engine, a, cols) {
             Some(strip) => strip,
             None => {
                 let stage = carve(&mut scratch, Staged::bytes(engine, rows, depth));
-                staged = Staged { engine, matrix: *a, stage, keeps: false, lead: 0, slim_cols: None };
+                staged =
+                    Staged { engine, matrix: *a, cols, stage, keeps: false, is_near: true, lead: 0, is_slim: false };
                 staged.strip(0..rows, 0..depth, false)
             }
         };
@@ -147,22 +175,26 @@ impl Small {
             grid::multiply(engine, (&strip, panels), (finish, [0, left], cols), &mut Upcoming::idle());
         };
         if let Some(copies) = copies {
-            return run(
-                &Panels::packed(engine, &copies[matrix * form.bytes(engine)..], form.dtype, form.size),
-                0,
-                cols,
-            );
+            let copy = &copies[matrix * form.bytes(engine)..];
+            if !self.widens {
+                return run(&Panels::packed(engine, copy, form.dtype, form.size), 0, cols);
+            }
+            if packed.replace(*matrix) != Some(*matrix) {
+                widen(engine, (copy, form.dtype), form.size, scratch);
+            }
+            return run(&Panels::packed(engine, scratch, DType::F32, form.size), 0, cols);
         }
-        if let Some(panels) = &Panels::in_place(engine, b) {
+        let in_place = |b| if self.widens { None } else { Panels::in_place(engine, &b) };
+        if let Some(panels) = &in_place(*b) {
             return run(panels, 0, cols);
         }
         // Columns that are not whole vectors are read in two parts that overlap, where both write the same bits.
         let first = if cols > engine.panel { cols & !(engine.panel - 1) } else { cols & !(engine.lanes - 1) };
         if first > 0
-            && let Some(panels) = &Panels::in_place(engine, &b.some_cols(0..first))
+            && let Some(panels) = &in_place(b.some_cols(0..first))
         {
             let left = cols - engine.padded_cols(cols - first);
-            let rest = Panels::in_place(engine, &b.some_cols(left..cols)).expect("these columns lie as the first do");
+            let rest = in_place(b.some_cols(left..cols)).expect("these columns lie as the first do");
             run(panels, 0, first);
             return run(&rest, left, cols - left);
         }

@@ -5,6 +5,7 @@
 
 use super::engine::Engine;
 use crate::dtype::DType;
+use crate::simd::cpu::LINE;
 use crate::tensor::{Format, Matrix};
 use std::marker::PhantomData;
 
@@ -20,7 +21,7 @@ pub struct Segment {
 pub struct Strip<'a> {
     data: *const u8,
     /// If it is not the engine's dtype. Only slim kernels read such a strip, whose segments still count that dtype's bytes.
-    foreign: Option<DType>,
+    foreign: Option<Format>,
     rows: usize,
     /// Elements in a row, padding included.
     depth: usize,
@@ -46,23 +47,29 @@ impl<'a> Strip<'a> {
         if is_readable { Some(Self::strided(engine, matrix, rows, None)) } else { None }
     }
 
-    /// A whole matrix, if it needs no staging. AMX loads a tile quickly only from whole cache lines.
+    /// A whole matrix, if it needs no staging to meet so many columns.
     #[inline(always)]
-    pub fn in_place(engine: &Engine, matrix: &Matrix<'a>) -> Option<Self> {
-        Self::of(engine, matrix, matrix.rows().size).filter(|_| engine.row_unit == 1)
+    pub fn in_place(engine: &Engine, matrix: &Matrix<'a>, cols: usize) -> Option<Self> {
+        // AMX loses a quarter of its speed on rows that straddle cache lines, or that share too few of the cache's sets.
+        let suits_amx = || {
+            let stride = matrix.rows().stride.unsigned_abs().wrapping_mul(matrix.dtype().size());
+            let is_aligned = (matrix.data().addr() | stride).is_multiple_of(LINE);
+            cols <= 2 * engine.panel || (is_aligned && !stride.is_multiple_of(2048))
+        };
+        Self::of(engine, matrix, matrix.rows().size).filter(|_| !engine.is_amx() || suits_amx())
     }
 
-    /// A matrix that slim kernels can widen as they read it, if it is whole tiles for a right operand of `cols`.
+    /// A matrix that slim kernels can cast as they read it, if it is whole tiles for a right operand of `cols`.
     #[inline(always)]
     pub fn for_slim_tiles(engine: &Engine, matrix: &Matrix<'a>, cols: usize) -> Option<Self> {
         let [rows, depth] = matrix.size();
         let is_whole = rows.is_multiple_of(engine.slim_rows(cols)?) && engine.is_slim_depth(depth);
-        (is_whole && engine.widens(matrix.format()) && matrix.cols().is_contiguous())
-            .then(|| Self::strided(engine, matrix, rows, Some(matrix.dtype())))
+        (is_whole && engine.slim_reads(matrix.format()) && matrix.cols().is_contiguous())
+            .then(|| Self::strided(engine, matrix, rows, Some(matrix.format())))
     }
 
     #[inline(always)]
-    fn strided(engine: &Engine, matrix: &Matrix<'a>, rows: usize, foreign: Option<DType>) -> Self {
+    fn strided(engine: &Engine, matrix: &Matrix<'a>, rows: usize, foreign: Option<Format>) -> Self {
         let whole = Segment { offset: 0, bytes: matrix.cols().size * engine.operand().size() };
         let places = Places::Strided(matrix.rows().stride * matrix.dtype().size() as isize, [whole]);
         Self { data: matrix.data(), foreign, rows, depth: engine.padded_depth(matrix.cols().size), places }
@@ -95,7 +102,7 @@ impl<'a> Strip<'a> {
     }
 
     #[inline(always)]
-    pub fn foreign(&self) -> Option<DType> {
+    pub fn foreign(&self) -> Option<Format> {
         self.foreign
     }
 
@@ -129,6 +136,9 @@ impl<'a> Strip<'a> {
         starts
     }
 }
+
+/// An address in a panel, the bytes from one group along the depth to the next, and those from one panel to the next.
+pub type Place = (*const u8, isize, isize);
 
 /// Columns of the right operand over one chunk of the depth, in panels that are each a tile wide.
 #[derive(Clone, Copy)]
@@ -191,10 +201,9 @@ impl<'a> Panels<'a> {
         self.step.is_none()
     }
 
-    /// For tiles `width` columns wide, from the panel `index` on: its address, the bytes from one group along the
-    /// depth to the next, and those from one panel to the next.
+    /// For tiles `width` columns wide, from the panel `index` on.
     #[inline(always)]
-    pub fn place(&self, engine: &Engine, index: usize, width: usize) -> (*const u8, isize, isize) {
+    pub fn place(&self, engine: &Engine, index: usize, width: usize) -> Place {
         let packed_step = width.min(engine.panel) * engine.group * self.dtype.size();
         let first = self.data.wrapping_offset(self.next_panel.wrapping_mul(index as isize));
         (first, self.step.unwrap_or(packed_step as isize), self.next_panel)
@@ -203,7 +212,7 @@ impl<'a> Panels<'a> {
     /// How many steps the tiles of so many rows take on these panels.
     #[inline(always)]
     pub fn steps(&self, engine: &Engine, rows: usize) -> usize {
-        let tiles = rows.div_ceil(engine.usual_rows(self.cols)) * self.cols.div_ceil(engine.panel);
+        let tiles = rows.div_ceil(engine.usual_rows(self.cols)) * self.cols.div_ceil(engine.widest(rows));
         tiles * (self.depth >> engine.group.ilog2())
     }
 }

@@ -116,9 +116,15 @@ fn large_products_cover_every_output() {
         return;
     }
     let rng = &mut Rng::with_seed(1);
-    for [m, n, k] in
-        [[1100, 700, 530], [9, 5000, 600], [3000, 30, 4200], [2, 2100, 4200], [700, 2500, 20], [1200, 10, 1030]]
-    {
+    for [m, n, k] in [
+        [1100, 700, 530],
+        [9, 5000, 600],
+        [3000, 30, 4200],
+        [2, 2100, 4200],
+        [7, 1900, 3500],
+        [700, 2500, 20],
+        [1200, 10, 1030],
+    ] {
         for dtype in FLOATS {
             let mut values = rng.fork();
             let [a, b] =
@@ -240,7 +246,7 @@ fn a_nan_has_the_same_bits_in_any_column() {
 #[test]
 fn narrow_rows_end_where_the_output_does() {
     for_cases(60, |isa, rng| {
-        let (dtype, [m, n, k]) = (pick(rng, &FLOATS), [size(rng, 500), rng.usize(1..16), size(rng, 30)]);
+        let (dtype, [m, n, k]) = (pick(rng, &FLOATS), [size(rng, 500), rng.usize(1..64), size(rng, 60)]);
         let layout = |rows: usize, cols: usize| Layout::row_major(&Shape::of(&[rows, cols]));
         let mut values = rng.fork();
         let [a, b, bias] = [[m, k], [k, n], [1, n]]
@@ -254,6 +260,61 @@ fn narrow_rows_end_where_the_output_does() {
             assert_eq!(at(&out.reading(), &index), sum + at(&bias, &[0, index[1]]));
         }
         assert_eq!(bytes[m * n * dtype.size()..], [0xee; 128]);
+    });
+}
+
+/// One or two columns are stored a vector of rows at a time, and short rows of a weight are loaded with their neighbours.
+#[test]
+fn products_with_a_very_short_side_are_exact() {
+    let layout = |rows: usize, cols: usize| Layout::row_major(&Shape::of(&[1, rows, cols]));
+    for_cases(200, |isa, rng| {
+        let limits = pick(rng, &[[100, 2, 40], [70, 2, 1100], [70, 3, 200], [12, 150, 15], [2, 70, 1100]]);
+        let (dtype, [m, n, k], mut values) = (pick(rng, &FLOATS), limits.map(|most| rng.usize(1..=most)), rng.fork());
+        let stored = [(); 3].map(|()| pick(rng, &[dtype, dtype, DType::F32]));
+        let [a, b, bias] =
+            [(0, m * k), (1, k * n), (2, n)].map(|(which, len)| dense(stored[which], len, || values.i8(-3..=3).into()));
+        let (a, bias) = (View::over(&a, stored[0], layout(m, k)), View::over(&bias, stored[2], layout(1, n)));
+        let b = match rng.bool() {
+            true => View::over(&b, stored[1], layout(n, k)).transposed(1, 2),
+            false => View::over(&b, stored[1], layout(k, n)),
+        };
+        let [a, b, bias] = [a, b, bias].map(|view| view.cast(dtype));
+        let (frozen, written) = (Frozen::new(b), pick(rng, &[dtype, DType::F32]));
+        for b in [&b, &frozen.view] {
+            let mut bytes = vec![0xee; m * n * written.size() + 128];
+            let out = ViewMut::over_mut(&mut bytes, written, layout(m, n));
+            multiply(isa, &Product { a: &a, b, bias: Some(&bias), activation: None, dtype }, &out).unwrap();
+            for index in indices(&[1, m, n]) {
+                let sum: f64 = (0..k).map(|i| at(&a, &[0, index[1], i]) * at(b, &[0, i, index[2]])).sum();
+                assert_rounded(at(&out.reading(), &index), sum + at(&bias, &index), 0.0, written);
+            }
+            assert_eq!(bytes[m * n * written.size()..], [0xee; 128]);
+        }
+    });
+}
+
+/// Slim tiles cast rows as they load them, and the rows that are left over are staged. The greatest subnormal rounds to a
+/// normal bf16, which no engine flushes.
+#[test]
+fn a_narrow_product_casts_every_row_alike() {
+    const ODD: [u32; 5] = [0x7f_ffff, 0x7f80_0000, 0x7f7f_ffff, 0x3f80_8000, 0x3f81_8000];
+    let layout = |rows: usize, cols: usize| Layout::row_major(&Shape::of(&[1, rows, cols]));
+    for_cases(100, |isa, rng| {
+        let (dtype, [m, n, k]) =
+            (pick(rng, &[DType::Bf16, DType::F16]), [300 + size(rng, 30), rng.usize(1..18), 56 + size(rng, 20)]);
+        // Each row has one value, which is all its sums.
+        let (mut rows, ones) = (vec![0f32; m * k], vec![1f32; k * n]);
+        let values: Vec<f32> =
+            (0..m).map(|_| if rng.bool() { f32::from_bits(pick(rng, &ODD)) } else { rng.f32() }).collect();
+        for (row, &value) in values.iter().enumerate() {
+            rows[row * k + rng.usize(..k)] = value;
+        }
+        let a = View::over(bytemuck::cast_slice(&rows), DType::F32, layout(m, k)).cast(dtype);
+        let b = Frozen::new(View::over(bytemuck::cast_slice(&ones), DType::F32, layout(k, n)).cast(dtype));
+        let stored = pick(rng, &[dtype, DType::F32]);
+        for (got, &value) in product(isa, rng, [&a, &b.view], None, dtype, stored).chunks(n).zip(&values) {
+            assert_eq!(got, vec![f64::from(dtype.round(value)); n], "{value:e} in {dtype}");
+        }
     });
 }
 

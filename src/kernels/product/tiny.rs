@@ -1,4 +1,4 @@
-//! A product of dense matrices. A [`small`] one whose columns are whole vectors takes as few instructions as it can.
+//! A product of dense matrices. A [`small`] one takes as few instructions as it can.
 //!
 //! It is compiled for each of the usual engines, whose sizes are then constants. They stay so only while no reference to
 //! the engine leaves this function, so whatever would need that is left to the general way, which gives the same bits.
@@ -22,8 +22,12 @@ use crate::tensor::{Format, Frozen, Matrix, MatrixMut, Row, RowMut, for_spans};
 const SHORT: usize = 1024;
 // The general way must not give to streams what is cast here, as their order differs.
 const _: () = assert!(SHORT < small::WORTH_STREAMS);
-// There are at most four: `a`, the bias, and `b` both cast and packed.
+// There are at most four: `a`, the bias with any padded output, and `b` both cast and packed.
 const _: () = assert!(4 * room_for(4 * SHORT) <= Near::BYTES);
+
+/// The most rows whose columns are padded here. With more, slim tiles and the copy that they spare outweigh the general way's
+/// overhead.
+const PADDED_ROWS: usize = 24;
 
 /// Each matrix is given as all its elements, which are cast to `dtype`.
 pub struct Tiny<'a> {
@@ -45,7 +49,7 @@ impl Tiny<'_> {
     pub fn multiply(&self, isa: Isa) -> Result {
         let [rows, _, depth] = self.size;
         if small::suits(isa, self.dtype, &self.a.shaped([rows, depth]), &self.right(), self.frozen.is_some()) {
-            let native = small::native_for(isa, self.dtype, rows, self.frozen.is_some());
+            let native = small::native_for(isa, self.dtype, self.size, self.frozen.is_some());
             if with_token!(isa, |s| self.choose(s, isa, native)).is_some() {
                 return Ok(());
             }
@@ -84,7 +88,8 @@ impl Tiny<'_> {
     #[inline(always)]
     fn run<S: Simd>(&self, s: S, engine: &Engine) -> Option<()> {
         let ([rows, cols, depth], operand) = (self.size, engine.operand());
-        if !cols.is_multiple_of(S::LANES) {
+        let width = engine.padded_cols(cols);
+        if width > cols && !self.can_pad(width) {
             return None;
         }
         let mut near = Near::new();
@@ -92,34 +97,64 @@ impl Tiny<'_> {
         let panels = self.panels(s, engine, space)?;
         let a = cast(s, self.a, operand, space)?.shaped([rows, depth]);
         let bias = match self.bias {
+            Some(bias) if width > cols => {
+                Some(Matrix::over(padded(s, bias, width, space), DType::F32, [1, width], 0).row(0))
+            }
             Some(bias) => Some(cast(s, bias, DType::F32, space)?),
             None => None,
         };
-        grid::store(engine, (&Strip::of(engine, &a, rows)?, &panels), bias, &self.out.shaped([rows, cols]));
+        let (out, dtype) = (self.out.shaped([rows, cols]), self.out.format().dtype);
+        let whole = match width > cols {
+            true => MatrixMut::over_mut(carve(space, rows * width * dtype.size()), dtype, [rows, width], width),
+            false => out,
+        };
+        grid::store(engine, (&Strip::of(engine, &a, rows)?, &panels), bias, &whole);
+        if width > cols {
+            copy_rows(&whole.reading().some_cols(0..cols), &out);
+        }
         Some(())
+    }
+
+    /// Whether columns that are not whole vectors may be padded to `width` here. The general way may take a plain column
+    /// for a dot product, whose order differs.
+    #[inline(always)]
+    fn can_pad(&self, width: usize) -> bool {
+        let [rows, cols, depth] = self.size;
+        let is_right_short = self.frozen.is_some() || (cols > 1 && depth * width <= SHORT);
+        is_right_short && rows <= PADDED_ROWS && (rows + 2) * width <= SHORT && self.a.len() <= SHORT
     }
 
     #[inline(always)]
     fn panels<'a, S: Simd>(&'a self, s: S, engine: &Engine, space: &mut &'a mut [u8]) -> Option<Panels<'a>> {
         let ([_, cols, depth], operand) = (self.size, engine.operand());
-        let size = [depth, cols];
+        let (size, width) = ([depth, cols], engine.padded_cols(cols));
         if let Some(frozen) = self.frozen {
-            let recipe = Form { dtype: self.dtype, size }.recipe(engine, 0);
-            return Some(Panels::packed(engine, frozen.pinned(&self.right().as_in_view(), recipe)?, self.dtype, size));
+            let form = Form::lasting(engine, self.dtype, size);
+            let copy = frozen.pinned(&self.right().as_in_view(), form.recipe(engine, 0))?;
+            return Some(Panels::packed(engine, copy, form.dtype, size));
         }
         if engine.native.is_none() && !self.is_transposed {
+            if width > cols {
+                // Each row is padded by the start of the next.
+                let b = padded(s, self.b, (depth - 1) * cols + width, space);
+                return Panels::in_place(engine, &Matrix::over(b, DType::F32, [depth, width], cols));
+            }
             let b = if self.b.format().is_plain() { self.b } else { cast(s, self.b, operand, space)? };
             return Panels::in_place(engine, &b.shaped(size));
         }
         if cols > engine.panel || self.b.len() > SHORT {
             return None;
         }
-        let words = [depth.div_ceil(engine.group), cols];
-        let packed = carve(space, 4 * words[0] * cols);
-        let to = MatrixMut::over_mut(packed, DType::F32, words, cols);
+        let words = [depth.div_ceil(engine.group), width];
+        let packed = carve(space, 4 * words[0] * width);
+        let filled = if cols < engine.lanes { width } else { cols };
+        if self.is_transposed && width > filled {
+            packed.fill(0);
+        }
+        let to = MatrixMut::over_mut(packed, DType::F32, words, width);
         if self.is_transposed {
             let b = cast(s, self.b, operand, space)?.shaped([cols, depth]);
-            transpose(engine.isa, &if engine.group == 1 { b } else { b.as_words()? }, &to);
+            transpose(engine.isa, &if engine.group == 1 { b } else { b.as_words()? }, &to.some_cols(0..filled));
         } else {
             interleave(s, &self.b.shaped(size), &to);
         }
@@ -140,6 +175,22 @@ fn cast<'a, S: Simd>(s: S, from: Row<'a>, dtype: DType, space: &mut &'a mut [u8]
     let bytes = carve(space, from.len() * dtype.size());
     convert(s, &from, &MatrixMut::over_mut(bytes, dtype, size, 0).row(0));
     Some(Matrix::over(bytes, dtype, size, 0).row(0))
+}
+
+/// The values as f32 at the front of `space`, and then zeros up to `len`. That is at least a vector, and the zeros
+/// are fewer than one.
+#[inline(always)]
+fn padded<'a, S: Simd>(s: S, from: Row, len: usize, space: &mut &'a mut [u8]) -> &'a [u8] {
+    let bytes = carve(space, 4 * len);
+    bytes[4 * (len - S::LANES)..].fill(0);
+    convert(s, &from, &MatrixMut::over_mut(bytes, DType::F32, [1, from.len()], 0).row(0));
+    bytes
+}
+
+#[inline(never)]
+fn copy_rows(from: &Matrix, to: &MatrixMut) {
+    let (from, to) = (from.adjacent(), to.adjacent());
+    (0..to.rows().size).for_each(|row| to.row(row).copy_from(&from.row(row)));
 }
 
 /// `to` is f32 or bf16.

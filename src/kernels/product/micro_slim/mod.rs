@@ -1,0 +1,43 @@
+//! The micro kernels for a panel whose columns would leave much of a vector empty. They fill it with other rows, and
+//! cast those as they load them. A sum is the same chain as in [`super::micro`].
+//!
+//! With AVX-512, a vector is one of the [`columns`]. AVX2 has too few registers for that, and no multiply-add that
+//! broadcasts, so it holds only up to two columns that way, in [`eights`] of rows. For more, a vector is two [`fours`]
+//! of columns.
+
+mod columns;
+mod eights;
+mod fours;
+mod sections;
+
+use super::engine::{Engine, slim_tile};
+use super::method::{Pairs, Widening};
+use super::micro::Micro;
+use crate::dtype::{DType, with_dtype};
+use crate::simd::avx512::IS_BUILT;
+use crate::tensor::Format;
+
+type Wide<S> = Widening<S, { DType::F32 as u8 }, { DType::F32 as u8 }>;
+
+/// The kernel for `cols` columns, for which the engine has [`Engine::slim_rows`], and a left operand in a `format` that
+/// it [reads](Engine::slim_reads). The panel is in the engine's dtype, there is one tile across, and every segment is
+/// [deep enough](Engine::is_slim_depth).
+pub fn select(engine: &Engine, cols: usize, format: Format) -> Micro {
+    macro_rules! fours {
+        ($quads:literal) => {
+            with_dtype!(format.dtype, |DTYPE| {
+                fours::kernel::<{ DTYPE as u8 }, $quads, { slim_tile(8, 4 * $quads) / 2 }, { usize::div_ceil($quads, 2) }>
+                    as Micro
+            })
+        };
+    }
+    match (engine.lanes, engine.native, cols.div_ceil(4)) {
+        (8, None, _) if cols == 1 => with_dtype!(format.dtype, |DTYPE| eights::kernel::<{ DTYPE as u8 }, 1> as Micro),
+        (8, None, _) if cols == 2 => with_dtype!(format.dtype, |DTYPE| eights::kernel::<{ DTYPE as u8 }, 2> as Micro),
+        (8, None, 1) => fours!(1),
+        (8, None, 3) => fours!(3),
+        (16, None, _) if const { IS_BUILT } => columns::kernel::<Wide<_>>,
+        (16, Some(_), _) if const { IS_BUILT } => columns::kernel::<Pairs<false>>,
+        _ => unreachable!("only a panel that there is a slim kernel for comes here"),
+    }
+}
