@@ -1,9 +1,9 @@
 //! Casts whose output outgrows a cache, so that memory sets their pace.
 
-use super::stores::{LONG_STREAM, Stores, fetch_ahead};
+use super::stores::{LONG_STREAM, Stores, fetch_ahead, fetch_in_streams};
 use super::transfer::transfer;
 use crate::dtype::{DType, with_dtype};
-use crate::simd::{Isa, Simd, dispatch};
+use crate::simd::{Isa, Simd, cpu, dispatch};
 use crate::tensor::{Format, Matrix, MatrixMut, Row, RowMut, Span};
 
 /// Vectors in a turn of the loop.
@@ -38,7 +38,7 @@ fn by_dtypes<S: Simd>(s: S, from: &Row, to: &RowMut, stores: Stores) -> usize {
 #[inline(always)]
 fn whole_turns<S: Simd>(s: S, from: Row, to: RowMut, stores: Stores) -> usize {
     let (turn, dtype) = (TURN * S::LANES, to.format().dtype);
-    let (turns, stores) = (to.len() / turn, stores.at(to.address(0)));
+    let (turns, stores, spreads) = (to.len() / turn, stores.at(to.address(0)), cpu::gains_from_many_streams());
     for at in (0..turns).map(|index| index * turn) {
         if s.reads_ahead() {
             fetch_ahead(from.address(at), turn * from.format().dtype.size());
@@ -49,8 +49,15 @@ fn whole_turns<S: Simd>(s: S, from: Row, to: RowMut, stores: Stores) -> usize {
             if stores == Stores::Fetched {
                 fetch_ahead(place(0), turn * dtype.size());
             }
-            to.store(s, span, values);
+            if from.format().dtype == DType::F16 {
+                to.store_normal(s, span, values)
+            } else {
+                to.store(s, span, values)
+            }
             continue;
+        }
+        if spreads {
+            fetch_in_streams(from.address(at), turn * from.format().dtype.size());
         }
         let values = if dtype == DType::Bf16 { s.narrow_twos_bf16(values) } else { values };
         for i in 0..TURN {

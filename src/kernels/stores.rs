@@ -1,16 +1,17 @@
 //! How a loop that passes once along its input writes an output that outgrows a cache.
-#![forbid(unsafe_code)]
 
 use crate::simd::cpu::{LINE, gains_from_fetching_outputs, second_level_cache};
-use crate::simd::{STREAM_ALIGN, prefetch};
+use crate::simd::{STREAM_ALIGN, hidden, prefetch};
 use crate::tensor::{View, ViewMut};
 
 /// Bytes of output of which the next operation would find little in any cache.
 const BEYOND_CACHES: usize = 32 << 20;
 /// Elements that repay a wait for their streams.
 pub const LONG_STREAM: usize = 4 << 10;
-/// How many bytes further along to prefetch: a page, at whose end the CPU's own prefetchers stop.
-const AHEAD: usize = 4096;
+/// The CPU's own prefetchers stop at the end of each, so that is how far ahead to prefetch.
+const PAGE: usize = 4096;
+/// Pages that are fetched side by side.
+const STREAMS: usize = 8;
 
 /// It has no bearing on results.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,6 +52,19 @@ impl Stores {
 #[inline(always)]
 pub fn fetch_ahead(start: *const u8, bytes: usize) {
     for line in 0..bytes / LINE {
-        prefetch::<1>(start.wrapping_add(AHEAD + line * LINE));
+        prefetch::<1>(start.wrapping_add(PAGE + line * LINE));
+    }
+}
+
+/// As [`fetch_ahead`], for an input that comes from memory. Each turn asks for its share of another of the next few pages,
+/// which makes as many streams of one. `bytes` is a power of two.
+#[inline(always)]
+pub fn fetch_in_streams(start: *const u8, bytes: usize) {
+    // Otherwise the compiler keeps counters for these terms, which slow the loop even where this is never called.
+    let start = hidden!(reg, start.addr());
+    let (turn, next) = (start / bytes, (start | (STREAMS * PAGE - 1)).wrapping_add(1));
+    let at = std::ptr::without_provenance::<u8>(next + turn % STREAMS * PAGE + turn / STREAMS * bytes % PAGE);
+    for line in 0..bytes / LINE {
+        prefetch::<1>(at.wrapping_add(line * LINE));
     }
 }

@@ -3,7 +3,7 @@
 use super::steps::Line;
 use crate::dtype::DType;
 use crate::kernels::stores::Stores;
-use crate::simd::{Isa, MAX_LANES, Simd, each, enter, hidden, with_token};
+use crate::simd::{Isa, MAX_LANES, Simd, cpu, each, enter, hidden, with_token};
 use crate::tensor::{Format, Matrix, MatrixMut, Row, RowMut, Span, for_spans};
 
 /// With less, two steps could span more slopes than a vector holds.
@@ -22,10 +22,7 @@ pub enum Slopes<'a> {
 /// Elements in a step.
 #[inline(always)]
 pub fn step(isa: Isa) -> usize {
-    fn of<S: Simd>(_: S) -> usize {
-        2 * S::LANES
-    }
-    with_token!(isa, |s| of(s))
+    2 * isa.lanes()
 }
 
 /// Whether there are loops that read `format` and write `out`.
@@ -84,9 +81,11 @@ fn by_lines<S: Simd>(s: S, input: Matrix, out: MatrixMut, slopes: &mut Slopes, s
     }
     // The streams are waited for at the end, and after each line that ends in a part of a step.
     let stores = stores.over(if is_ragged { len } else { len * lines });
+    let spreads = stores == Stores::Streamed && cpu::gains_from_many_streams();
     for index in 0..lines {
         let (from, to) = (input.row(index).address(0), out.row(index).address(0));
-        let line = Line { from, format: input.format(), to, dtype: out.dtype(), stores: stores.at(to), converts };
+        let line =
+            Line { from, format: input.format(), to, dtype: out.dtype(), stores: stores.at(to), spreads, converts };
         // SAFETY: both rows have `len` elements, and no step goes beyond them. Streams end before a byte is touched again.
         unsafe {
             // A ragged line's last step overlaps the one before, which may write over the input.

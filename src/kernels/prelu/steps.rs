@@ -6,7 +6,7 @@
 use super::Prelu;
 use crate::dtype::DType;
 use crate::kernels::elementwise::Lanewise;
-use crate::kernels::stores::{Stores, fetch_ahead};
+use crate::kernels::stores::{Stores, fetch_ahead, fetch_in_streams};
 use crate::simd::{Simd, each, rarely, unrolled};
 use crate::tensor::Format;
 
@@ -25,6 +25,8 @@ pub struct Line {
     pub dtype: DType,
     /// If they are streamed, `to` is aligned for it.
     pub stores: Stores,
+    /// Whether the input of streamed stores is [fetched in streams](fetch_in_streams).
+    pub spreads: bool,
     /// Whether the output is bf16, and the slopes [are normal](Simd::are_normal).
     pub converts: bool,
 }
@@ -128,6 +130,10 @@ impl Line {
                 // Memory sets the pace, and a second branch would slow the loop in the cache.
                 rarely();
                 if self.stores == Stores::Streamed {
+                    let size = self.format.dtype.size();
+                    if self.spreads {
+                        fetch_in_streams(self.from.wrapping_add(at * size), 2 * STEPS * S::LANES * size);
+                    }
                     unrolled!(STEPS, at most 3, |step| self.store_step(s, at + 2 * step * S::LANES, results[step], true));
                     return;
                 }
