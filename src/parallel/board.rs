@@ -1,15 +1,25 @@
 //! Where callers post their loops, and workers find them.
+//!
+//! A cache line takes 50 to 250 ns to pass between cores, so sharing costs what must pass one after another.
 
 use super::pool;
 use super::tasks::{Counters, Tasks};
 use crate::process::lock::{self, Lock};
 use crate::process::panics;
+use crate::simd::cpu::LINE;
+use crate::simd::prefetch;
 use std::any::Any;
+use std::mem::offset_of;
 use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering};
 
+/// Bytes of the caller's stack that a worker fetches as it joins. More would be slow for the caller to write again.
+const FRAMES: usize = 1536;
+
+/// What a worker reads first comes last, next to the frames of the functions that made the job.
+#[repr(C)]
 struct Job<'a> {
-    work: &'a (dyn Fn(&mut Tasks) + Sync),
     counters: Counters,
+    work: &'a (dyn Fn(&mut Tasks) + Sync),
     panic: Lock<Option<Box<dyn Any + Send>>>,
 }
 
@@ -50,6 +60,11 @@ fn vacant_seats(state: u64) -> usize {
     if is_taken(state) { (state & VACANT) as usize } else { 0 }
 }
 
+/// Seats that are vacant or have a worker.
+fn seats(state: u64) -> usize {
+    if is_taken(state) { ((state & VACANT) + (state & INSIDE) / ONE_INSIDE) as usize } else { 0 }
+}
+
 /// Keeps a job on the board, and when dropped waits until no worker can touch it.
 struct Posted(&'static Notice);
 
@@ -66,7 +81,9 @@ impl Posted {
 
 impl Drop for Posted {
     fn drop(&mut self) {
-        self.0.state.fetch_and(!VACANT, Ordering::Relaxed);
+        if self.0.state.load(Ordering::Relaxed) & VACANT != 0 {
+            self.0.state.fetch_and(!VACANT, Ordering::Relaxed);
+        }
         lock::wait_until(|| self.0.state.load(Ordering::Acquire) & INSIDE == 0);
         self.0.state.store(0, Ordering::Release);
     }
@@ -75,32 +92,62 @@ impl Drop for Posted {
 pub fn share(threads: usize, tasks: usize, work: &(dyn Fn(&mut Tasks) + Sync)) {
     let job = Job { work, counters: Counters::new(threads, tasks), panic: Lock::new(None) };
     let posted = Posted::new(&job, threads - 1);
-    if posted.is_some() {
-        pool::call_for(threads - 1, pool::Duty { help, wanted });
+    if let Some(Posted(own)) = &posted {
+        // A worker may be taking this notice, so it is not read again.
+        let others = BOARD.iter().filter(|&notice| !std::ptr::eq(notice, *own));
+        pool::call_for(threads - 1, threads - 1 + seats_of(others), DUTY);
     }
     job.work_on(0);
     drop(posted);
-    if let Some(payload) = job.panic.lock().take() {
+    if let Some(payload) = job.panic.into_inner() {
         std::panic::resume_unwind(payload);
     }
 }
 
-/// How many more workers the posted jobs have seats for.
-fn wanted() -> usize {
-    BOARD.iter().map(|notice| vacant_seats(notice.state.load(Ordering::SeqCst))).sum()
+const DUTY: pool::Duty = pool::Duty { help, has_vacancy };
+
+fn seats_of<'a>(notices: impl Iterator<Item = &'a Notice>) -> usize {
+    notices.map(|notice| seats(notice.state.load(Ordering::SeqCst))).sum()
 }
 
-/// Joins a job if one has a vacant seat, and says whether it did. `on_joining` is called before the work.
-fn help(on_joining: &dyn Fn()) -> bool {
+/// How many workers the posted jobs have, or have seats for.
+pub fn demand() -> usize {
+    seats_of(BOARD.iter())
+}
+
+fn has_vacancy() -> bool {
+    BOARD.iter().any(|notice| vacant_seats(notice.state.load(Ordering::SeqCst)) > 0)
+}
+
+/// Joins a job if one has a vacant seat, and says whether it did.
+fn help() -> bool {
     BOARD.iter().any(|notice| {
-        let sit = |state| (vacant_seats(state) > 0).then(|| state - 1 + ONE_INSIDE);
+        let sit = |state| {
+            let seat = Some(vacant_seats(state)).filter(|&seat| seat > 0)?;
+            fetch(notice.job.load(Ordering::Relaxed), seat);
+            Some(state - 1 + ONE_INSIDE)
+        };
         let Ok(state) = notice.state.fetch_update(Ordering::Acquire, Ordering::Relaxed, sit) else { return false };
-        on_joining();
+        let (seat, job) = (vacant_seats(state), notice.job.load(Ordering::Relaxed));
+        for _ in 0..(seat - 1).min(2) {
+            // A panic here must not leave the worker counted as inside a job.
+            let _ = panics::contain(|| pool::call_for(seat - 1, demand(), DUTY));
+        }
         // SAFETY: the job's `Posted` is dropped before the job, and waits while this thread is counted as inside.
-        unsafe { &*notice.job.load(Ordering::Relaxed) }.work_on(vacant_seats(state));
+        unsafe { &*job }.work_on(seat);
         // The tasks have run out, so a seat that is still vacant is of no use.
-        notice.state.fetch_and(!VACANT, Ordering::Relaxed);
+        if seat > 1 {
+            notice.state.fetch_and(!VACANT, Ordering::Relaxed);
+        }
         notice.state.fetch_sub(ONE_INSIDE, Ordering::Release);
         true
     })
+}
+
+/// Asks at once for what a worker would otherwise find link by link: its counter, the job, and the frames above that,
+/// where the work has its variables. The job may be gone, as nothing is read.
+fn fetch(job: *const Job, seat: usize) {
+    let (counters, work) = (job.cast::<u8>(), job.wrapping_byte_add(offset_of!(Job, work)).cast::<u8>());
+    Counters::fetch(counters, seat);
+    (0..FRAMES / LINE).for_each(|line| prefetch::<1>(work.wrapping_add(line * LINE)));
 }

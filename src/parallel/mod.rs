@@ -23,7 +23,7 @@ pub fn threads_for(nanoseconds: f32) -> usize {
         return 1;
     }
     let threads = thread_count().min((nanoseconds / WORK_PER_THREAD) as usize);
-    if threads > 1 && pool::is_worth_asking(nanoseconds) { threads } else { 1 }
+    if threads > 1 && pool::is_worth_asking(nanoseconds, board::demand()) { threads } else { 1 }
 }
 
 /// Calls `work` once on each of up to `threads` threads, which between them are handed each of `0..tasks` once.

@@ -8,7 +8,7 @@ use super::count::thread_count;
 use crate::process::block::has_headroom;
 use crate::process::float_env::DefaultFloatEnv;
 use crate::process::lock::{self, Lock};
-use crate::process::{panics, threads};
+use crate::process::threads;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
@@ -24,8 +24,8 @@ const STACK: usize = 2 << 20;
 /// What a worker on watch does.
 #[derive(Clone, Copy)]
 pub struct Duty {
-    pub help: fn(on_joining: &dyn Fn()) -> bool,
-    pub wanted: fn() -> usize,
+    pub help: fn() -> bool,
+    pub has_vacancy: fn() -> bool,
 }
 
 #[derive(Default)]
@@ -37,33 +37,34 @@ struct Pool {
 
 static POOL: Lock<Pool> = Lock::new(Pool { threads: None, failed: None });
 
-/// The workers that are on watch or on their way to it, under the fork generation that they belong to.
-static WATCHING: AtomicU64 = AtomicU64::new(0);
+/// The workers that are at a job, on watch or on their way to it, under the fork generation that they belong to. It changes
+/// only as they wake and sleep, so every core keeps a copy.
+static AWAKE: AtomicU64 = AtomicU64::new(0);
 
 /// The work, in nanoseconds, of the calls that have followed each other closely since a worker was last woken. That worker
 /// may be asleep again by the next call, so each waking needs a burst of its own.
 static BURST: AtomicU64 = AtomicU64::new(0);
 
-fn watching_in(state: u64) -> usize {
+fn awake_in(state: u64) -> usize {
     if state >> 32 == u64::from(lock::generation()) { state as u32 as usize } else { 0 }
 }
 
-fn watching() -> usize {
-    watching_in(WATCHING.load(Ordering::SeqCst))
+fn awake() -> usize {
+    awake_in(AWAKE.load(Ordering::SeqCst))
 }
 
-fn count_watching(change: isize) {
+fn count_awake(change: isize) {
     let counted =
-        |state| Some(u64::from(lock::generation()) << 32 | watching_in(state).saturating_add_signed(change) as u64);
-    let _ = WATCHING.fetch_update(Ordering::SeqCst, Ordering::SeqCst, counted);
+        |state| Some(u64::from(lock::generation()) << 32 | awake_in(state).saturating_add_signed(change) as u64);
+    let _ = AWAKE.fetch_update(Ordering::SeqCst, Ordering::SeqCst, counted);
 }
 
-/// Whether work of this length should be shared: if it is long, if a worker is awake, or if such calls have followed
-/// each other closely enough to keep one awake, and for long enough to repay waking it.
-pub fn is_worth_asking(nanoseconds: f32) -> bool {
+/// Whether work of this length should be shared: if it is long, if more workers are awake than other calls `demand`, or
+/// if such calls have followed each other closely enough to keep one awake, and for long enough to repay waking it.
+pub fn is_worth_asking(nanoseconds: f32, demand: usize) -> bool {
     static EPOCH: OnceLock<Instant> = OnceLock::new();
     static LAST_ASKED: AtomicU64 = AtomicU64::new(0);
-    if nanoseconds >= WORTH_WAKING || watching() > 0 {
+    if nanoseconds >= WORTH_WAKING || awake() > demand {
         return true;
     }
     let now = EPOCH.get_or_init(Instant::now).elapsed().as_nanos() as u64;
@@ -75,16 +76,18 @@ pub fn is_worth_asking(nanoseconds: f32) -> bool {
     before as f32 >= 2.0 * WORTH_WAKING
 }
 
-/// Sees to it that workers come for `seats` vacant seats. It wakes at most one, and each that joins wakes two more.
-pub fn call_for(seats: usize, duty: Duty) {
-    if watching() >= seats {
+/// Sees to it that workers come for `seats` vacant seats, which are a part of the `demand` of all jobs. It wakes at most one,
+/// and each that joins wakes two more.
+pub fn call_for(seats: usize, demand: usize, duty: Duty) {
+    let workers = seats.max(thread_count() - 1);
+    let is_short = || awake() < demand.min(workers);
+    if !is_short() {
         return;
     }
     let mut pool = POOL.lock();
-    let Some(threads) = pool.with_at_least(seats.max(thread_count() - 1)) else { return };
-    // Wake-ups queue when every worker is busy, and the count of them stops the queue from growing.
-    if watching() < seats && has_headroom(16 << 10) {
-        count_watching(1);
+    let Some(threads) = pool.with_at_least(workers) else { return };
+    if is_short() && has_headroom(16 << 10) {
+        count_awake(1);
         BURST.store(0, Ordering::Relaxed);
         threads.spawn(move || keep_watch(duty));
     }
@@ -92,29 +95,24 @@ pub fn call_for(seats: usize, duty: Duty) {
 
 fn keep_watch(duty: Duty) {
     let _environment = DefaultFloatEnv::enter();
-    let on_joining = || {
-        count_watching(-1);
-        for _ in 0..2 {
-            // A panic here must not leave the worker counted as inside a job.
-            let _ = panics::contain(|| call_for((duty.wanted)(), duty));
-        }
-    };
     let mut since = Instant::now();
     loop {
-        for _ in 0..64 {
-            if (duty.help)(&on_joining) {
-                count_watching(1);
-                since = Instant::now();
+        // The next job often follows at once, and a worker that has yielded comes late to it.
+        let mut spins = 0;
+        while spins < 64 {
+            if (duty.help)() {
+                (since, spins) = (Instant::now(), 0);
             }
+            spins += 1;
             std::hint::spin_loop();
         }
         if since.elapsed() > WATCH {
-            count_watching(-1);
+            count_awake(-1);
             // A caller may have counted on this worker just before it left.
-            if (duty.wanted)() == 0 {
+            if !(duty.has_vacancy)() {
                 return;
             }
-            count_watching(1);
+            count_awake(1);
         }
         std::thread::yield_now();
     }

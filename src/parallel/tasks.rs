@@ -2,6 +2,8 @@
 //! same core's cache, and goes on to help with the others' from their far ends, so that it stays clear of their owners.
 #![forbid(unsafe_code)]
 
+use crate::simd::prefetch;
+use std::mem::offset_of;
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -32,8 +34,9 @@ impl Counter {
     }
 }
 
+#[repr(C)]
 pub struct Counters {
-    ranges: [Option<Counter>; MAX_RANGES],
+    ranges: [Counter; MAX_RANGES],
     used: usize,
 }
 
@@ -41,8 +44,14 @@ impl Counters {
     pub fn new(threads: usize, tasks: usize) -> Self {
         let used = threads.min(MAX_RANGES);
         let start = |range: usize| tasks / used * range + range.min(tasks % used);
-        let counter = |range| Counter::new(start(range)..start(range + 1));
-        Self { ranges: std::array::from_fn(|range| (range < used).then(|| counter(range))), used }
+        let counter = |range| Counter::new(if range < used { start(range)..start(range + 1) } else { 0..0 });
+        Self { ranges: std::array::from_fn(counter), used }
+    }
+
+    /// Asks for what a seat first reads of the counters at `address`.
+    pub fn fetch(address: *const u8, seat: usize) {
+        prefetch::<1>(address.wrapping_add(offset_of!(Self, used)));
+        prefetch::<1>(address.wrapping_add(offset_of!(Self, ranges) + seat % MAX_RANGES * size_of::<Counter>()));
     }
 }
 
@@ -72,7 +81,7 @@ impl<'a> Tasks<'a> {
 
     fn claim(&mut self, counters: &Counters) -> Option<usize> {
         while self.finished < counters.used {
-            let range = counters.ranges[(self.seat + self.finished) % counters.used].as_ref()?;
+            let range = &counters.ranges[(self.seat + self.finished) % counters.used];
             if let Some(claimed) = range.take(self.finished == 0) {
                 self.claimed = claimed;
                 return self.claimed.next();

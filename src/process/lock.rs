@@ -57,6 +57,10 @@ impl<T: Default> Lock<T> {
         Self { holder: AtomicU32::new(0), value: UnsafeCell::new(value) }
     }
 
+    pub fn into_inner(self) -> T {
+        self.value.into_inner()
+    }
+
     /// Claims the value if nobody has it. Never waits.
     #[inline]
     pub fn try_lock(&self) -> Option<Guard<'_, T>> {
