@@ -201,6 +201,13 @@ impl Simd for Avx2 {
             self.unzip_sections(_mm256_unpacklo_ps(both[0], both[1]), _mm256_unpackhi_ps(both[0], both[1]))
         }
 
+        // Only the last round crosses the 128 bits, which halves the shuffles.
+        fn fold_two(self, round: usize, both: [F; 2]) -> F {
+            let [a, b] = both;
+            let [a, b] = if round < 2 { [_mm256_shuffle_ps::<0x88>(a, b), _mm256_shuffle_ps::<0xdd>(a, b)] } else { self.unzip_sections(a, b) };
+            self.add(self.settle(a), b)
+        }
+
         fn sum(self, a: F) -> f32 {
             let four = _mm_add_ps(_mm256_castps256_ps128(a), _mm256_extractf128_ps::<1>(a));
             let two = _mm_add_ps(four, _mm_movehl_ps(four, four));

@@ -266,6 +266,14 @@ pub trait Simd: Copy + Send + Sync + 'static {
         self.mul(self.sub(a, less), self.splat(BF16_SCALE))
     }
 
+    /// One of the `LANES.ilog2()` rounds that add up the lanes of each of a list of vectors, and leave the sums in order.
+    /// Each round packs two neighbours in the list into one.
+    #[inline(always)]
+    fn fold_two(self, _round: usize, both: [Self::F; 2]) -> Self::F {
+        let [even, odd] = self.unzip(both);
+        self.add(even, odd)
+    }
+
     /// `test > 0 ? a : a * b`.
     #[inline(always)]
     fn mul_unless_positive(self, test: Self::F, a: Self::F, b: Self::F) -> Self::F {

@@ -175,14 +175,13 @@ unsafe fn step<M: Method, const ROWS: usize, const COLS: usize>(
     }
 }
 
-/// Writes the sum of each vector's lanes. Each round adds neighbours, and so packs two vectors into one.
+/// Writes the sum of each vector's lanes.
 #[inline(always)]
 fn add_lanes<S: Simd, const N: usize>(s: S, mut vectors: [S::F; N], results: &mut [f32]) {
     unrolled!(S::LANES.ilog2() as usize, at most 4, |round| {
         let count = N.div_ceil(1 << round);
         unrolled!(N.div_ceil(2), at most 3, |two| if 2 * two < count {
-            let [even, odd] = s.unzip([vectors[2 * two], vectors[(2 * two + 1).min(count - 1)]]);
-            vectors[two] = s.add(even, odd);
+            vectors[two] = s.fold_two(round, [vectors[2 * two], vectors[(2 * two + 1).min(count - 1)]]);
         });
     });
     for index in 0..N.div_ceil(S::LANES) {
