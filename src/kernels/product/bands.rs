@@ -68,7 +68,8 @@ impl Bands<'_> {
             assert!(sums.size() == [rows, cols] && sums.dtype() == DType::F32);
         }
         let kernel = with_method!(engine, format, select::<_>(tile_rows: usize) -> Kernel);
-        let [height, ahead] = self.band(engine, first.rows().stride.unsigned_abs().saturating_mul(format.dtype.size()));
+        let apart = first.rows().stride.unsigned_abs().saturating_mul(format.dtype.size());
+        let [height, ahead] = self.band(engine, apart, tile_rows == rows);
         for band in pieces(depth, height) {
             for (b, sums) in self.parts {
                 let (a, b) = (a.some_cols(band.clone()), b.some_rows(band.clone()));
@@ -80,12 +81,14 @@ impl Bands<'_> {
 
     /// The rows in a band, and how many bytes further along to prefetch them, where they are so many bytes `apart`. The
     /// CPU's own prefetchers follow only so many rows, and on some CPUs fewer from memory. Close ones count as fewer.
-    fn band(&self, engine: &Engine, apart: usize) -> [usize; 2] {
+    fn band(&self, engine: &Engine, apart: usize, is_one_pass: bool) -> [usize; 2] {
         match (cpu::follows_many_rows(engine.lanes), self.far) {
             (true, _) if engine.lanes == 16 => [24, 192],
             (true, true) => [16, 256],
             (false, true) => [8 * engine.group, 1024],
             _ if apart <= CLOSE || engine.isa.reads_ahead() => [32, 256],
+            // Rows whole pages apart share a set of the first-level cache, which has eight ways.
+            _ if engine.lanes == 8 && is_one_pass && apart.is_multiple_of(4096) => [8, 256],
             _ => [12, 256],
         }
     }

@@ -115,6 +115,12 @@ impl<'a> Problem<'a> {
         cols.saturating_mul(depth).saturating_mul(self.b.dtype().size()) > FAR
     }
 
+    /// Whether the right operand's rows share a few sets of the cache, so that each tile over them would fetch them again.
+    #[inline(always)]
+    fn collides(&self) -> bool {
+        self.b.rows().stride.unsigned_abs().wrapping_mul(self.b.dtype().size()).is_multiple_of(COLLIDING)
+    }
+
     /// Whether it surely does. AMX may too, but that hangs on an address, which must not change the plan.
     #[inline(always)]
     pub fn reads_a_in_place(&self, engine: &Engine) -> bool {
@@ -145,9 +151,7 @@ impl<'a> Problem<'a> {
         // In place, these columns would take two passes of tiles that are one vector wide.
         let splits = padded == 2 * engine.lanes && padded > cols && rows > 2 * engine.tile_rows;
         let packs = slow || splits || engine.widens_apart(b.dtype(), [rows, cols]);
-        // Rows that far apart share a few sets of the cache, so each tile would fetch them again.
-        let collides = b.rows().stride.unsigned_abs().wrapping_mul(b.dtype().size()).is_multiple_of(COLLIDING);
-        let few_rows = if collides { COLLIDING_TILES * engine.tile_rows } else { FEW_ROWS };
+        let few_rows = if self.collides() { COLLIDING_TILES * engine.tile_rows } else { FEW_ROWS };
         let (way, right) = match () {
             () if cached && !wasteful && widens() => (Way::Widening, 1.0),
             () if cached && !wasteful && !slow => (Way::Frozen, 0.0),
@@ -222,8 +226,10 @@ impl<'a> Problem<'a> {
         let tiles_wait = engine.lanes == 8 && ((rows == 1 && cols >= engine.widest(1)) || (rows <= 2 && is_ragged));
         let (format, passes) = (self.b.format(), |format| bands::passes(engine, format, rows));
         let can = streams::can_take(engine, &self.b) && !self.frozen;
+        // AVX2's tiles are at most a line wide, and so have the most trouble with a stride.
+        let most = if engine.lanes == 8 { 2 + usize::from(self.collides()) } else { 1 + usize::from(self.is_far()) };
         can && match engine.widens(format) {
-            true => passes(format) <= 1 + usize::from(self.is_far()) && (is_large || tiles_wait),
+            true => passes(format) <= most && (is_large || tiles_wait),
             // One row has nothing to gain from pairing two of the operand's.
             false => passes(format) <= 2 && (rows > 1 || engine.native.is_none()),
         }
