@@ -27,6 +27,10 @@ const BAND: usize = 16;
 const SHORTEST_TASK: f32 = 100_000.0;
 /// The most tiles down a product that reads a plain right operand in bands.
 const BANDED_TILES: usize = 4;
+/// In a second-level cache of at most this size, the weight drives out rows that fill half. Tasks of fewer rows read it more
+/// often, which the memory of a few threads can afford.
+const SMALL_CACHE: usize = 512 << 10;
+const FEW_THREADS: usize = 4;
 /// The most rows that a task holds on AMX if it carries sums. More would leave it too few columns to repay staging them.
 const AMX_ROWS: usize = 256;
 
@@ -73,6 +77,9 @@ impl Plan {
             (held, holds_rows) = (held.min(AMX_ROWS), holds_rows || (self.way == Way::Frozen && cols <= 128));
         }
         holds_rows |= rows <= held;
+        if rows > held && engine.lanes == 8 && cache <= SMALL_CACHE && threads <= FEW_THREADS {
+            held = held.min(SMALL_CACHE / 4 / room_for(row_bytes));
+        }
         blocking.block = match () {
             // It waits in the cache beside the next, which is on its way.
             () if feed == Feed::Spread => block_cols(engine, chunk, packed, 8).next_multiple_of(engine.widest(rows)),
