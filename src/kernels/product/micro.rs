@@ -26,6 +26,9 @@ pub struct Operands<'a> {
     pub b: *const u8,
     pub b_step: isize,
     pub b_next_panel: isize,
+    /// The step of the next panel, for a tile that ends in a narrower one.
+    #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
+    pub b_next_step: isize,
     /// The first panel of each tile across: `0..end` in steps of `next_tile`.
     pub end: usize,
     pub next_tile: usize,

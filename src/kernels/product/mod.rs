@@ -5,7 +5,7 @@
 //! across outputs, so neither their width, nor the tiles, nor the threads have any bearing on the result.
 //!
 //! For the products of a [`batch`], [`plan`] picks a way, [`cuts`] sizes the tasks and [`matmul`] shares them out. [`block`]
-//! feeds one task's operands to [`grid`], which runs [`micro`] kernels on its tiles, or slim ones on a panel of few columns.
+//! feeds one task's operands to [`grid`], which runs [`micro`] kernels on its tiles, or special ones on the last few columns.
 //! Tiles go straight to a [`sink`], or else are [`finish`]ed from memory. A [`small`] product needs no plan, and a [`tiny`] one
 //! skips most of the rest. Few rows against a weight that is not frozen take [`dots`] or [`streams`].
 
@@ -27,6 +27,8 @@ mod micro_dots;
 mod micro_quads;
 #[cfg(target_arch = "x86_64")]
 mod micro_slim;
+#[cfg(target_arch = "x86_64")]
+mod micro_tail;
 #[cfg(target_arch = "x86_64")]
 mod micro_tiles;
 pub mod pack;

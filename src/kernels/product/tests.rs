@@ -263,32 +263,82 @@ fn narrow_rows_end_where_the_output_does() {
     });
 }
 
+/// Multiplies small whole numbers, whose sums are exact in any order, by a plain weight and by a frozen one.
+fn assert_exact(isa: Isa, rng: &mut Rng, [m, n, k]: [usize; 3]) {
+    let layout = |rows: usize, cols: usize| Layout::row_major(&Shape::of(&[1, rows, cols]));
+    let (dtype, mut values) = (pick(rng, &FLOATS), rng.fork());
+    let stored = [(); 3].map(|()| pick(rng, &[dtype, dtype, DType::F32]));
+    let [a, b, bias] =
+        [(0, m * k), (1, k * n), (2, n)].map(|(which, len)| dense(stored[which], len, || values.i8(-3..=3).into()));
+    let (a, bias) = (View::over(&a, stored[0], layout(m, k)), View::over(&bias, stored[2], layout(1, n)));
+    let b = match rng.bool() {
+        true => View::over(&b, stored[1], layout(n, k)).transposed(1, 2),
+        false => View::over(&b, stored[1], layout(k, n)),
+    };
+    let [a, b, bias] = [a, b, bias].map(|view| view.cast(dtype));
+    let (frozen, written) = (Frozen::new(b), pick(rng, &[dtype, DType::F32]));
+    for b in [&b, &frozen.view] {
+        let mut bytes = vec![0xee; m * n * written.size() + 128];
+        let out = ViewMut::over_mut(&mut bytes, written, layout(m, n));
+        multiply(isa, &Product { a: &a, b, bias: Some(&bias), activation: None, dtype }, &out).unwrap();
+        for index in indices(&[1, m, n]) {
+            let sum: f64 = (0..k).map(|i| at(&a, &[0, index[1], i]) * at(b, &[0, i, index[2]])).sum();
+            assert_rounded(at(&out.reading(), &index), sum + at(&bias, &index), 0.0, written);
+        }
+        assert_eq!(bytes[m * n * written.size()..], [0xee; 128]);
+    }
+}
+
 /// One or two columns are stored a vector of rows at a time, and short rows of a weight are loaded with their neighbours.
 #[test]
 fn products_with_a_very_short_side_are_exact() {
-    let layout = |rows: usize, cols: usize| Layout::row_major(&Shape::of(&[1, rows, cols]));
     for_cases(200, |isa, rng| {
         let limits = pick(rng, &[[100, 2, 40], [70, 2, 1100], [70, 3, 200], [12, 150, 15], [2, 70, 1100]]);
-        let (dtype, [m, n, k], mut values) = (pick(rng, &FLOATS), limits.map(|most| rng.usize(1..=most)), rng.fork());
-        let stored = [(); 3].map(|()| pick(rng, &[dtype, dtype, DType::F32]));
-        let [a, b, bias] =
-            [(0, m * k), (1, k * n), (2, n)].map(|(which, len)| dense(stored[which], len, || values.i8(-3..=3).into()));
-        let (a, bias) = (View::over(&a, stored[0], layout(m, k)), View::over(&bias, stored[2], layout(1, n)));
-        let b = match rng.bool() {
-            true => View::over(&b, stored[1], layout(n, k)).transposed(1, 2),
-            false => View::over(&b, stored[1], layout(k, n)),
-        };
-        let [a, b, bias] = [a, b, bias].map(|view| view.cast(dtype));
-        let (frozen, written) = (Frozen::new(b), pick(rng, &[dtype, DType::F32]));
-        for b in [&b, &frozen.view] {
-            let mut bytes = vec![0xee; m * n * written.size() + 128];
-            let out = ViewMut::over_mut(&mut bytes, written, layout(m, n));
+        let sizes = limits.map(|most| rng.usize(1..=most));
+        assert_exact(isa, rng, sizes);
+    });
+}
+
+/// With AVX2, that vector shares its tiles with the panel before.
+#[test]
+fn products_that_end_in_one_vector_are_exact() {
+    for_cases(40, |isa, rng| {
+        let depth = pick(rng, &[7, 90, 90, 1100]);
+        let sizes = [rng.usize(14..50), 16 * rng.usize(1..4) + pick(rng, &[4, 5, 7, 8, 8, 8]), rng.usize(1..=depth)];
+        assert_exact(isa, rng, sizes);
+    });
+}
+
+/// Streams pass over such a weight up to three times, in bands whose height depends on its stride.
+#[test]
+fn few_rows_against_a_wide_weight_are_exact() {
+    for_cases(16, |isa, rng| {
+        let cols = pick(rng, &[300, 512, 1024, 2048]);
+        let sizes = [rng.usize(2..20), cols, 66_000 / cols + rng.usize(1..20)];
+        assert_exact(isa, rng, sizes);
+    });
+}
+
+/// The carry of a rounding would turn one whose payload is all ones into a zero.
+#[test]
+fn a_nan_in_any_operand_reaches_the_output() {
+    let layout = |rows: usize, cols: usize| Layout::row_major(&Shape::of(&[1, rows, cols]));
+    for_cases(100, |isa, rng| {
+        let ([m, n, k], dtype) = ([size(rng, 20), size(rng, 70), pick(rng, &[1, 30, 600])], pick(rng, &FLOATS));
+        let (shapes, spoilt) = ([[m, k], [k, n], [1, n]], rng.usize(..3));
+        let stored = [(); 3].map(|()| pick(rng, &FLOATS));
+        let mut bytes = [0, 1, 2].map(|which| dense(stored[which], shapes[which][0] * shapes[which][1], || 1.0));
+        bytes[spoilt][..stored[spoilt].size()].fill(0xff);
+        let [a, b, bias] = [0, 1, 2].map(|which| {
+            View::over(&bytes[which], stored[which], layout(shapes[which][0], shapes[which][1])).cast(dtype)
+        });
+        for b in [&b, &Frozen::new(b).view] {
+            let mut bytes = vec![0; m * n * dtype.size()];
+            let out = ViewMut::over_mut(&mut bytes, dtype, layout(m, n));
             multiply(isa, &Product { a: &a, b, bias: Some(&bias), activation: None, dtype }, &out).unwrap();
             for index in indices(&[1, m, n]) {
-                let sum: f64 = (0..k).map(|i| at(&a, &[0, index[1], i]) * at(b, &[0, i, index[2]])).sum();
-                assert_rounded(at(&out.reading(), &index), sum + at(&bias, &index), 0.0, written);
+                assert_eq!(at(&out.reading(), &index).is_nan(), index[if spoilt == 0 { 1 } else { 2 }] == 0);
             }
-            assert_eq!(bytes[m * n * written.size()..], [0xee; 128]);
         }
     });
 }

@@ -1,29 +1,27 @@
 //! Cuts the product of a strip and some panels into tiles, and runs the micro kernels on them.
 
+mod buffers;
+
 use super::engine::Engine;
 use super::finish::Finish;
 use super::micro::{self, Micro, Operands};
 #[cfg(target_arch = "x86_64")]
 use super::micro_slim::select as select_slim;
+#[cfg(target_arch = "x86_64")]
+use super::micro_tail;
 use super::sink::Sink;
 use super::strip::{Panels, Place, Strip};
 use super::upcoming::Upcoming;
 use crate::dtype::DType;
 use crate::kernels::elementwise::{self, STAGE, Stages};
+use crate::kernels::pieces;
 use crate::kernels::transfer::transfer;
-use crate::kernels::{pieces, pieces_of};
 use crate::simd::{Native, Simd, with_token};
 use crate::tensor::{Format, Matrix, MatrixMut, Row};
-use std::mem::MaybeUninit;
 use std::ops::Range;
 
-/// Sums that are finished together: some tiles' worth, within the first-level cache.
-const SUMS: usize = 3072;
-/// The most columns in a panel.
-const WIDEST_PANEL: usize = 64;
-
-#[repr(align(64))]
-struct Room([MaybeUninit<f32>; SUMS]);
+/// The fewest rows for which [a tail](Grid::has_tail_at) has tiles of its own.
+const TAILED_ROWS: usize = 16;
 
 /// Finishes the product of `strip` and `panels` as the part of `finish` from `corner` that is `cols` wide.
 #[inline(never)]
@@ -111,12 +109,16 @@ impl<const WHOLE: bool> Grid<'_, WHOLE> {
     /// The engine is AMX, or it is [`Engine::in_vectors`] and the columns are whole vectors. The sink takes all the rows,
     /// from the first of `cols` to the last.
     #[inline(always)]
-    unsafe fn run(&mut self, cols: Range<usize>, sink: Sink) {
+    unsafe fn run(&mut self, mut cols: Range<usize>, sink: Sink) {
         if !WHOLE && self.engine.is_amx() {
             // SAFETY: the caller's promise.
             return unsafe { self.amx_tiles(0..self.strip.rows(), cols, sink) };
         }
-        let mut col = cols.start;
+        let (mut col, tail) = (cols.start, cols.end.wrapping_sub(self.engine.panel + self.engine.lanes));
+        let has_tail = !WHOLE && cols.len() > self.engine.panel && self.has_tail_at(tail);
+        if has_tail {
+            cols.end = tail;
+        }
         while col < cols.end {
             let width = self.width(cols.end - col);
             let count = if width < self.engine.panel { 1 } else { (cols.end - col) >> width.ilog2() };
@@ -124,6 +126,44 @@ impl<const WHOLE: bool> Grid<'_, WHOLE> {
             // SAFETY: the caller's promise.
             unsafe { self.tiles(0..self.strip.rows(), (first, width, count), sink) };
             col += count * width;
+        }
+        #[cfg(target_arch = "x86_64")]
+        if has_tail {
+            // SAFETY: the caller's promise.
+            unsafe { self.tail_tiles(tail / self.engine.panel, sink.moved(0, tail - cols.start)) };
+        }
+    }
+
+    /// Whether the last panel and a vector, from the column `col` on, are best taken together. Less than half a vector is
+    /// left to slim tiles.
+    #[inline(always)]
+    fn has_tail_at(&self, col: usize) -> bool {
+        let Self { engine, strip, panels, .. } = self;
+        let is_avx2 = cfg!(target_arch = "x86_64") && engine.lanes == 8 && engine.isa.specialises();
+        let is_last = || (5..=8).contains(&panels.cols_from(engine, col / engine.panel + 1));
+        is_avx2 && col & (engine.panel - 1) == 0 && strip.rows() >= TAILED_ROWS && is_last()
+    }
+
+    /// # Safety
+    /// As for [`Grid::run`], of the columns of [a tail](Self::has_tail_at) that starts with this panel.
+    #[cfg(target_arch = "x86_64")]
+    #[inline(never)]
+    unsafe fn tail_tiles(&mut self, panel: usize, sink: Sink) {
+        assert!(self.strip.foreign().is_none());
+        let (engine, rows, kernel) = (self.engine, self.strip.rows(), micro_tail::select(self.panels.dtype()));
+        let (first, last) =
+            (self.panels.place(engine, panel, engine.panel), self.panels.place(engine, panel + 1, engine.lanes));
+        // Fewer rows than a tile's would be too low for the usual kernels, so those get a tile's more.
+        let done =
+            if rows.is_multiple_of(micro_tail::ROWS) { rows } else { (rows / micro_tail::ROWS - 1) * micro_tail::ROWS };
+        let mut operands = self.operands(0..done, (first, engine.panel + engine.lanes), sink);
+        operands.b_next_step = last.1;
+        // SAFETY: as in `usual_tiles`, and the caller's promise.
+        unsafe {
+            kernel(engine.isa, &mut operands);
+            for (place, width, left) in [(first, engine.panel, 0), (last, engine.lanes, engine.panel)] {
+                self.usual_tiles(done..rows, (place, width, 1), sink.moved(done, left));
+            }
         }
     }
 
@@ -194,6 +234,7 @@ impl<const WHOLE: bool> Grid<'_, WHOLE> {
             b,
             b_step,
             b_next_panel,
+            b_next_step: b_step,
             end: 1,
             next_tile: 1,
             apart: 1,
@@ -265,74 +306,6 @@ impl<const WHOLE: bool> Grid<'_, WHOLE> {
             transfer(self.engine.isa, &bias.some_cols(across.clone()), &MatrixMut::over_f32(wide, [1, across.len()]));
             // SAFETY: the caller's promise, and the bias has those columns.
             unsafe { self.run(across.clone(), sink.moved(0, across.start).with_bias(wide.as_ptr())) };
-        }
-    }
-
-    /// Finishes rows that follow each other and are short of a panel. Each is stored as whole vectors, over the end of
-    /// the one before; the last few in a buffer, from which one copy moves them. `carry` is the finish's, with the rest
-    /// of its last vector.
-    #[inline(never)]
-    fn narrow(&mut self, finish: &Finish, carry: Option<&Matrix>) {
-        let ([rows, cols], dtype) = (finish.out.size(), finish.out.dtype());
-        let (mut room, mut bias) = (Room([MaybeUninit::uninit(); _]), [0.0; WIDEST_PANEL]);
-        let (start, width) = (room.0.as_mut_ptr().cast::<u8>(), self.engine.padded_cols(cols));
-        if let Some(from) = &finish.bias {
-            transfer(self.engine.isa, &from.some_rows(0..1), &MatrixMut::over_f32(&mut bias, [1, cols]));
-        }
-        let bias = if finish.bias.is_some() { bias.as_ptr() } else { std::ptr::null() };
-        let sink = Sink::at(start, dtype, cols as isize).with_bias(bias);
-        self.check_dtype(dtype);
-        assert!(width <= self.engine.panel && width <= WIDEST_PANEL && finish.out.rows().stride == cols as isize);
-        // The first rows go straight to the output, as long as there are others for their ends to fall on.
-        let (height, out) = (self.engine.usual_rows(cols), &finish.out);
-        let direct = if rows < 4 * height { 0 } else { rows.saturating_sub(width.div_ceil(cols)) / height * height };
-        if direct > 0 {
-            let carry = carry.map(|carry| carry.part(0..direct, 0..width));
-            // SAFETY: the output's rows follow each other, and those after these are at least `width` elements.
-            unsafe { self.tiles(0..direct, (0, width, 1), Sink::of(out).with_bias(bias).with_carry(carry.as_ref())) };
-        }
-        for down in pieces_of(direct..rows, SUMS >> width.next_power_of_two().ilog2()) {
-            let sink = sink.with_carry(carry.map(|carry| carry.part(down.clone(), 0..width)).as_ref());
-            // SAFETY: there is room for that many whole rows, which the carry has too, and a bias for a whole row.
-            unsafe { self.tiles(down.clone(), (0, width, 1), sink) };
-            // SAFETY: the kernels have written that many bytes.
-            let bytes = unsafe { std::slice::from_raw_parts(start, down.len() * cols * dtype.size()) };
-            let out = finish.out.some_rows(down).flattened().expect("the rows follow each other");
-            out.row(0).copy_from(&Matrix::over(bytes, dtype, out.size(), 0).row(0));
-        }
-    }
-
-    /// Finishes the columns from `col` on in any way, from sums in memory.
-    #[inline(never)]
-    fn buffered(&mut self, mut col: usize, finish: &Finish) {
-        let (mut room, engine, [rows, cols]) = (Room([MaybeUninit::uninit(); _]), self.engine, finish.out.size());
-        let (sums, left, mut panel) = (room.0.as_mut_ptr().cast::<f32>(), col, col / engine.panel);
-        let takes_many = engine.finishes_tiles();
-        while col < left + cols {
-            let (left_over, width) = (left + cols - col, self.width(left + cols - col));
-            // Few rows leave room for several tiles across.
-            let fit = if takes_many && width >= engine.panel { left_over.min(SUMS / rows) >> width.ilog2() } else { 1 };
-            let (count, most) = (fit.max(1), engine.tile_rows_for(width));
-            let (stride, across) = (count * width, col - left..cols.min(col - left + count * width));
-            let batch = if takes_many && rows * stride <= SUMS { rows } else { SUMS / (width * most) * most };
-            for down in pieces(rows, batch) {
-                for part in pieces(down.len(), if takes_many { batch } else { most }) {
-                    let sink = Sink::at(sums.cast(), DType::F32, stride as isize).moved(part.start, 0);
-                    let part = down.start + part.start..down.start + part.end;
-                    match engine.is_amx() {
-                        // SAFETY: there is room for these rows, and for the rest of a tile that ends among them.
-                        false => unsafe { self.tiles(part, (panel, width, count), sink) },
-                        // SAFETY: as above.
-                        true => unsafe { self.amx_tiles(part, col..col + stride, sink) },
-                    }
-                }
-                // SAFETY: the kernels have written that many sums.
-                let sums = unsafe { std::slice::from_raw_parts_mut(sums, down.len() * stride) };
-                let size = [down.len(), stride];
-                finish.part(down, across.clone()).all(engine.isa, &MatrixMut::over_f32(sums, size));
-            }
-            (col, panel) =
-                (col + stride, panel + if stride > engine.panel { stride >> engine.panel.ilog2() } else { 1 });
         }
     }
 }

@@ -1,0 +1,88 @@
+//! Tiles that cannot go straight to the output, and pass through a buffer on the stack.
+
+use super::Grid;
+use crate::dtype::DType;
+use crate::kernels::product::finish::Finish;
+use crate::kernels::product::sink::Sink;
+use crate::kernels::transfer::transfer;
+use crate::kernels::{pieces, pieces_of};
+use crate::tensor::{Matrix, MatrixMut};
+use std::mem::MaybeUninit;
+
+/// Sums that are finished together: some tiles' worth, within the first-level cache.
+const SUMS: usize = 3072;
+/// The most columns in a panel.
+const WIDEST_PANEL: usize = 64;
+
+#[repr(align(64))]
+struct Room([MaybeUninit<f32>; SUMS]);
+
+impl Grid<'_, false> {
+    /// Finishes rows that follow each other and are short of a panel. Each is stored as whole vectors, over the end of
+    /// the one before; the last few in a buffer, from which one copy moves them. `carry` is the finish's, with the rest
+    /// of its last vector.
+    #[inline(never)]
+    pub(super) fn narrow(&mut self, finish: &Finish, carry: Option<&Matrix>) {
+        let ([rows, cols], dtype) = (finish.out.size(), finish.out.dtype());
+        let (mut room, mut bias) = (Room([MaybeUninit::uninit(); _]), [0.0; WIDEST_PANEL]);
+        let (start, width) = (room.0.as_mut_ptr().cast::<u8>(), self.engine.padded_cols(cols));
+        if let Some(from) = &finish.bias {
+            transfer(self.engine.isa, &from.some_rows(0..1), &MatrixMut::over_f32(&mut bias, [1, cols]));
+        }
+        let bias = if finish.bias.is_some() { bias.as_ptr() } else { std::ptr::null() };
+        let sink = Sink::at(start, dtype, cols as isize).with_bias(bias);
+        self.check_dtype(dtype);
+        assert!(width <= self.engine.panel && width <= WIDEST_PANEL && finish.out.rows().stride == cols as isize);
+        // The first rows go straight to the output, as long as there are others for their ends to fall on.
+        let (height, out) = (self.engine.usual_rows(cols), &finish.out);
+        let direct = if rows < 4 * height { 0 } else { rows.saturating_sub(width.div_ceil(cols)) / height * height };
+        if direct > 0 {
+            let carry = carry.map(|carry| carry.part(0..direct, 0..width));
+            // SAFETY: the output's rows follow each other, and those after these are at least `width` elements.
+            unsafe { self.tiles(0..direct, (0, width, 1), Sink::of(out).with_bias(bias).with_carry(carry.as_ref())) };
+        }
+        for down in pieces_of(direct..rows, SUMS >> width.next_power_of_two().ilog2()) {
+            let sink = sink.with_carry(carry.map(|carry| carry.part(down.clone(), 0..width)).as_ref());
+            // SAFETY: there is room for that many whole rows, which the carry has too, and a bias for a whole row.
+            unsafe { self.tiles(down.clone(), (0, width, 1), sink) };
+            // SAFETY: the kernels have written that many bytes.
+            let bytes = unsafe { std::slice::from_raw_parts(start, down.len() * cols * dtype.size()) };
+            let out = finish.out.some_rows(down).flattened().expect("the rows follow each other");
+            out.row(0).copy_from(&Matrix::over(bytes, dtype, out.size(), 0).row(0));
+        }
+    }
+
+    /// Finishes the columns from `col` on in any way, from sums in memory.
+    #[inline(never)]
+    pub(super) fn buffered(&mut self, mut col: usize, finish: &Finish) {
+        let (mut room, engine, [rows, cols]) = (Room([MaybeUninit::uninit(); _]), self.engine, finish.out.size());
+        let (sums, left, mut panel) = (room.0.as_mut_ptr().cast::<f32>(), col, col / engine.panel);
+        let takes_many = engine.finishes_tiles();
+        while col < left + cols {
+            let (left_over, width) = (left + cols - col, self.width(left + cols - col));
+            // Few rows leave room for several tiles across.
+            let fit = if takes_many && width >= engine.panel { left_over.min(SUMS / rows) >> width.ilog2() } else { 1 };
+            let (count, most) = (fit.max(1), engine.tile_rows_for(width));
+            let (stride, across) = (count * width, col - left..cols.min(col - left + count * width));
+            let batch = if takes_many && rows * stride <= SUMS { rows } else { SUMS / (width * most) * most };
+            for down in pieces(rows, batch) {
+                for part in pieces(down.len(), if takes_many { batch } else { most }) {
+                    let sink = Sink::at(sums.cast(), DType::F32, stride as isize).moved(part.start, 0);
+                    let part = down.start + part.start..down.start + part.end;
+                    match engine.is_amx() {
+                        // SAFETY: there is room for these rows, and for the rest of a tile that ends among them.
+                        false => unsafe { self.tiles(part, (panel, width, count), sink) },
+                        // SAFETY: as above.
+                        true => unsafe { self.amx_tiles(part, col..col + stride, sink) },
+                    }
+                }
+                // SAFETY: the kernels have written that many sums.
+                let sums = unsafe { std::slice::from_raw_parts_mut(sums, down.len() * stride) };
+                let size = [down.len(), stride];
+                finish.part(down, across.clone()).all(engine.isa, &MatrixMut::over_f32(sums, size));
+            }
+            (col, panel) =
+                (col + stride, panel + if stride > engine.panel { stride >> engine.panel.ilog2() } else { 1 });
+        }
+    }
+}
