@@ -24,6 +24,8 @@ const FEW_ROWS: usize = 128;
 /// The same in tiles, where the operand's rows are a multiple of so many bytes apart.
 const COLLIDING_TILES: usize = 3;
 const COLLIDING: usize = 512;
+/// The least depth and the fewest columns that repay several passes of streams, whose sums are in memory.
+const WORTH_PASSES: [usize; 2] = [128, 384];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Way {
@@ -226,12 +228,23 @@ impl<'a> Problem<'a> {
         let tiles_wait = engine.lanes == 8 && ((rows == 1 && cols >= engine.widest(1)) || (rows <= 2 && is_ragged));
         let (format, passes) = (self.b.format(), |format| bands::passes(engine, format, rows));
         let can = streams::can_take(engine, &self.b) && !self.frozen;
-        // AVX2's tiles are at most a line wide, and so have the most trouble with a stride.
-        let most = if engine.lanes == 8 { 2 + usize::from(self.collides()) } else { 1 + usize::from(self.is_far()) };
         can && match engine.widens(format) {
-            true => passes(format) <= most && (is_large || tiles_wait),
+            true => passes(format) <= self.most_passes(engine) && (is_large || tiles_wait),
             // One row has nothing to gain from pairing two of the operand's.
             false => passes(format) <= 2 && (rows > 1 || engine.native.is_none()),
+        }
+    }
+
+    /// How often streams may pass over a plain right operand, and still beat tiles in place. AVX2's tiles are at most a line
+    /// wide, and have the most trouble with its stride. Two full ones hide that where a line holds two of them.
+    fn most_passes(&self, engine: &Engine) -> usize {
+        let ([rows, cols, depth], size) = (self.size(), self.b.dtype().size());
+        match () {
+            () if engine.lanes != 8 || depth < WORTH_PASSES[0] || cols < WORTH_PASSES[1] => {
+                1 + usize::from(self.is_far())
+            }
+            () if self.collides() && cols.saturating_mul(depth).saturating_mul(size) > 4 * COMPACT => COLLIDING_TILES,
+            () => 1 + usize::from(self.is_far() || size == 4 || rows < 2 * engine.tile_rows - 1),
         }
     }
 
