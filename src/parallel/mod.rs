@@ -14,16 +14,22 @@ use crate::error::Result;
 use scratch::Scratch;
 
 /// Work, in nanoseconds, that makes another thread worth its share of the coordination.
-const WORK_PER_THREAD: f32 = 3_000.0;
+const WORK_PER_THREAD: f32 = 2_500.0;
+
+/// Whether work that would take one thread about so long is ever shared.
+#[inline]
+pub fn may_share(nanoseconds: f32) -> bool {
+    nanoseconds >= 2.0 * WORK_PER_THREAD && thread_count() > 1
+}
 
 /// How many threads to use for work that would take one thread about so long.
 #[inline]
 pub fn threads_for(nanoseconds: f32) -> usize {
-    if nanoseconds < 2.0 * WORK_PER_THREAD {
+    if !may_share(nanoseconds) {
         return 1;
     }
     let threads = thread_count().min((nanoseconds / WORK_PER_THREAD) as usize);
-    if threads > 1 && pool::is_worth_asking(nanoseconds, board::demand()) { threads } else { 1 }
+    if pool::is_worth_asking(nanoseconds, board::demand()) { threads } else { 1 }
 }
 
 /// Calls `work` once on each of up to `threads` threads, which between them are handed each of `0..tasks` once.

@@ -68,17 +68,39 @@ fn multiply_items(isa: Isa, dtype: DType, items: &Items, threads: Option<usize>)
 fn run_small(small: &Small, items: &Items, threads: Option<usize>) -> Result {
     let copy = if items.frozen.is_some() { Some(items.packed_copy(&small.engine, &small.form)?) } else { None };
     let (copy, bytes) = (copy.as_ref().map(|copy| copy.bytes()), small.scratch_bytes(&items.first, copy.is_some()));
+    let (count, rows, [depth, cols]) = (items.count(), items.first.a.rows().size, items.first.b.size());
+    let threads = match items.batch.is_some() || small.divides(rows) {
+        true => threads
+            .unwrap_or_else(|| parallel::threads_for(count as f32 * small.engine.nanoseconds([rows, cols, depth]))),
+        false => 1,
+    };
     let Some(batch) = items.batch else {
+        if threads > 1 {
+            return share_rows(small, &items.first, (copy, bytes), threads);
+        }
         return parallel::with_scratch(bytes, |scratch| small.multiply(&items.first, copy, scratch, &mut None));
     };
-    let (count, [depth, cols]) = (items.count(), items.first.b.size());
-    let each = small.engine.nanoseconds([items.first.a.rows().size, cols, depth]);
-    let threads = threads.unwrap_or_else(|| parallel::threads_for(count as f32 * each));
     // SAFETY: each task writes its own product, and the output overlaps no operand.
     let batch = unsafe { Disjoint::new(batch) };
     parallel::run_with_scratch(threads, count, bytes, &|tasks: &mut Tasks, scratch: &mut [u8]| {
         let (mut cursor, mut packed, _held) = (batch.get().cursor(), None, small.engine.hold());
         tasks.for_each(|task| small.multiply(&cursor.at(task), copy, scratch, &mut packed));
+    })
+}
+
+/// Each thread has so many `bytes` of scratch space, which is enough for all the rows.
+#[inline(never)]
+fn share_rows(small: &Small, item: &Item, (copy, bytes): (Option<&[u8]>, usize), threads: usize) -> Result {
+    let [rows, cols] = item.finish.out.size();
+    let height = rows.div_ceil(threads).next_multiple_of(small.engine.row_unit.max(2));
+    // SAFETY: each task writes its own rows, and the output overlaps no operand.
+    let item = unsafe { Disjoint::new(*item) };
+    parallel::run_with_scratch(threads, rows.div_ceil(height), bytes, &|tasks: &mut Tasks, scratch: &mut [u8]| {
+        let (item, mut packed) = (item.get(), None);
+        for down in tasks.map(|task| piece(rows, height, task)) {
+            let own = Item { a: item.a.some_rows(down.clone()), finish: item.finish.part(down, 0..cols), ..*item };
+            small.multiply(&own, copy, scratch, &mut packed);
+        }
     })
 }
 

@@ -1,4 +1,4 @@
-//! Products that are over in less time than planning them would take. Each is a single task, and most a single grid.
+//! Products that are over in less time than planning them would take. Most are a single grid.
 #![forbid(unsafe_code)]
 
 use super::batch::Item;
@@ -34,6 +34,9 @@ const WORTH_PLAN: usize = 1 << 10;
 const WORTH_AMX: usize = 32 << 10;
 /// Elements of a right operand that repay casting it as it is loaded.
 pub const WORTH_STREAMS: usize = 4 << 10;
+
+/// The fewest rows that threads divide. Each makes the right operand ready for itself.
+pub const WORTH_DIVIDING: usize = 24;
 
 /// Whether `a` by `b` is small enough for one strip by one block. It depends on no address, so the bits of a result do not.
 #[inline(always)]
@@ -138,6 +141,12 @@ impl Small {
                     + if is_ready { 0 } else { room_for(packed_bytes(engine, engine.operand(), self.form.size)) }
             }
         }
+    }
+
+    /// Whether threads may each [multiply](Self::multiply) some of so many rows, which changes no bit.
+    #[inline(always)]
+    pub fn divides(&self, rows: usize) -> bool {
+        rows >= WORTH_DIVIDING && matches!(self.way, Way::Grid)
     }
 
     /// Finishes one product. If its right operand is frozen, `copies` has all those of the batch. `packed` is the

@@ -14,7 +14,7 @@ use super::strip::{Panels, Strip};
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::kernels::transpose::transpose;
-use crate::parallel::{Near, carve, room_for};
+use crate::parallel::{Near, carve, may_share, room_for};
 use crate::simd::{Isa, Native, Simd, enter, with_token};
 use crate::tensor::{Format, Frozen, Matrix, MatrixMut, Row, RowMut, for_spans};
 
@@ -89,7 +89,8 @@ impl Tiny<'_> {
     fn run<S: Simd>(&self, s: S, engine: &Engine) -> Option<()> {
         let ([rows, cols, depth], operand) = (self.size, engine.operand());
         let width = engine.padded_cols(cols);
-        if width > cols && !self.can_pad(width) {
+        let is_shared = rows >= small::WORTH_DIVIDING && may_share(engine.nanoseconds(self.size));
+        if is_shared || (width > cols && !self.can_pad(width)) {
             return None;
         }
         let mut near = Near::new();
