@@ -190,10 +190,14 @@ impl<'a> Problem<'a> {
             7.0 + copying(&engine, Format::plain(DType::F32), [self.out[1], self.out[0]], 1)
                 * if far { 2.5 } else { 1.0 }
         };
+        let ends_narrow = padded % engine.panel == engine.lanes && padded > cols && self.reads_a_in_place(&engine);
+        let apart = a.rows().stride.wrapping_mul(a.dtype().size() as isize);
         let multiply = engine.cycles
             * match () {
                 () if is_slim => engine.slim_cost(cols) as f32 / padded as f32,
                 () if padded == engine.lanes => engine.narrow_cost(),
+                // The last vector then takes twice as long. Its tile reads a row of the right operand beside its own.
+                () if ends_narrow && engine.thrashes(engine.narrow_rows + 1, apart) => (vectors + 1.0) / vectors,
                 () => 1.0,
             };
         let rest = engine.padded_rows(rows) as f32 * vectors * (steps * multiply + store);

@@ -62,10 +62,11 @@ impl<'a> Strip<'a> {
     /// A matrix that slim kernels can cast as they read it, if it is whole tiles for a right operand of `cols`.
     #[inline(always)]
     pub fn for_slim_tiles(engine: &Engine, matrix: &Matrix<'a>, cols: usize) -> Option<Self> {
-        let [rows, depth] = matrix.size();
-        let is_whole = rows.is_multiple_of(engine.slim_rows(cols)?) && engine.is_slim_depth(depth);
+        let ([rows, depth], height) = (matrix.size(), engine.slim_rows(cols)?);
+        let is_whole = rows.is_multiple_of(height) && engine.is_slim_depth(depth);
         (is_whole && engine.slim_reads(matrix.format()) && matrix.cols().is_contiguous())
             .then(|| Self::strided(engine, matrix, rows, Some(matrix.format())))
+            .filter(|strip| !strip.thrashes(engine, height))
     }
 
     #[inline(always)]
@@ -104,6 +105,12 @@ impl<'a> Strip<'a> {
     #[inline(always)]
     pub fn foreign(&self) -> Option<Format> {
         self.foreign
+    }
+
+    /// See [`Engine::thrashes`].
+    #[inline(always)]
+    pub fn thrashes(&self, engine: &Engine, rows: usize) -> bool {
+        matches!(self.places, Places::Strided(apart, _) if engine.thrashes(rows, apart))
     }
 
     /// The pieces of each row, which the right operand runs through without a gap.

@@ -309,6 +309,15 @@ fn products_that_end_in_one_vector_are_exact() {
     });
 }
 
+/// Slim tiles leave rows that are whole pages apart to the usual ones, or have them staged.
+#[test]
+fn narrow_products_of_long_rows_are_exact() {
+    for_cases(20, |isa, rng| {
+        let sizes = [rng.usize(12..40), pick(rng, &[1, 2, 4, 18]), pick(rng, &[1024, 2048])];
+        assert_exact(isa, rng, sizes);
+    });
+}
+
 /// Streams pass over such a weight up to three times, in bands whose height depends on its stride.
 #[test]
 fn few_rows_against_a_wide_weight_are_exact() {

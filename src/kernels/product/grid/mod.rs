@@ -268,6 +268,7 @@ impl<const WHOLE: bool> Grid<'_, WHOLE> {
         let (cols, size) = (cols - whole, engine.operand().size());
         let suits = |&height: &usize| {
             height <= rows.len()
+                && !strip.thrashes(engine, height)
                 && self.panels.dtype() == engine.operand()
                 && segments.iter().all(|segment| engine.is_slim_depth(segment.bytes >> size.ilog2()))
                 && (strip.foreign().is_some() || engine.repays_slim_tiles([whole, cols], strip.depth(), segments.len()))
