@@ -25,7 +25,7 @@ const FEW_ROWS: usize = 128;
 const COLLIDING_TILES: usize = 3;
 const COLLIDING: usize = 512;
 /// The least depth and the fewest columns that repay several passes of streams, whose sums are in memory.
-const WORTH_PASSES: [usize; 2] = [128, 384];
+const WORTH_PASSES: [usize; 2] = [48, 384];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Way {
@@ -240,15 +240,16 @@ impl<'a> Problem<'a> {
     }
 
     /// How often streams may pass over a plain right operand, and still beat tiles in place. AVX2's tiles are at most a line
-    /// wide, and have the most trouble with its stride. Two full ones hide that where a line holds two of them.
+    /// wide, and wait for each one, unless it also serves the next tile across.
     fn most_passes(&self, engine: &Engine) -> usize {
-        let ([rows, cols, depth], size) = (self.size(), self.b.dtype().size());
+        let ([_, cols, depth], size) = (self.size(), self.b.dtype().size());
+        let is_large = depth >= 128 && cols.saturating_mul(depth).saturating_mul(size) > 4 * COMPACT;
         match () {
             () if engine.lanes != 8 || depth < WORTH_PASSES[0] || cols < WORTH_PASSES[1] => {
                 1 + usize::from(self.is_far())
             }
-            () if self.collides() && cols.saturating_mul(depth).saturating_mul(size) > 4 * COMPACT => COLLIDING_TILES,
-            () => 1 + usize::from(self.is_far() || size == 4 || rows < 2 * engine.tile_rows - 1),
+            () if self.collides() => 2 + usize::from(is_large),
+            () => 1 + usize::from(self.is_far() || size == 4),
         }
     }
 
