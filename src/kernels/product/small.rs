@@ -9,7 +9,7 @@ use super::strip::{Panels, Strip};
 use super::upcoming::Upcoming;
 use super::{CHUNK, bands, dots, grid, streams};
 use crate::dtype::DType;
-use crate::parallel::{carve, room_for};
+use crate::parallel::room_for;
 use crate::simd::cpu::LINE;
 use crate::simd::{Isa, Native};
 use crate::tensor::Matrix;
@@ -174,7 +174,9 @@ impl Small {
         let strip = match Strip::in_place(engine, a, cols) {
             Some(strip) => strip,
             None => {
-                let stage = carve(&mut scratch, Staged::bytes(engine, rows, depth));
+                // The right operand stays at the start for the next product, whose stage may have another size.
+                let start = scratch.len() - room_for(Staged::bytes(engine, rows, depth));
+                let stage = scratch.split_off_mut(start..).expect("the stage is a part of the scratch space");
                 staged =
                     Staged { engine, matrix: *a, cols, stage, keeps: false, is_near: true, lead: 0, is_slim: false };
                 staged.strip(0..rows, 0..depth, false)
@@ -211,5 +213,37 @@ impl Small {
             pack(engine, b, form.dtype, scratch);
         }
         run(&Panels::packed(engine, scratch, form.dtype, form.size), 0, cols);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::kernels::product::finish::Finish;
+    use crate::kernels::testing::isas;
+    use crate::parallel::with_scratch;
+    use crate::tensor::MatrixMut;
+
+    /// One thread may take pieces of any heights, which need stages of different sizes.
+    #[test]
+    fn a_packed_operand_serves_the_next_rows() {
+        const SIZE: [usize; 3] = [50, 32, 64];
+        let ([rows, cols, depth], dtype) = (SIZE, DType::Bf16);
+        let (a, b) = (vec![1.0; rows * depth], (0..cols * depth).map(|at| (at / depth) as f32).collect::<Vec<_>>());
+        let (a, b) = (Matrix::of_f32(&a, [rows, depth]).cast(dtype), Matrix::of_f32(&b, [cols, depth]).cast(dtype));
+        for isa in isas() {
+            let mut sums = vec![0.0; rows * cols];
+            let finish = Finish::plain(MatrixMut::over_f32(&mut sums, [rows, cols]));
+            let whole = Item { a, b: b.transposed(), finish, matrix: 0 };
+            let (small, mut packed) = (Small::of(isa, dtype, &whole, false).unwrap(), None);
+            with_scratch(small.scratch_bytes(&whole, false), |scratch| {
+                for down in [0..10, 10..46, 46..rows] {
+                    let part = Item { a: a.some_rows(down.clone()), finish: finish.part(down, 0..cols), ..whole };
+                    small.multiply(&part, None, scratch, &mut packed);
+                }
+            })
+            .unwrap();
+            assert!(sums.iter().enumerate().all(|(at, &sum)| sum == (at % cols * depth) as f32), "{}", isa.name());
+        }
     }
 }
