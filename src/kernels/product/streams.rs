@@ -92,7 +92,8 @@ fn sum_products(engine: &Engine, a: &Matrix, (b, own, far): (&Matrix, &Range<usi
     let places = [(own.start..own.start + whole, 0..whole), (own.end - unit..own.end, whole..whole + unit)];
     let parts_from = |step: usize| places.clone().map(|(from, to)| (b.part(step..depth, from), all.some_cols(to)));
     let count = 1 + usize::from(whole < cols);
-    let done = if rows == 1 && engine.native.is_none() && cols >= lone::FEWEST_COLS {
+    // That loop has an order of its own, so the choice must not depend on which columns a thread has.
+    let done = if rows == 1 && engine.native.is_none() && b.cols().size >= lone::FEWEST_COLS {
         lone::accumulate(engine.isa, a, &parts_from(0)[..count], far)
     } else {
         0

@@ -408,6 +408,13 @@ fn any_cut_gives_the_same_bits() {
         let stored = [(); 2].map(|()| pick(rng, &[dtype, DType::F32]));
         same_on(isa, rng, sizes, dtype, stored, is_linear);
     });
+    // One row, whose tasks are narrower than the weight; and small products, whose last rows are fewer than the others.
+    for_cases(60, |isa, rng| {
+        let (dtype, is_linear) = (pick(rng, &FLOATS), rng.bool());
+        let sizes = pick(rng, &[[1, 600, 600], [100, 64, 80]]).map(|most: usize| rng.usize(most.div_ceil(4)..=most));
+        let stored = [(); 2].map(|()| pick(rng, &[dtype, DType::F32]));
+        same_on(isa, rng, sizes, dtype, stored, is_linear);
+    });
     let rng = &mut Rng::with_seed(1);
     for isa in isas() {
         // Tasks that are narrower than a stream's unit, and a last one whose slim tiles leave more rows than a strip.
