@@ -1,6 +1,6 @@
 //! How a loop that passes once along its input writes an output that outgrows a cache.
 
-use crate::simd::cpu::{LINE, gains_from_fetching_outputs, second_level_cache};
+use crate::simd::cpu::{LINE, PAGE, gains_from_fetching_outputs, second_level_cache};
 use crate::simd::{STREAM_ALIGN, hidden, prefetch};
 use crate::tensor::{View, ViewMut};
 
@@ -8,8 +8,6 @@ use crate::tensor::{View, ViewMut};
 const BEYOND_CACHES: usize = 32 << 20;
 /// Elements that repay a wait for their streams.
 pub const LONG_STREAM: usize = 4 << 10;
-/// The CPU's own prefetchers stop at the end of each, so that is how far ahead to prefetch.
-const PAGE: usize = 4096;
 /// Pages that are fetched side by side.
 const STREAMS: usize = 8;
 

@@ -86,6 +86,7 @@ pub fn call_for(seats: usize, demand: usize, duty: Duty) {
     }
     let mut pool = POOL.lock();
     let Some(threads) = pool.with_at_least(workers) else { return };
+    // Wake-ups queue when every worker is busy, and counting them as awake stops the queue from growing.
     if is_short() && has_headroom(16 << 10) {
         count_awake(1);
         BURST.store(0, Ordering::Relaxed);

@@ -3,12 +3,11 @@
 use crate::error::Result;
 use crate::process::block::{ALIGN, Block, HUGE_PAGE};
 use crate::process::lock::{Guard, Lock};
+use crate::simd::cpu::PAGE;
 use std::cell::Cell;
 use std::mem::MaybeUninit;
 
 const SHELVES: usize = 32;
-/// Each thread's share starts on a page, clear of the prefetches of its neighbour.
-const PAGE: usize = 4096;
 
 #[repr(align(128))]
 struct Shelf(Lock<Option<Block>>);
@@ -31,6 +30,7 @@ pub struct Scratch {
 impl Scratch {
     #[inline]
     pub fn new(threads: usize, bytes: usize) -> Result<Self> {
+        // Each thread's share starts on a page, clear of the prefetches of its neighbour.
         let share = bytes.checked_next_multiple_of(PAGE).unwrap_or(usize::MAX);
         let mut shelf = LAST_SHELF.with(|last| {
             (0..SHELVES)

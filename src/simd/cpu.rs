@@ -4,6 +4,8 @@ use std::sync::OnceLock;
 
 /// Bytes in a cache line.
 pub const LINE: usize = 64;
+/// Bytes in the smallest page. The CPU's own prefetchers stop at the end of each.
+pub const PAGE: usize = 4096;
 
 /// Bytes in one core's second-level cache. It sizes blocks, and has no bearing on results.
 pub fn second_level_cache() -> usize {

@@ -87,8 +87,7 @@ impl Bands<'_> {
             (true, true) => [16, 256],
             (false, true) => [8 * engine.group, 1024],
             _ if apart <= CLOSE || engine.isa.reads_ahead() => [32, 256],
-            // Rows whole pages apart share a set of the first-level cache, which has eight ways.
-            _ if engine.lanes == 8 && apart.is_multiple_of(4096) => [8, 256],
+            _ if engine.thrashes(12, apart.cast_signed()) => [8, 256],
             // The multiply-adds of several passes leave time for narrow values to come.
             _ if engine.lanes == 8 && !is_one_pass && self.parts[0].0.dtype().size() == 2 => [32, 256],
             _ => [12, 256],

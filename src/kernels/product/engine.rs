@@ -205,11 +205,11 @@ impl Engine {
         }
     }
 
-    /// Whether a tile of so many `rows` drives its own lines out of the first-level cache, where they are so many bytes
-    /// `apart`. That has eight ways, and AVX2's tiles come back to a line several times.
+    /// Whether a tile or a band of so many `rows` drives its own lines out of the first-level cache, where they are so
+    /// many bytes `apart`. That has eight ways, and AVX2's kernels come back to a line several times.
     #[inline(always)]
     pub fn thrashes(&self, rows: usize, apart: isize) -> bool {
-        self.lanes == 8 && rows > 8 && apart % 4096 == 0
+        self.lanes == 8 && rows > 8 && apart.unsigned_abs().is_multiple_of(cpu::PAGE)
     }
 
     /// Whether slim kernels can read a left operand in `format` where it lies.

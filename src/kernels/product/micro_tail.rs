@@ -47,16 +47,15 @@ unsafe fn tile<M: Method>(s: M::Simd, operands: &mut Operands, top: usize) {
             (b, last) = (b.wrapping_offset(b_step), last.wrapping_offset(b_next_step));
         }};
     }
+    let mut due = 0;
     // SAFETY: every word is inside a segment, both panels have a row for each, and the sink takes this tile.
     unsafe {
         for segment in operands.segments {
             let (mut at, end) = (segment.offset, segment.offset + segment.bytes);
             while at + 4 * TURN <= end {
-                let stop = (at + operands.upcoming.advance() as usize).min(end - 4 * TURN + 1);
-                while at < stop {
-                    unrolled!(TURN, at most 4, |word| step!(at + 4 * word));
-                    at = hidden!(reg, at + 4 * TURN);
-                }
+                operands.upcoming.keep_pace(&mut due, 4 * TURN);
+                unrolled!(TURN, at most 4, |word| step!(at + 4 * word));
+                at = hidden!(reg, at + 4 * TURN);
             }
             while at < end {
                 step!(at);

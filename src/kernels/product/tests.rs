@@ -23,6 +23,10 @@ fn dense(dtype: DType, len: usize, mut value: impl FnMut() -> f64) -> Vec<u8> {
     bytes
 }
 
+fn batch_of_one(rows: usize, cols: usize) -> Layout {
+    Layout::row_major(&Shape::of(&[1, rows, cols]))
+}
+
 fn product(isa: Isa, rng: &mut Rng, [a, b]: [&View; 2], bias: Option<&View>, dtype: DType, stored: DType) -> Vec<f64> {
     let mut out = Sample::nans(rng, stored, &[a.shape()[0].max(b.shape()[0]), a.shape()[1], b.shape()[2]]);
     multiply(isa, &Product { a, b, bias, activation: None, dtype }, &out.view_mut()).unwrap();
@@ -265,21 +269,20 @@ fn narrow_rows_end_where_the_output_does() {
 
 /// Multiplies small whole numbers, whose sums are exact in any order, by a plain weight and by a frozen one.
 fn assert_exact(isa: Isa, rng: &mut Rng, [m, n, k]: [usize; 3]) {
-    let layout = |rows: usize, cols: usize| Layout::row_major(&Shape::of(&[1, rows, cols]));
     let (dtype, mut values) = (pick(rng, &FLOATS), rng.fork());
     let stored = [(); 3].map(|()| pick(rng, &[dtype, dtype, DType::F32]));
     let [a, b, bias] =
         [(0, m * k), (1, k * n), (2, n)].map(|(which, len)| dense(stored[which], len, || values.i8(-3..=3).into()));
-    let (a, bias) = (View::over(&a, stored[0], layout(m, k)), View::over(&bias, stored[2], layout(1, n)));
+    let (a, bias) = (View::over(&a, stored[0], batch_of_one(m, k)), View::over(&bias, stored[2], batch_of_one(1, n)));
     let b = match rng.bool() {
-        true => View::over(&b, stored[1], layout(n, k)).transposed(1, 2),
-        false => View::over(&b, stored[1], layout(k, n)),
+        true => View::over(&b, stored[1], batch_of_one(n, k)).transposed(1, 2),
+        false => View::over(&b, stored[1], batch_of_one(k, n)),
     };
     let [a, b, bias] = [a, b, bias].map(|view| view.cast(dtype));
     let (frozen, written) = (Frozen::new(b), pick(rng, &[dtype, DType::F32]));
     for b in [&b, &frozen.view] {
         let mut bytes = vec![0xee; m * n * written.size() + 128];
-        let out = ViewMut::over_mut(&mut bytes, written, layout(m, n));
+        let out = ViewMut::over_mut(&mut bytes, written, batch_of_one(m, n));
         multiply(isa, &Product { a: &a, b, bias: Some(&bias), activation: None, dtype }, &out).unwrap();
         for index in indices(&[1, m, n]) {
             let sum: f64 = (0..k).map(|i| at(&a, &[0, index[1], i]) * at(b, &[0, i, index[2]])).sum();
@@ -331,7 +334,6 @@ fn few_rows_against_a_wide_weight_are_exact() {
 /// The carry of a rounding would turn one whose payload is all ones into a zero.
 #[test]
 fn a_nan_in_any_operand_reaches_the_output() {
-    let layout = |rows: usize, cols: usize| Layout::row_major(&Shape::of(&[1, rows, cols]));
     for_cases(100, |isa, rng| {
         let ([m, n, k], dtype) = ([size(rng, 20), size(rng, 70), pick(rng, &[1, 30, 600])], pick(rng, &FLOATS));
         let (shapes, spoilt) = ([[m, k], [k, n], [1, n]], rng.usize(..3));
@@ -339,11 +341,11 @@ fn a_nan_in_any_operand_reaches_the_output() {
         let mut bytes = [0, 1, 2].map(|which| dense(stored[which], shapes[which][0] * shapes[which][1], || 1.0));
         bytes[spoilt][..stored[spoilt].size()].fill(0xff);
         let [a, b, bias] = [0, 1, 2].map(|which| {
-            View::over(&bytes[which], stored[which], layout(shapes[which][0], shapes[which][1])).cast(dtype)
+            View::over(&bytes[which], stored[which], batch_of_one(shapes[which][0], shapes[which][1])).cast(dtype)
         });
         for b in [&b, &Frozen::new(b).view] {
             let mut bytes = vec![0; m * n * dtype.size()];
-            let out = ViewMut::over_mut(&mut bytes, dtype, layout(m, n));
+            let out = ViewMut::over_mut(&mut bytes, dtype, batch_of_one(m, n));
             multiply(isa, &Product { a: &a, b, bias: Some(&bias), activation: None, dtype }, &out).unwrap();
             for index in indices(&[1, m, n]) {
                 assert_eq!(at(&out.reading(), &index).is_nan(), index[if spoilt == 0 { 1 } else { 2 }] == 0);
@@ -357,7 +359,6 @@ fn a_nan_in_any_operand_reaches_the_output() {
 #[test]
 fn a_narrow_product_casts_every_row_alike() {
     const ODD: [u32; 5] = [0x7f_ffff, 0x7f80_0000, 0x7f7f_ffff, 0x3f80_8000, 0x3f81_8000];
-    let layout = |rows: usize, cols: usize| Layout::row_major(&Shape::of(&[1, rows, cols]));
     for_cases(100, |isa, rng| {
         let (dtype, [m, n, k]) =
             (pick(rng, &[DType::Bf16, DType::F16]), [300 + size(rng, 30), rng.usize(1..18), 56 + size(rng, 20)]);
@@ -368,8 +369,8 @@ fn a_narrow_product_casts_every_row_alike() {
         for (row, &value) in values.iter().enumerate() {
             rows[row * k + rng.usize(..k)] = value;
         }
-        let a = View::over(bytemuck::cast_slice(&rows), DType::F32, layout(m, k)).cast(dtype);
-        let b = Frozen::new(View::over(bytemuck::cast_slice(&ones), DType::F32, layout(k, n)).cast(dtype));
+        let a = View::over(bytemuck::cast_slice(&rows), DType::F32, batch_of_one(m, k)).cast(dtype);
+        let b = Frozen::new(View::over(bytemuck::cast_slice(&ones), DType::F32, batch_of_one(k, n)).cast(dtype));
         let stored = pick(rng, &[dtype, DType::F32]);
         for (got, &value) in product(isa, rng, [&a, &b.view], None, dtype, stored).chunks(n).zip(&values) {
             assert_eq!(got, vec![f64::from(dtype.round(value)); n], "{value:e} in {dtype}");

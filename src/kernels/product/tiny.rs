@@ -13,6 +13,7 @@ use super::small;
 use super::strip::{Panels, Strip};
 use crate::dtype::DType;
 use crate::error::Result;
+use crate::kernels::transfer::move_elements;
 use crate::kernels::transpose::transpose;
 use crate::parallel::{Near, carve, may_share, room_for};
 use crate::simd::{Isa, Native, Simd, enter, with_token};
@@ -111,7 +112,7 @@ impl Tiny<'_> {
         };
         grid::store(engine, (&Strip::of(engine, &a, rows)?, &panels), bias, &whole);
         if width > cols {
-            copy_rows(&whole.reading().some_cols(0..cols), &out);
+            move_elements(&whole.reading().some_cols(0..cols), &out);
         }
         Some(())
     }
@@ -186,12 +187,6 @@ fn padded<'a, S: Simd>(s: S, from: Row, len: usize, space: &mut &'a mut [u8]) ->
     bytes[4 * (len - S::LANES)..].fill(0);
     convert(s, &from, &MatrixMut::over_mut(bytes, DType::F32, [1, from.len()], 0).row(0));
     bytes
-}
-
-#[inline(never)]
-fn copy_rows(from: &Matrix, to: &MatrixMut) {
-    let (from, to) = (from.adjacent(), to.adjacent());
-    (0..to.rows().size).for_each(|row| to.row(row).copy_from(&from.row(row)));
 }
 
 /// `to` is f32 or bf16.

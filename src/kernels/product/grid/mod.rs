@@ -134,7 +134,7 @@ impl<const WHOLE: bool> Grid<'_, WHOLE> {
         }
     }
 
-    /// Whether the last panel and a vector, from the column `col` on, are best taken together. Less than half a vector is
+    /// Whether the last panel and a vector, from the column `col` on, are best taken together. Up to half a vector is
     /// left to slim tiles.
     #[inline(always)]
     fn has_tail_at(&self, col: usize) -> bool {
