@@ -1,7 +1,8 @@
 //! How a loop that passes once along its input writes an output that outgrows a cache.
+#![forbid(unsafe_code)]
 
 use crate::simd::cpu::{LINE, PAGE, gains_from_fetching_outputs, second_level_cache};
-use crate::simd::{STREAM_ALIGN, hidden, prefetch};
+use crate::simd::{STREAM_ALIGN, hidden_address, prefetch_lines};
 use crate::tensor::{View, ViewMut};
 
 /// Bytes of output of which the next operation would find little in any cache.
@@ -49,9 +50,7 @@ impl Stores {
 /// Prefetches for a later turn of a loop whose present one has so many `bytes` at `start`.
 #[inline(always)]
 pub fn fetch_ahead(start: *const u8, bytes: usize) {
-    for line in 0..bytes / LINE {
-        prefetch::<1>(start.wrapping_add(PAGE + line * LINE));
-    }
+    prefetch_lines::<1>(start.wrapping_add(PAGE), bytes / LINE);
 }
 
 /// As [`fetch_ahead`], for an input that comes from memory. Each turn asks for its share of another of the next few pages,
@@ -59,10 +58,8 @@ pub fn fetch_ahead(start: *const u8, bytes: usize) {
 #[inline(always)]
 pub fn fetch_in_streams(start: *const u8, bytes: usize) {
     // Otherwise the compiler keeps counters for these terms, which slow the loop even where this is never called.
-    let start = hidden!(reg, start.addr());
+    let start = hidden_address(start.addr());
     let (turn, next) = (start / bytes, (start | (STREAMS * PAGE - 1)).wrapping_add(1));
     let at = std::ptr::without_provenance::<u8>(next + turn % STREAMS * PAGE + turn / STREAMS * bytes % PAGE);
-    for line in 0..bytes / LINE {
-        prefetch::<1>(at.wrapping_add(line * LINE));
-    }
+    prefetch_lines::<1>(at, bytes / LINE);
 }

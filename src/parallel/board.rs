@@ -7,7 +7,7 @@ use super::tasks::{Counters, Tasks};
 use crate::process::lock::{self, Lock};
 use crate::process::panics;
 use crate::simd::cpu::LINE;
-use crate::simd::prefetch;
+use crate::simd::prefetch_lines;
 use std::any::Any;
 use std::mem::offset_of;
 use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering};
@@ -149,5 +149,5 @@ fn help() -> bool {
 fn fetch(job: *const Job, seat: usize) {
     let (counters, work) = (job.cast::<u8>(), job.wrapping_byte_add(offset_of!(Job, work)).cast::<u8>());
     Counters::fetch(counters, seat);
-    (0..FRAMES / LINE).for_each(|line| prefetch::<1>(work.wrapping_add(line * LINE)));
+    prefetch_lines::<1>(work, FRAMES / LINE);
 }

@@ -361,3 +361,17 @@ pub fn prefetch<const LEVEL: u8>(address: *const u8) {
         std::arch::asm!("prfm pldl{}keep, [{}]", const LEVEL, in(reg) address, options(nostack, readonly, preserves_flags));
     }
 }
+
+/// As [`prefetch`], of so many `lines` from `start` on.
+#[inline(always)]
+pub fn prefetch_lines<const LEVEL: u8>(start: *const u8, lines: usize) {
+    for line in 0..lines {
+        prefetch::<LEVEL>(start.wrapping_add(line * cpu::LINE));
+    }
+}
+
+/// A [`hidden`] address, for modules that forbid `unsafe`.
+#[inline(always)]
+pub fn hidden_address(address: usize) -> usize {
+    hidden!(reg, address)
+}

@@ -5,7 +5,7 @@ use super::finish::add;
 use super::method::{Method, Vector};
 use crate::dtype::{DType, with_dtype};
 use crate::simd::cpu::LINE;
-use crate::simd::{Simd, each, prefetch, unrolled};
+use crate::simd::{Simd, each, prefetch_lines, unrolled};
 use crate::tensor::{Format, Matrix, MatrixMut};
 
 /// The addresses of matrices with adjacent columns. Whoever runs a kernel vouches for their size.
@@ -77,8 +77,7 @@ impl Sink {
         if const { M::Simd::SPECIALISES && ROWS > 4 } && !self.carry.is_null() {
             let mut carry = self.carry_rows([top, left]);
             for at in (0..ROWS).map(|_| carry.next()) {
-                (0..(4 * N * M::Simd::LANES).div_ceil(LINE))
-                    .for_each(|line| prefetch::<1>(at.wrapping_add(line * LINE)));
+                prefetch_lines::<1>(at, (4 * N * M::Simd::LANES).div_ceil(LINE));
             }
         }
     }

@@ -1,7 +1,8 @@
 //! Memory that later tiles will need. A micro kernel asks for it bit by bit, so that it arrives during the arithmetic.
+#![forbid(unsafe_code)]
 
 use crate::simd::cpu::LINE;
-use crate::simd::{hidden, prefetch};
+use crate::simd::{hidden_address, prefetch, prefetch_lines};
 use crate::tensor::Matrix;
 
 /// Lines that a kernel asks for at a time.
@@ -79,14 +80,14 @@ impl Upcoming {
         }
         let (first, line) = (self.next, std::ptr::without_provenance);
         if self.gap == 0 {
-            (0..BURST).for_each(|index| prefetch::<2>(line(first.wrapping_add(index * LINE))));
+            prefetch_lines::<2>(line(first), BURST);
             self.next = first.wrapping_add(BURST * LINE);
         } else {
             // With the second level's hint, it gains little. Every kernel has this loop, so it must not be unrolled.
             let (mut at, end) = (first, first.wrapping_add(STREAMS * self.gap));
             loop {
                 prefetch::<1>(line(at));
-                at = hidden!(reg, at.wrapping_add(self.gap));
+                at = hidden_address(at.wrapping_add(self.gap));
                 if at == end {
                     break;
                 }
