@@ -50,8 +50,7 @@ impl Call<'_> {
         }
         operation(&mut call)?;
         if let (Some(line), Some(start)) = (call.line, start) {
-            let (isa, time) = (Isa::current().name(), start.elapsed().as_secs_f64() * 1e6);
-            env::log(format_args!("{function}{} kernel={isa} time={time:.2}us", line.as_str()));
+            log(function, line, start);
         }
         Ok(())
     }
@@ -71,13 +70,9 @@ impl Call<'_> {
     }
 
     #[inline(always)]
-    fn note_inputs<'a>(&mut self, inputs: impl Iterator<Item = Named<'a>>, policy: &str) {
+    fn note_inputs<'a>(&mut self, mut inputs: impl Iterator<Item = Named<'a>>, policy: &str) {
         if let Some(line) = &mut self.line {
-            for (name, view) in inputs {
-                let frozen = if view.frozen().is_some() { "(frozen)" } else { "" };
-                line.append(format_args!(" {name}={}{:?}{frozen}", view.dtype(), view.shape()));
-            }
-            line.append(format_args!(" policy={policy}"));
+            list_inputs(line, &mut inputs, policy);
         }
     }
 
@@ -102,6 +97,23 @@ impl Call<'_> {
         let cast = self.autocast(op, inputs.clone())?;
         same_dtype(op, cast, inputs.map(|(name, view)| (name, view.dtype())))
     }
+}
+
+#[cold]
+#[inline(never)]
+fn list_inputs(line: &mut Text, inputs: &mut dyn Iterator<Item = Named>, policy: &str) {
+    for (name, view) in inputs {
+        let frozen = if view.frozen().is_some() { "(frozen)" } else { "" };
+        line.append(format_args!(" {name}={}{:?}{frozen}", view.dtype(), view.shape()));
+    }
+    line.append(format_args!(" policy={policy}"));
+}
+
+#[cold]
+#[inline(never)]
+fn log(function: &str, line: &Text, start: Instant) {
+    let (isa, time) = (Isa::current().name(), start.elapsed().as_secs_f64() * 1e6);
+    env::log(format_args!("{function}{} kernel={isa} time={time:.2}us", line.as_str()));
 }
 
 /// The dtype that the named dtypes have after `cast`, or the error that they differ.

@@ -103,6 +103,11 @@ impl Avx2 {
         /// The lower 128 bits of both, and their upper 128 bits.
         pub fn unzip_sections(self, a: F, b: F) -> [F; 2] { [_mm256_permute2f128_ps::<0x20>(a, b), _mm256_permute2f128_ps::<0x31>(a, b)] }
 
+        /// In each 128 bits, the sums of neighbours in both. The instruction for this is slower.
+        fn add_pairs(self, a: F, b: F) -> F {
+            self.add(cast(self.opaque(cast(_mm256_shuffle_ps::<0x88>(a, b)))), _mm256_shuffle_ps::<0xdd>(a, b))
+        }
+
         /// In each 128 bits, puts the lower halves of the four lanes before their upper halves.
         fn sort_halves(self, a: __m256i) -> __m256i {
             let order = _mm_setr_epi8(0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15);
@@ -150,6 +155,22 @@ impl Simd for Avx2 {
                 inexact = _mm256_or_si256(inexact, _mm256_and_si256(outside, doubled));
             }
             _mm256_testz_si256(inexact, inexact) != 0
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn load_group<const N: usize>(self, dtype: DType, from: *const u8) -> F {
+        // SAFETY: `self` proves that the CPU has the instructions, and the caller vouches for the values.
+        unsafe {
+            match (N, dtype) {
+                (4, DType::Bf16) => {
+                    let halves = self.opaque(_mm256_set1_epi64x(from.cast::<i64>().read_unaligned()));
+                    cast(_mm256_unpacklo_epi16(_mm256_setzero_si256(), halves))
+                }
+                (4, DType::F16) => self.widen_f16(self.load_two_halves(from, from)),
+                (4, _) => self.twice(self.load_half(from)),
+                _ => self.load_as(dtype, from),
+            }
         }
     }
 
@@ -204,8 +225,17 @@ impl Simd for Avx2 {
         // Only the last round crosses the 128 bits, which halves the shuffles.
         fn fold_two(self, round: usize, both: [F; 2]) -> F {
             let [a, b] = both;
-            let [a, b] = if round < 2 { [_mm256_shuffle_ps::<0x88>(a, b), _mm256_shuffle_ps::<0xdd>(a, b)] } else { self.unzip_sections(a, b) };
+            if round < 2 {
+                return self.add_pairs(a, b);
+            }
+            let [a, b] = self.unzip_sections(a, b);
             self.add(self.settle(a), b)
+        }
+
+        fn sum_quads(self, vectors: [F; 4]) -> F {
+            let [a, b, c, d] = vectors;
+            let sums = self.opaque(cast(self.add_pairs(self.add_pairs(a, b), self.add_pairs(c, d))));
+            cast(_mm256_permutevar8x32_epi32(sums, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)))
         }
 
         fn sum(self, a: F) -> f32 {

@@ -1,6 +1,7 @@
 //! AVX-512 (F, BW, DQ and VL), and its bf16 extension.
 
 use super::{EXACT_IN_F16, MAX_LANES, Simd, cpu, each, hidden, intrinsics, settle_in};
+use crate::dtype::DType;
 use bytemuck::cast;
 use std::arch::asm;
 use std::arch::x86_64::*;
@@ -361,6 +362,20 @@ impl Simd for Avx512 {
             }
         }
         halves
+    }
+
+    #[inline(always)]
+    unsafe fn load_group<const N: usize>(self, dtype: DType, from: *const u8) -> F {
+        // SAFETY: `self` proves that the CPU has the instructions, and the caller vouches for the values.
+        unsafe {
+            let halves = match (N, dtype.size()) {
+                (4, 2) => _mm256_set1_epi64x(from.cast::<i64>().read_unaligned()),
+                (_, 2) => _mm256_broadcastsi128_si256(_mm_loadu_si128(from.cast())),
+                (4, _) => return _mm512_broadcast_f32x4(_mm_loadu_ps(from.cast())),
+                _ => return cast(_mm512_broadcast_f64x4(_mm256_loadu_pd(from.cast()))),
+            };
+            if dtype == DType::Bf16 { self.widen_bf16(halves) } else { self.widen_f16(halves) }
+        }
     }
 
     intrinsics! {

@@ -126,6 +126,14 @@ pub trait Simd: Copy + Send + Sync + 'static {
         self.splat(unsafe { from.cast::<f32>().read_unaligned() })
     }
 
+    /// `N` values of `dtype`, which is not f64, repeated across the vector; or as many of them as it holds. `N` is 4 or 8.
+    #[inline(always)]
+    unsafe fn load_group<const N: usize>(self, dtype: DType, from: *const u8) -> Self::F {
+        assert!(N >= Self::LANES);
+        // SAFETY: the caller vouches for the values, which are a vector.
+        unsafe { self.load_as(dtype, from) }
+    }
+
     /// `LANES` values of bf16, for a loop that has no register to spare.
     #[inline(always)]
     unsafe fn load_bf16_sparingly(self, from: *const u8) -> Self::F {
@@ -272,6 +280,12 @@ pub trait Simd: Copy + Send + Sync + 'static {
     fn fold_two(self, _round: usize, both: [Self::F; 2]) -> Self::F {
         let [even, odd] = self.unzip(both);
         self.add(even, odd)
+    }
+
+    /// `(a + b) + (c + d)` of each four lanes, in their order.
+    #[inline(always)]
+    fn sum_quads(self, [a, b, c, d]: [Self::F; 4]) -> Self::F {
+        self.fold_two(1, [self.fold_two(0, [a, b]), self.fold_two(0, [c, d])])
     }
 
     /// `test > 0 ? a : a * b`.

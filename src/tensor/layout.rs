@@ -60,6 +60,14 @@ impl<T: Copy + Default> Dims<T> {
         }
     }
 
+    /// Puts `value` in front until there are `len`, which is no fewer than now.
+    #[inline(never)]
+    pub fn pad_to(&mut self, len: usize, value: T) {
+        let (earlier, added) = (self.items, len - self.len);
+        *self = Self::filled(value, len);
+        self[added..].iter_mut().zip(earlier).for_each(|(to, item)| *to = item);
+    }
+
     pub fn remove(&mut self, index: usize) -> T {
         let value = self[index];
         for at in index + 1..self.len {

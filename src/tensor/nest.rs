@@ -90,7 +90,12 @@ impl<const N: usize> Nest<N> {
 
     /// The offsets of the leading tensor and of the others at a step.
     #[inline(always)]
-    pub fn offsets(&self, mut step: usize) -> (isize, [isize; N]) {
+    pub fn offsets(&self, step: usize) -> (isize, [isize; N]) {
+        if step == 0 { (0, [0; N]) } else { self.later_offsets(step) }
+    }
+
+    #[inline(never)]
+    fn later_offsets(&self, mut step: usize) -> (isize, [isize; N]) {
         let (mut lead, mut others) = (0, [0; N]);
         for each in self.loops.iter().rev() {
             let index = (step % each.size) as isize;

@@ -121,9 +121,11 @@ impl<'a, A: Copy> View<'a, A> {
     }
 
     /// The same elements with leading dimensions of size 1 up to `rank`.
+    #[inline(always)]
     pub fn with_rank(mut self, rank: usize) -> Self {
-        while self.rank() < rank {
-            self = self.unsqueezed(0);
+        if self.rank() < rank {
+            self.layout.shape.pad_to(rank, 1);
+            self.layout.strides.pad_to(rank, 0);
         }
         self
     }

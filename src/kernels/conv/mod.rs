@@ -16,7 +16,7 @@ mod window;
 
 pub use window::Sweep;
 
-use super::product::{Activation, Product, multiply};
+use super::product::{Activation, Product, multiply_in_order};
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::simd::Isa;
@@ -64,5 +64,6 @@ fn pointwise(isa: Isa, conv: &Convolution, out: &ViewMut) -> Result<&'static str
     let bias = conv.bias.map(|bias| bias.along(3, 4));
     let activation = conv.activation.map(|it| it.map(|slope| slope.along(3, 4)));
     let activation = activation.as_ref().map(Activation::borrowed);
-    multiply(isa, &Product { a: &a, b: &b, bias: bias.as_ref(), activation, dtype: conv.dtype }, &channels_last(out))
+    let product = Product { a: &a, b: &b, bias: bias.as_ref(), activation, dtype: conv.dtype };
+    multiply_in_order(isa, &product, &channels_last(out))
 }

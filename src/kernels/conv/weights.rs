@@ -6,7 +6,7 @@ use crate::dtype::DType;
 use crate::error::{Result, ensure};
 use crate::kernels::pieces;
 use crate::kernels::product::engine::Engine;
-use crate::kernels::product::pack::Form;
+use crate::kernels::product::pack::{Form, allocate};
 use crate::kernels::transfer::{fill, transfer};
 use crate::process::block::Block;
 use crate::tensor::{Axis, CopyKey, Layout, Owned, Packed, Shape};
@@ -50,7 +50,7 @@ impl Drop for Filters {
 /// Puts a panel's worth of filters at a time in the order of the sum, and packs those.
 fn pack(engine: &Engine, conv: &Convolution, form: &Form, channels: usize) -> Result<Block> {
     let (weight, [depth, count]) = (conv.weight, form.size);
-    let mut block = form.allocate(engine, conv.groups)?;
+    let mut block = allocate(form.checked_bytes(engine), conv.groups)?;
     let ordered = Owned::new(DType::F32, Layout::row_major(&Shape::of(&[engine.panel.min(count), depth])))?;
     let ordered = ordered.view();
     if channels > weight.shape()[1] {

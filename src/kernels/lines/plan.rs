@@ -87,7 +87,8 @@ impl<'a> Plan<'a> {
     }
 
     /// Normalises the tile number `tile`.
-    fn run(&self, isa: Isa, tile: usize, out: &ViewMut, scratch: &mut [f32], pass: &mut impl FnMut(Pass, Chunk)) {
+    #[inline(never)]
+    fn run(&self, isa: Isa, tile: usize, out: &ViewMut, scratch: &mut [f32], pass: &mut dyn FnMut(Pass, Chunk)) {
         let ((outer_lines, lines), (outer_steps, steps)) = (&self.lines, &self.steps);
         let tiles = lines.size.div_ceil(self.size[0]);
         let ((start, starts), some) =

@@ -4,7 +4,7 @@
 use super::engine::Engine;
 use super::finish::{Activation, Finish};
 use super::matmul::Product;
-use super::pack::Form;
+use super::pack::{Form, allocate};
 use crate::error::Result;
 use crate::tensor::{Axis, CopyKey, Dims, Frozen, Loop, Matrix, Nest, Packed, Stack, View, ViewMut, Write};
 
@@ -155,29 +155,35 @@ impl Items<'_> {
         self.batch.map_or(1, |batch| batch.outer.steps() * batch.inner.size)
     }
 
-    /// Every distinct matrix of a frozen `b`, packed, from the last dimension of the batch to the first.
+    /// [`Items::copy`] in `form`.
     #[inline(always)]
     pub fn packed_copy(&self, engine: &Engine, form: &Form) -> Result<Packed> {
+        self.copy(form.recipe(engine, 0), form.checked_bytes(engine), &|b, to| form.pack(engine, b, 0, to))
+    }
+
+    /// Every distinct matrix of a frozen `b`, from the last dimension of the batch to the first. Each is packed into so
+    /// many `bytes`, unless they are too many to count.
+    #[inline(always)]
+    pub fn copy(&self, recipe: [usize; 4], bytes: Option<usize>, pack: &dyn Fn(&Matrix, &mut [u8])) -> Result<Packed> {
         let frozen = self.frozen.expect("only a frozen operand is packed ahead");
         let moving = |b: &View<'_>| {
             (0..b.rank() - 2).map(|dim| b.axis(dim)).filter(|axis| axis.stride != 0).collect::<Dims<_>>()
         };
         let Some(b) = self.batch.map(|batch| batch.product.b).filter(|b| !moving(b).is_empty()) else {
-            return form.frozen_copy(engine, &self.first.b, frozen);
+            return frozen.copy(&CopyKey::of_matrix(&self.first.b, recipe), || {
+                let mut block = allocate(bytes, 1)?;
+                pack(&self.first.b, block.bytes_mut());
+                Ok(block)
+            });
         };
         let matrix = |offset: isize| b.matrix(offset, b.axis(b.rank() - 2), b.axis(b.rank() - 1));
-        frozen.copy(&CopyKey::new(b, form.recipe(engine, 0)), || {
+        frozen.copy(&CopyKey::new(b, recipe), || {
             let batch = Nest::<0> {
                 loops: moving(b).iter().map(|axis| Loop { size: axis.size, lead: axis.stride, others: [] }).collect(),
             };
-            let mut block = form.allocate(engine, batch.steps())?;
+            let (mut block, bytes) = (allocate(bytes, batch.steps())?, bytes.unwrap_or(0));
             for step in 0..batch.steps() {
-                form.pack(
-                    engine,
-                    &matrix(batch.offsets(step).0),
-                    0,
-                    &mut block.bytes_mut()[step * form.bytes(engine)..],
-                );
+                pack(&matrix(batch.offsets(step).0), &mut block.bytes_mut()[step * bytes..][..bytes]);
             }
             Ok(block)
         })

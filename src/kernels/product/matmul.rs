@@ -4,6 +4,7 @@ use super::batch::{Batch, Item, Items};
 use super::block::{Right, Staged, Workspace};
 use super::dots;
 use super::finish::{Activation, Finish};
+use super::narrow::Narrow;
 use super::pack::Form;
 use super::plan::{Plan, Problem, Way};
 use super::small::Small;
@@ -38,6 +39,11 @@ pub fn multiply_on(isa: Isa, product: &Product, out: &ViewMut, threads: Option<u
     multiply_items(isa, product.dtype, &Batch::new(product, out).items(), threads)
 }
 
+/// As [`multiply`], but never takes the order of a [`Narrow`] product, which is slow unless the rows of `a` are adjacent terms.
+pub fn multiply_in_order(isa: Isa, product: &Product, out: &ViewMut) -> Result<&'static str> {
+    in_order(isa, product.dtype, &Batch::new(product, out).items(), None)
+}
+
 /// Finishes one product in `dtype`, with the bits that [`multiply`] gives for views of the same elements.
 pub fn multiply_matrices(
     isa: Isa,
@@ -53,6 +59,13 @@ pub fn multiply_matrices(
 }
 
 fn multiply_items(isa: Isa, dtype: DType, items: &Items, threads: Option<usize>) -> Result<&'static str> {
+    match Narrow::of(isa, dtype, [&items.first.a, &items.first.b], items.frozen.is_some()) {
+        Some(narrow) => narrow.run(items, threads).map(|()| "narrow"),
+        None => in_order(isa, dtype, items, threads),
+    }
+}
+
+fn in_order(isa: Isa, dtype: DType, items: &Items, threads: Option<usize>) -> Result<&'static str> {
     let Items { first: Item { a, b, finish, .. }, frozen, .. } = items;
     if let Some(small) = Small::of(isa, dtype, &items.first, frozen.is_some()) {
         return run_small(&small, items, threads).map(|()| "small");

@@ -31,6 +31,7 @@ mod micro_slim;
 mod micro_tail;
 #[cfg(target_arch = "x86_64")]
 mod micro_tiles;
+mod narrow;
 pub mod pack;
 mod plan;
 mod sink;
@@ -43,7 +44,7 @@ pub mod tiny;
 pub mod upcoming;
 
 pub use finish::Activation;
-pub use matmul::{Product, multiply};
+pub use matmul::{Product, multiply, multiply_in_order};
 
 /// Terms in one chain. Changing it changes the low bits of results.
 pub const CHUNK: usize = 512;

@@ -15,13 +15,13 @@ use crate::kernels::transpose::transpose;
 use crate::parallel::Near;
 use crate::process::block::Block;
 use crate::simd::{Simd, dispatch, unrolled};
-use crate::tensor::{CopyKey, Format, Frozen, Matrix, MatrixMut, Packed, Span};
+use crate::tensor::{Format, Matrix, MatrixMut, Span};
 use std::ops::Range;
 
 /// Rows that go to every panel in turn when rows are packed, so that memory is read in order.
 const BAND: usize = 16;
 /// The greatest depth of an operand that is kept wider than its dtype.
-const SLIM_DEPTH: usize = 8 << 10;
+pub const SLIM_DEPTH: usize = 8 << 10;
 
 /// Bytes in a packed block of this size.
 #[inline(always)]
@@ -201,6 +201,15 @@ fn zip_pairs(panel: &mut [u8], width: usize) {
     }
 }
 
+/// Memory for `count` packed operands of so many `bytes`.
+pub fn allocate(bytes: Option<usize>, count: usize) -> Result<Block> {
+    let bytes = bytes.and_then(|bytes| bytes.checked_mul(count));
+    Block::new(
+        bytes.ok_or_else(|| error!(Memory, "a packed copy of the weight is too large"))?,
+        "a packed copy of the weight",
+    )
+}
+
 /// The form of a whole right operand that is packed ahead: a block of all its columns for each [`CHUNK`] of the depth,
 /// so that a product of few rows reads it straight through.
 #[derive(Clone, Copy)]
@@ -223,30 +232,16 @@ impl Form {
         packed_bytes(engine, self.dtype, self.size)
     }
 
-    /// Memory for `count` operands of this form.
-    pub fn allocate(&self, engine: &Engine, count: usize) -> Result<Block> {
-        let factors = [engine.padded_depth(self.size[0]), engine.padded_cols(self.size[1]), self.dtype.size()];
-        let bytes = factors.into_iter().try_fold(count, usize::checked_mul);
-        Block::new(
-            bytes.ok_or_else(|| error!(Memory, "a packed copy of the weight is too large"))?,
-            "a packed copy of the weight",
-        )
+    /// [`Form::bytes`], unless they are too many to count.
+    #[inline(always)]
+    pub fn checked_bytes(&self, engine: &Engine) -> Option<usize> {
+        engine.padded_depth(self.size[0]).checked_mul(engine.padded_cols(self.size[1]))?.checked_mul(self.dtype.size())
     }
 
     /// What tells a copy in this form from others of the same view.
     #[inline(always)]
     pub fn recipe(&self, engine: &Engine, groups: usize) -> [usize; 4] {
         [self.dtype as usize, engine.panel << 16 | engine.lanes << 8 | engine.depth_unit, self.size[0], groups]
-    }
-
-    /// The copy in this form of the frozen matrix `b`, packed now if there is none.
-    #[inline(always)]
-    pub fn frozen_copy(&self, engine: &Engine, b: &Matrix, frozen: Frozen) -> Result<Packed> {
-        frozen.copy(&CopyKey::of_matrix(b, self.recipe(engine, 0)), || {
-            let mut block = self.allocate(engine, 1)?;
-            self.pack(engine, b, 0, block.bytes_mut());
-            Ok(block)
-        })
     }
 
     /// The offset of the block with the chunk `depth`, from the panel that starts at column `col`.

@@ -1,10 +1,12 @@
 use super::matmul::multiply_on;
-use super::{Activation, CHUNK, Product, multiply};
+use super::{Activation, Product, multiply};
 use crate::dtype::DType;
+use crate::kernels::pieces_of;
 use crate::kernels::testing::{FLOATS, Frozen, Sample, assert_rounded, at, for_cases, indices, isas, pick, size};
 use crate::simd::Isa;
 use crate::tensor::{Layout, MatrixMut, Shape, View, ViewMut};
 use fastrand::Rng;
+use std::ops::Range;
 
 /// Rows, columns and depth, of which at most two are large.
 fn sizes(rng: &mut Rng) -> [usize; 3] {
@@ -58,23 +60,85 @@ fn products_of_any_layout_are_within_their_bound() {
     });
 }
 
+/// The sum of `k` terms against a frozen weight of `n` columns, in the order that docs/numerics.md gives.
+fn documented_sum([n, k]: [usize; 2], add_term: impl Fn(f32, usize) -> f32) -> f32 {
+    let (count, chunk) = match (n, k) {
+        (..=2, 64..=8192) => (8, 256),
+        (..=12, 64..=8192) => (4, 256),
+        _ => (1, 512),
+    };
+    let groups: Vec<_> = std::iter::once(0..k % count).chain(pieces_of(k % count..k, count)).collect();
+    let total = |groups: &[Range<usize>]| {
+        let mut chains = vec![0.0; count];
+        for group in groups {
+            chains.iter_mut().zip(group.clone()).for_each(|(chain, term)| *chain = add_term(*chain, term));
+        }
+        while chains.len() > 1 {
+            chains = chains.chunks(2).map(|pair| pair[0] + pair[1]).collect();
+        }
+        chains[0]
+    };
+    groups[usize::from(groups[0].is_empty())..].chunks(chunk / count).map(total).sum()
+}
+
+fn assert_documented_order(isa: Isa, rng: &mut Rng, [m, n, k]: [usize; 3]) {
+    let dtype = pick(rng, &FLOATS);
+    let samples = [[1, m, k], [1, k, n]].map(|shape| {
+        let stored = pick(rng, &[dtype, DType::F32]);
+        Sample::random(rng, stored, &shape)
+    });
+    let (a, b) = (samples[0].view().cast(dtype), Frozen::new(samples[1].view().cast(dtype)));
+    let got = product(isa.without_native(), rng, [&a, &b.view], None, dtype, DType::F32);
+    let [a, b] = samples.each_ref().map(|sample| sample.values_as(dtype));
+    for (index, got) in indices(&[m, n]).zip(got) {
+        let add_term = |sum: f32, i: usize| {
+            let (a, b) = (a[index[0] * k + i] as f32, b[i * n + index[1]] as f32);
+            if isa.name() == "portable" { a * b + sum } else { a.mul_add(b, sum) }
+        };
+        assert_eq!(got, f64::from(documented_sum([n, k], add_term)), "{m} x {n} x {k} in {dtype}");
+    }
+}
+
 /// This is what makes `avx2`, `avx512` and `neon` agree.
 #[test]
 fn a_frozen_product_is_chains_of_fused_multiply_adds() {
     for_cases(60, |isa, rng| {
-        let ([m, n, k], dtype) = (sizes(rng), pick(rng, &FLOATS));
-        let samples = [[1, m, k], [1, k, n]].map(|shape| Sample::random(rng, DType::F32, &shape));
-        let (a, b) = (samples[0].view().cast(dtype), Frozen::new(samples[1].view().cast(dtype)));
-        let got = product(isa.without_native(), rng, [&a, &b.view], None, dtype, DType::F32);
-        let [a, b] = samples.each_ref().map(|sample| sample.values_as(dtype));
-        for (index, got) in indices(&[m, n]).zip(got) {
-            let step = |sum: f32, i: usize| {
-                let (a, b) = (a[index[0] * k + i] as f32, b[i * n + index[1]] as f32);
-                if isa.name() == "portable" { a * b + sum } else { a.mul_add(b, sum) }
-            };
-            let chains = crate::kernels::pieces(k, CHUNK).map(|chunk| chunk.fold(0.0, step));
-            assert_eq!(got, f64::from(chains.sum::<f32>()));
+        let sizes = sizes(rng);
+        assert_documented_order(isa, rng, sizes);
+    });
+}
+
+#[test]
+fn a_narrow_frozen_weight_has_its_own_order() {
+    let rng = &mut Rng::with_seed(1);
+    for (isa, n) in isas().into_iter().flat_map(|isa| (1..=13).map(move |n| (isa, n))) {
+        for k in [63, 64, rng.usize(65..256), 256, 257 + rng.usize(..8), rng.usize(512..800)] {
+            let m = size(rng, if k < 256 { 110 } else { 14 });
+            assert_documented_order(isa, rng, [m, n, k]);
         }
+        assert_documented_order(isa, rng, [1, n, 8192 + n % 2]);
+    }
+}
+
+/// A short first group is loaded with the start of the second, where it multiplies by zeros.
+#[test]
+fn an_infinite_input_to_a_narrow_weight_gives_an_infinite_sum() {
+    for_cases(60, |isa, rng| {
+        let (dtype, [m, n, k]) = (pick(rng, &FLOATS), [16, rng.usize(1..=12), rng.usize(64..80)]);
+        let mut values = (0..m * k).map(|at| if at % k == at / k { f64::INFINITY } else { 1.0 });
+        let (a, b) = (dense(dtype, m * k, || values.next().unwrap()), dense(dtype, k * n, || 2.0));
+        let (a, b) =
+            (View::over(&a, dtype, batch_of_one(m, k)), Frozen::new(View::over(&b, dtype, batch_of_one(k, n))));
+        assert_eq!(product(isa, rng, [&a, &b.view], None, dtype, dtype), vec![f64::INFINITY; m * n]);
+    });
+}
+
+/// Their rows are finished a strip at a time, with the bias, and a plain weight is packed for enough of them.
+#[test]
+fn narrow_products_of_several_strips_are_exact() {
+    for_cases(60, |isa, rng| {
+        let sizes = [rng.usize(40..180), rng.usize(1..=12), pick(rng, &[64, 250, 510]) + rng.usize(..8)];
+        assert_exact(isa, rng, sizes);
     });
 }
 
@@ -209,7 +273,8 @@ fn an_infinite_weight_gives_an_infinite_sum_wherever_it_lies() {
 #[test]
 fn each_product_of_a_batch_has_its_own_operands() {
     for_cases(100, |isa, rng| {
-        let (dtype, [m, n, k]) = (pick(rng, &FLOATS), pick(rng, &[[7, 80, 70], [20; 3]]).map(|limit| size(rng, limit)));
+        let (dtype, [m, n, k]) =
+            (pick(rng, &FLOATS), pick(rng, &[[7, 80, 70], [20; 3], [140, 12, 100]]).map(|limit| size(rng, limit)));
         let ([outer, inner], mut values) = ([size(rng, 3), size(rng, 4)], rng.fork());
         let shapes = [[m, k], [k, n], [1, n]]
             .map(|[rows, cols]| [pick(rng, &[1, outer, outer]), pick(rng, &[1, inner, inner]), rows, cols]);

@@ -8,6 +8,7 @@ use super::engine::Engine;
 use super::finish::Finish;
 use super::grid;
 use super::matmul::multiply_matrices;
+use super::narrow::Narrow;
 use super::pack::{Form, interleave};
 use super::small;
 use super::strip::{Panels, Strip};
@@ -49,7 +50,12 @@ impl Tiny<'_> {
     #[inline(always)]
     pub fn multiply(&self, isa: Isa) -> Result {
         let [rows, _, depth] = self.size;
-        if small::suits(isa, self.dtype, &self.a.shaped([rows, depth]), &self.right(), self.frozen.is_some()) {
+        let (a, b) = (self.a.shaped([rows, depth]), self.right());
+        if let Some(narrow) = Narrow::of(isa, self.dtype, [&a, &b], self.frozen.is_some()) {
+            if self.as_narrow(&narrow).is_some() {
+                return Ok(());
+            }
+        } else if small::suits(isa, self.dtype, &a, &b, self.frozen.is_some()) {
             let native = small::native_for(isa, self.dtype, self.size, self.frozen.is_some());
             if with_token!(isa, |s| self.choose(s, isa, native)).is_some() {
                 return Ok(());
@@ -60,10 +66,24 @@ impl Tiny<'_> {
 
     #[inline(never)]
     fn as_matrices(&self, isa: Isa) -> Result {
-        let [rows, cols, depth] = self.size;
+        let [rows, _, depth] = self.size;
+        multiply_matrices(isa, self.dtype, [self.a.shaped([rows, depth]), self.right()], self.frozen, self.finish())
+    }
+
+    /// Writes the product, or declines and writes nothing.
+    #[inline(never)]
+    fn as_narrow(&self, narrow: &Narrow) -> Option<()> {
+        let [rows, _, depth] = self.size;
+        let packed = narrow.ready(rows, &self.right().as_in_view(), self.frozen?)?;
+        narrow.multiply(&self.a.shaped([rows, depth]), packed, &self.finish());
+        Some(())
+    }
+
+    #[inline(always)]
+    fn finish(&self) -> Finish<'_> {
+        let [rows, cols, _] = self.size;
         let bias = self.bias.map(|bias| bias.shaped([1, cols]).broadcast([rows, cols]));
-        let finish = Finish { bias, ..Finish::plain(self.out.shaped([rows, cols])) };
-        multiply_matrices(isa, self.dtype, [self.a.shaped([rows, depth]), self.right()], self.frozen, finish)
+        Finish { bias, ..Finish::plain(self.out.shaped([rows, cols])) }
     }
 
     /// `b`, with a row for each step along the depth.

@@ -1,0 +1,115 @@
+//! Products whose weight has too few columns to fill vectors.
+//!
+//! They have an order of summation of their own, which lets a vector hold several terms of each output. In each [`CHUNK`]
+//! of the depth, the terms are dealt in turn to [a few chains](chains_for), which are then added in pairs. Whether a frozen
+//! weight takes that order follows from its size alone.
+
+mod micro;
+mod strips;
+mod weights;
+
+use super::batch::Items;
+use super::engine::Engine;
+use super::pack::SLIM_DEPTH;
+use crate::dtype::DType;
+use crate::error::Result;
+use crate::kernels::piece;
+use crate::parallel::{self, Disjoint, Tasks};
+use crate::simd::Isa;
+use crate::tensor::{Frozen, Matrix};
+use micro::Tile;
+
+/// Changing any of these three, or [`SLIM_DEPTH`], changes the low bits of results.
+const CHUNK: usize = 256;
+const MAX_COLS: usize = 12;
+const MIN_DEPTH: usize = 64;
+
+/// The fewest rows that repay packing a plain weight.
+const WORTH_PACKING: usize = 128;
+/// Nanoseconds of work in a task that is not worth cutting again for balance, and the most tasks for a thread.
+const SHORTEST_TASK: f32 = 20_000.0;
+const TASKS_FOR_THREAD: usize = 8;
+
+/// The chains of each output, and so the terms in a group. With two columns or one, the loads of the rows set the pace.
+const fn chains_for(cols: usize) -> usize {
+    if cols <= 2 { 8 } else { 4 }
+}
+
+/// Whether this way is the faster for a plain weight. On long rows or very few columns, [`super::dots`] are, unless each of
+/// their passes would cast the rows again.
+#[inline(always)]
+fn repays_packing(a: &Matrix, [depth, cols]: [usize; 2]) -> bool {
+    let gains = cols > 2 && (depth <= CHUNK || (cols > 4 && !a.format().is_plain()));
+    gains && a.rows().size >= WORTH_PACKING && a.cols().is_contiguous()
+}
+
+/// How to compute each product of a batch.
+pub struct Narrow {
+    isa: Isa,
+    /// Of the weight.
+    size: [usize; 2],
+    tile: Tile,
+}
+
+impl Narrow {
+    /// For products in `dtype` that are laid out like `a` and `b`, if they are narrow.
+    #[inline(always)]
+    pub fn of(isa: Isa, dtype: DType, [a, b]: [&Matrix; 2], frozen: bool) -> Option<Self> {
+        let size @ [depth, cols] = b.size();
+        let suits = cols <= MAX_COLS
+            && (MIN_DEPTH..=SLIM_DEPTH).contains(&depth)
+            && (frozen || repays_packing(a, size))
+            && Engine::native_for(isa, dtype, size).is_none();
+        suits.then(|| Self { isa, size, tile: Tile::of(isa, cols) })
+    }
+
+    /// The copy of a frozen `b`, if it takes no lock and so many `rows` are not worth sharing.
+    #[inline(always)]
+    pub fn ready(&self, rows: usize, b: &Matrix, frozen: Frozen) -> Option<&'static [u8]> {
+        frozen.pinned(b, self.recipe()).filter(|_| !parallel::may_share(self.nanoseconds(rows)))
+    }
+
+    /// Finishes the products of a batch, cut for so many `threads` if they are given.
+    #[inline(never)]
+    pub fn run(&self, items: &Items, threads: Option<usize>) -> Result {
+        let pack = |b: &Matrix, to: &mut [u8]| self.pack(b, to);
+        let copy = items.frozen.map(|_| items.copy(self.recipe(), Some(self.bytes()), &pack)).transpose()?;
+        let (copy, count, rows) = (copy.as_ref().map(|copy| copy.bytes()), items.count(), items.first.a.rows().size);
+        let nanoseconds = count as f32 * self.nanoseconds(rows);
+        let threads = threads.unwrap_or_else(|| parallel::threads_for(nanoseconds));
+        let tasks = match threads {
+            1 => 1,
+            _ => threads * ((nanoseconds / SHORTEST_TASK) as usize / threads).clamp(1, TASKS_FOR_THREAD),
+        };
+        let height = rows.div_ceil(tasks.div_ceil(count)).next_multiple_of(self.tile.rows);
+        let (down, bytes) = (rows.div_ceil(height), if copy.is_some() { 0 } else { self.bytes() });
+        // SAFETY: each task writes its own rows of one product, and the output overlaps no operand.
+        let items = unsafe { Disjoint::new(items) };
+        parallel::run_with_scratch(threads, count * down, bytes, &|tasks: &mut Tasks, scratch: &mut [u8]| {
+            let (items, mut packed) = (items.get(), None);
+            for task in tasks {
+                let item = items.batch.map_or(items.first, |batch| batch.at(task / down));
+                if copy.is_none() && packed.replace(item.matrix) != Some(item.matrix) {
+                    self.pack(&item.b, &mut scratch[..bytes]);
+                }
+                let b = copy.map_or(&*scratch, |copy| &copy[item.matrix * self.bytes()..]);
+                let own = piece(rows, height, task % down);
+                self.multiply(&item.a.some_rows(own.clone()), b, &item.finish.part(own, 0..self.size[1]));
+            }
+        })
+    }
+
+    /// That of a [`super::pack::Form`] starts with a dtype.
+    #[inline(always)]
+    fn recipe(&self) -> [usize; 4] {
+        [usize::MAX, self.tile.width, 0, 0]
+    }
+
+    /// About how long so many rows take.
+    #[inline(always)]
+    fn nanoseconds(&self, rows: usize) -> f32 {
+        // Loading a row takes about as long as two more columns would.
+        let engine = Engine::widening(self.isa);
+        engine.nanoseconds([rows, 1, self.size[0]]) * (self.tile.width + 2) as f32 / engine.lanes as f32
+    }
+}

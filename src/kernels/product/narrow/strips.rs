@@ -1,0 +1,78 @@
+//! One task of a narrow product: for each strip of rows, every chunk of the depth. Its buffers are on the stack.
+#![forbid(unsafe_code)]
+
+use super::micro::{self, Ahead, NOTHING, ROW, Sums, TALLEST};
+use super::{CHUNK, Narrow};
+use crate::dtype::DType;
+use crate::kernels::pieces;
+use crate::kernels::product::finish::Finish;
+use crate::kernels::transfer::transfer;
+use crate::parallel::{Near, carve};
+use crate::tensor::{Matrix, MatrixMut};
+
+/// Rows that are finished together: a multiple of every tile's height.
+const STRIP: usize = 48;
+/// Staged elements, which stay in the first-level cache beside a chunk of the weight.
+const STAGE: usize = 8 * CHUNK;
+
+impl Narrow {
+    /// Finishes the product of `a` and a `packed` weight.
+    pub fn multiply(&self, a: &Matrix, packed: &[u8], finish: &Finish) {
+        let (&Self { isa, size: [depth, cols], .. }, mut near) = (self, Near::new());
+        let (packed, space): (&[f32], _) = (bytemuck::cast_slice(&packed[..self.bytes()]), &mut near.bytes());
+        let stage = carve(space, 4 * STAGE);
+        let mut sums: &mut [f32] = bytemuck::cast_slice_mut(carve(space, 4 * STRIP * ROW));
+        let mut carry: &mut [f32] = bytemuck::cast_slice_mut(carve(space, 4 * STRIP * ROW));
+        // Simple sums are finished but for their rounding, and follow each other so that they are rounded as one row.
+        let (is_simple, mut bias) = (finish.is_simple(), NOTHING);
+        if let Some(from) = finish.bias.as_ref().filter(|_| is_simple) {
+            transfer(isa, &from.some_rows(0..1), &MatrixMut::over_f32(&mut bias, [1, cols]));
+        }
+        let (staged_rows, all_rows) = (self.staged_rows(a), a.rows().size);
+        for strip in pieces(all_rows, STRIP) {
+            let mut ahead = self.ahead(a, strip.end);
+            let (a, rows) = (a.some_rows(strip.clone()), strip.len());
+            for [terms, place] in self.chunks() {
+                std::mem::swap(&mut sums, &mut carry);
+                let (is_last, weights) = (terms.end == depth, &packed[place]);
+                let (bias, stride) = if is_last && is_simple { (&bias, cols) } else { (&NOTHING, ROW) };
+                for down in pieces(rows, staged_rows.unwrap_or(STRIP)) {
+                    let mut part = a.part(down.clone(), terms.clone());
+                    if staged_rows.is_some() {
+                        let staged = MatrixMut::over_mut(stage, DType::F32, part.size(), terms.len());
+                        transfer(isa, &part, &staged);
+                        part = staged.reading();
+                    }
+                    let carry = (terms.start > 0).then(|| &carry[down.start * ROW..]);
+                    let sums = Sums { carry, bias, out: &mut sums[down.start * stride..], stride };
+                    micro::multiply(isa, &part, (weights, cols), sums, &mut ahead);
+                }
+            }
+            if is_simple {
+                transfer(isa, &Matrix::of_f32(sums, [rows, cols]), &finish.out.some_rows(strip));
+            } else {
+                finish.part(strip, 0..cols).all(isa, &MatrixMut::over_f32(sums, [rows, ROW]));
+            }
+        }
+    }
+
+    /// How many rows of `a` to stage at a time, unless the kernels read it where it lies.
+    #[inline(always)]
+    fn staged_rows(&self, a: &Matrix) -> Option<usize> {
+        match () {
+            () if self.tile.reads(a.dtype()) && a.format().is_plain() && a.cols().is_contiguous() => None,
+            () if a.rows().size <= TALLEST => Some(TALLEST),
+            () => Some(STAGE / (self.size[0].min(CHUNK) * self.tile.rows) * self.tile.rows),
+        }
+    }
+
+    /// Fetches the rows of `a` from `next` on as fast as those before are read, if they follow each other. The CPU's own
+    /// prefetchers do not keep up with a chunk of each row.
+    #[inline(always)]
+    fn ahead(&self, a: &Matrix, next: usize) -> Ahead {
+        match next < a.rows().size && a.rows().stride == self.size[0] as isize {
+            true => Ahead { next: a.some_rows(next..next + 1).data(), bytes: self.tile.rows * a.dtype().size() },
+            false => Ahead { next: a.data(), bytes: 0 },
+        }
+    }
+}
