@@ -296,17 +296,22 @@ impl<const WHOLE: bool> Grid<'_, WHOLE> {
     #[inline(never)]
     unsafe fn run_with_bias(&mut self, sink: Sink, bias: &Matrix) {
         let cols = bias.cols().size;
-        if bias.format() == Format::plain(DType::F32) && bias.cols().stride == 1 {
-            // SAFETY: the caller's promise, and the bias has those columns.
-            return unsafe { self.run(0..cols, sink.with_bias(bias.data().cast())) };
-        }
+        let is_ready = bias.format() == Format::plain(DType::F32) && bias.cols().stride == 1;
         let mut room = elementwise::Room::<1>::new();
         let mut stages = Stages::new(&mut room);
-        for across in pieces(cols, STAGE) {
-            let wide = stages.get_mut(0, across.len());
-            transfer(self.engine.isa, &bias.some_cols(across.clone()), &MatrixMut::over_f32(wide, [1, across.len()]));
+        for across in pieces(cols, if is_ready { cols } else { STAGE }) {
+            let mut wide = bias.data().cast_const().cast();
+            if !is_ready {
+                let staged = stages.get_mut(0, across.len());
+                transfer(
+                    self.engine.isa,
+                    &bias.some_cols(across.clone()),
+                    &MatrixMut::over_f32(staged, [1, across.len()]),
+                );
+                wide = staged.as_ptr();
+            }
             // SAFETY: the caller's promise, and the bias has those columns.
-            unsafe { self.run(across.clone(), sink.moved(0, across.start).with_bias(wide.as_ptr())) };
+            unsafe { self.run(across.clone(), sink.moved(0, across.start).with_bias(wide)) };
         }
     }
 }
