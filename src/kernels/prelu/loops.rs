@@ -84,15 +84,23 @@ fn by_lines<S: Simd>(s: S, input: Matrix, out: MatrixMut, slopes: &mut Slopes, s
     let spreads = stores == Stores::Streamed && cpu::gains_from_many_streams();
     for index in 0..lines {
         let (from, to) = (input.row(index).address(0), out.row(index).address(0));
-        let line =
-            Line { from, format: input.format(), to, dtype: out.dtype(), stores: stores.at(to), spreads, converts };
+        let line = Line {
+            from,
+            format: input.format(),
+            to,
+            dtype: out.dtype(),
+            len,
+            stores: stores.at(to),
+            spreads,
+            converts,
+        };
         // SAFETY: both rows have `len` elements, and no step goes beyond them. Streams end before a byte is touched again.
         unsafe {
             // A ragged line's last step overlaps the one before, which may write over the input.
             let last = if is_ragged { line.compute(s, len - step, [last_slopes]) } else { [last_slopes] };
             match slopes {
-                Slopes::Stretched { values, period } => stretched(s, line, len, values, *period),
-                Slopes::Short { values, period } => looked_up(s, line, len, values, *period),
+                Slopes::Stretched { values, period } => stretched(s, line, values, *period),
+                Slopes::Short { values, period } => looked_up(s, line, values, *period),
                 Slopes::Repeated { values, room } => {
                     repeated(s, line, if splits { &room[..len] } else { &values[..len] })
                 }
@@ -127,11 +135,12 @@ unsafe fn repeated<S: Simd>(s: S, line: Line, slopes: &[f32]) {
     let rest = turns.remainder();
     // SAFETY: the caller's promise.
     unsafe {
+        let queue = &mut line.queue(s);
         for (index, slopes) in turns.enumerate() {
-            line.apply(s, 2 * index * step, [in_order(s, slopes, 0, false), in_order(s, slopes, step, false)]);
+            line.apply(s, 2 * index * step, [in_order(s, slopes, 0, false), in_order(s, slopes, step, false)], queue);
         }
         if rest.len() >= step {
-            line.apply(s, slopes.len() - rest.len(), [in_order(s, rest, 0, false)]);
+            line.apply(s, slopes.len() - rest.len(), [in_order(s, rest, 0, false)], queue);
         }
     }
 }
@@ -139,9 +148,9 @@ unsafe fn repeated<S: Simd>(s: S, line: Line, slopes: &[f32]) {
 /// Does the whole steps of a line. They keep their pace from row to row, and so their alignment.
 ///
 /// # Safety
-/// The line has `len` elements.
+/// As for [`Line`].
 #[inline(always)]
-unsafe fn stretched<S: Simd>(s: S, line: Line, len: usize, slopes: &[f32], period: usize) {
+unsafe fn stretched<S: Simd>(s: S, line: Line, slopes: &[f32], period: usize) {
     const PLACES: [f32; 2 * MAX_LANES] = {
         let (mut places, mut at) = ([0.0; _], 0);
         while at < places.len() {
@@ -150,24 +159,25 @@ unsafe fn stretched<S: Simd>(s: S, line: Line, len: usize, slopes: &[f32], perio
         places
     };
     let (step, places) = (2 * S::LANES, in_order(s, &PLACES, 0, line.dtype == DType::Bf16));
-    assert!(period >= step && slopes.len().checked_mul(period) == Some(len));
+    assert!(period >= step && slopes.len().checked_mul(period) == Some(line.len));
     // `last` is where the last step that is all in this row may start.
     let (mut at, mut last, mut slope, mut later) = (0, period - step, s.splat(slopes[0]), slopes[1..].iter());
     // SAFETY: a step ends in its own row, or in the next, which is at least a step long.
     unsafe {
+        let queue = &mut line.queue(s);
         loop {
             while (at as isize) <= last as isize - step as isize {
-                line.apply(s, at, [[slope; 2]; 2]);
+                line.apply(s, at, [[slope; 2]; 2], queue);
                 // Otherwise the compiler keeps a counter for each address, and sets them all up for each row.
                 at = hidden!(reg, at + 2 * step);
             }
             if at <= last {
-                line.apply(s, at, [[slope; 2]]);
+                line.apply(s, at, [[slope; 2]], queue);
                 at += step;
             }
             let Some(&next) = later.next() else { return };
             let (next, left) = (s.splat(next), s.splat(PLACES[(last + step - at) % PLACES.len()]));
-            line.apply(s, at, [each!(s, |i| s.select(s.greater(left, places[i]), slope, next))]);
+            line.apply(s, at, [each!(s, |i| s.select(s.greater(left, places[i]), slope, next))], queue);
             (at, last, slope) = (at + step, last + period, next);
         }
     }
@@ -176,10 +186,10 @@ unsafe fn stretched<S: Simd>(s: S, line: Line, len: usize, slopes: &[f32], perio
 /// Does the whole steps of a line, with no branch for the ends of its rows: each lane looks its slope up among the next few.
 ///
 /// # Safety
-/// The line has `len` elements.
+/// As for [`Line`].
 #[inline(always)]
-unsafe fn looked_up<S: Simd>(s: S, line: Line, len: usize, slopes: &[f32], period: usize) {
-    let (step, cycle, splits) = (2 * S::LANES, 2 * period, line.dtype == DType::Bf16);
+unsafe fn looked_up<S: Simd>(s: S, line: Line, slopes: &[f32], period: usize) {
+    let (step, cycle, splits, len) = (2 * S::LANES, 2 * period, line.dtype == DType::Bf16, line.len);
     assert!((SHORTEST_PERIOD..2 * step).contains(&period) && slopes.len() >= len / period + S::LANES);
     let rows = RowsOf::new(period, cycle + 2 * step, splits);
     let (mut at, mut row, mut phase, rows_on, phase_on) = (0, 0, 0, 2 * step / cycle * 2, 2 * step % cycle);
@@ -197,8 +207,9 @@ unsafe fn looked_up<S: Simd>(s: S, line: Line, len: usize, slopes: &[f32], perio
     }
     // SAFETY: `at` is `row * period + phase` and in the line, and the table goes two steps beyond any phase.
     unsafe {
+        let queue = &mut line.queue(s);
         while at + 2 * step <= len {
-            line.apply(s, at, [slopes!(0), slopes!(1)]);
+            line.apply(s, at, [slopes!(0), slopes!(1)], queue);
             (at, row, phase) = (at + 2 * step, row + rows_on, phase + phase_on);
             (row, phase) =
                 std::hint::select_unpredictable(phase >= cycle, (row + 2, phase.wrapping_sub(cycle)), (row, phase));

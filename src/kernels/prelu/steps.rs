@@ -16,13 +16,15 @@ pub type Steps<S, const STEPS: usize> = [[<S as Simd>::F; 2]; STEPS];
 /// The starts of an input and of its output.
 ///
 /// # Safety
-/// Each method needs its steps' elements from `at` in both.
+/// Each method needs both to have their `len` elements, and its steps from `at` to be among them.
 #[derive(Clone, Copy)]
 pub struct Line {
     pub from: *const u8,
     pub format: Format,
     pub to: *mut u8,
     pub dtype: DType,
+    /// Elements in both, which are at least a step.
+    pub len: usize,
     /// If they are streamed, `to` is aligned for it.
     pub stores: Stores,
     /// Whether the input of streamed stores is [fetched in streams](fetch_in_streams).
@@ -31,14 +33,56 @@ pub struct Line {
     pub converts: bool,
 }
 
+/// The next two steps in bf16, where they are [cast ahead](Line::casts_ahead).
+pub struct Queue<S: Simd>([S::F; 2]);
+
 impl Line {
+    /// Two roundings without the CPU's help are a longer chain than it can overlap with the next.
     #[inline(always)]
-    pub unsafe fn apply<S: Simd, const STEPS: usize>(self, s: S, at: usize, slopes: Steps<S, STEPS>) {
+    fn casts_ahead<S: Simd>(self) -> bool {
+        !S::MAY_CONVERT_BF16 && self.dtype == DType::Bf16 && self.format.dtype != DType::Bf16
+    }
+
+    /// For a loop that starts at the first step.
+    #[inline(always)]
+    pub unsafe fn queue<S: Simd>(self, s: S) -> Queue<S> {
+        // SAFETY: the caller's promise.
+        Queue(each!(s, |step| if self.casts_ahead::<S>() {
+            unsafe { self.cast(s, 2 * step * S::LANES) }
+        } else {
+            s.zero()
+        }))
+    }
+
+    /// The step from `at` in bf16, or anything if the line has none there.
+    #[inline(always)]
+    unsafe fn cast<S: Simd>(self, s: S, at: usize) -> S::F {
+        // SAFETY: this step ends with the line at the latest.
+        let ([[first, second]], _) = unsafe { self.load::<S, 1>(s, at.min(self.len - 2 * S::LANES)) };
+        s.settle(s.narrow_two_bf16(first, second))
+    }
+
+    /// A loop applies it to each step in order.
+    #[inline(always)]
+    pub unsafe fn apply<S: Simd, const STEPS: usize>(
+        self,
+        s: S,
+        at: usize,
+        slopes: Steps<S, STEPS>,
+        Queue(queue): &mut Queue<S>,
+    ) {
         // SAFETY: the caller's promise.
         unsafe {
             let size = self.format.dtype.size();
             if s.reads_ahead() {
                 fetch_ahead(self.from.wrapping_add(at * size), 2 * STEPS * S::LANES * size);
+            }
+            if self.casts_ahead::<S>() {
+                let (halves, mut results) = (*queue, slopes);
+                *queue =
+                    each!(s, |i| if i + STEPS < 2 { halves[1] } else { self.cast(s, at + 2 * (i + STEPS) * S::LANES) });
+                unrolled!(STEPS, at most 3, |step| results[step][0] = in_bf16(s, halves[step], slopes[step]));
+                return self.store(s, at, results);
             }
             if const { S::MAY_CONVERT_BF16 } && self.dtype == DType::Bf16 {
                 if let Some(results) = self.convert(s, at, slopes) {
@@ -106,8 +150,7 @@ impl Line {
         if self.dtype == DType::Bf16 {
             unrolled!(STEPS, at most 3, |step| {
                 let halves = if stored == DType::Bf16 { bits[step] } else { s.narrow_two_bf16(wide[step][0], wide[step][1]) };
-                let [even, odd] = products(s, halves, slopes[step]);
-                results[step][0] = s.keep_positive_halves(halves, s.join_products_bf16(even, odd));
+                results[step][0] = in_bf16(s, halves, slopes[step]);
             });
             return results;
         }
@@ -159,6 +202,13 @@ impl Line {
             }
         }
     }
+}
+
+/// PReLU of a step of bf16.
+#[inline(always)]
+fn in_bf16<S: Simd>(s: S, halves: S::F, slopes: [S::F; 2]) -> S::F {
+    let [even, odd] = products(s, halves, slopes);
+    s.keep_positive_halves(halves, s.join_products_bf16(even, odd))
 }
 
 /// Of the even and of the odd bf16 with their slopes.
