@@ -5,7 +5,7 @@ use crate::parallel::{self, Disjoint, Tasks};
 use crate::tensor::{Loop, Matrix, MatrixMut, Nest, View, ViewMut};
 
 /// Nanoseconds of work in a tile: enough to hide what it costs to start one, and few enough to share out evenly.
-const SMALLEST_TILE: f32 = 3_000.0;
+const SMALLEST_TILE: f32 = 6_000.0;
 const TILES_FOR_THREAD: usize = 8;
 /// The width of a tile that is transposed: a few cache lines of each output row.
 const TRANSPOSED_COLS: usize = 64;

@@ -133,11 +133,15 @@ fn an_infinite_input_to_a_narrow_weight_gives_an_infinite_sum() {
     });
 }
 
-/// Their rows are finished a strip at a time, with the bias, and a plain weight is packed for enough of them.
+/// Their rows are finished a strip at a time, and a plain weight is packed for many rows and for very few.
 #[test]
-fn narrow_products_of_several_strips_are_exact() {
+fn narrow_products_of_any_height_are_exact() {
     for_cases(60, |isa, rng| {
-        let sizes = [rng.usize(40..180), rng.usize(1..=12), pick(rng, &[64, 250, 510]) + rng.usize(..8)];
+        let sizes = [
+            pick(rng, &[1, 40, 128]) + size(rng, 50) - 1,
+            rng.usize(1..=12),
+            pick(rng, &[64, 250, 510]) + rng.usize(..8),
+        ];
         assert_exact(isa, rng, sizes);
     });
 }

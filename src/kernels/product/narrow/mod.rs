@@ -26,6 +26,8 @@ const MIN_DEPTH: usize = 64;
 
 /// The fewest rows that repay packing a plain weight.
 const WORTH_PACKING: usize = 128;
+/// The most rows whose tiles wait for their chains.
+const FEW_ROWS: usize = 4;
 /// Nanoseconds of work in a task that is not worth cutting again for balance, and the most tasks for a thread.
 const SHORTEST_TASK: f32 = 20_000.0;
 const TASKS_FOR_THREAD: usize = 8;
@@ -35,12 +37,19 @@ const fn chains_for(cols: usize) -> usize {
     if cols <= 2 { 8 } else { 4 }
 }
 
-/// Whether this way is the faster for a plain weight. On long rows or very few columns, [`super::dots`] are, unless each of
-/// their passes would cast the rows again.
+/// Whether this way is the faster for a plain weight.
 #[inline(always)]
-fn repays_packing(a: &Matrix, [depth, cols]: [usize; 2]) -> bool {
-    let gains = cols > 2 && (depth <= CHUNK || (cols > 4 && !a.format().is_plain()));
-    gains && a.rows().size >= WORTH_PACKING && a.cols().is_contiguous()
+fn repays_packing(isa: Isa, a: &Matrix, b: &Matrix) -> bool {
+    let (rows, [depth, cols], is_cast) = (a.rows().size, b.size(), !a.format().is_plain());
+    match rows {
+        // On long rows or very few columns, dots are faster, unless each of their passes would cast the rows again.
+        WORTH_PACKING.. => a.cols().is_contiguous() && cols > 2 && (depth <= CHUNK || (cols > 4 && is_cast)),
+        // AVX2 has slow partial loads, which tiles need unless they read all of a short weight where it lies.
+        ..=FEW_ROWS if isa.lanes() == 8 && b.rows().stride != 1 => {
+            depth > CHUNK && cols != 8 && (cols < 8 || depth > super::CHUNK || !b.format().is_plain())
+        }
+        _ => false,
+    }
 }
 
 /// How to compute each product of a batch.
@@ -58,7 +67,7 @@ impl Narrow {
         let size @ [depth, cols] = b.size();
         let suits = cols <= MAX_COLS
             && (MIN_DEPTH..=SLIM_DEPTH).contains(&depth)
-            && (frozen || repays_packing(a, size))
+            && (frozen || repays_packing(isa, a, b))
             && Engine::native_for(isa, dtype, size).is_none();
         suits.then(|| Self { isa, size, tile: Tile::of(isa, cols) })
     }
