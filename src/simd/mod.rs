@@ -294,6 +294,12 @@ pub trait Simd: Copy + Send + Sync + 'static {
         self.select(self.greater(test, self.zero()), a, self.mul(a, b))
     }
 
+    /// The nearest f16 values, as f32, for a loop that has no stores of its own.
+    #[inline(always)]
+    fn round_f16_storing(self, a: Self::F) -> Self::F {
+        self.widen_f16(self.narrow_f16(a))
+    }
+
     /// As [`Simd::round_bf16`], which some sets do for two vectors at little more than the price of one.
     #[inline(always)]
     fn round_two_bf16(self, a: Self::F, b: Self::F) -> [Self::F; 2] {

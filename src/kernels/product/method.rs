@@ -46,11 +46,7 @@ pub trait Method {
     ///
     /// # Safety
     /// Those columns of a word's rows are readable at `from`, and the CPU has this method's instructions.
-    #[inline(always)]
-    unsafe fn load_across(s: Self::Simd, from: *const u8, _stride: isize) -> [Vector<Self>; 2] {
-        // SAFETY: the caller's promise.
-        each!(s, |which| unsafe { Self::load_of_two(s, from, which) })
-    }
+    unsafe fn load_across(s: Self::Simd, from: *const u8, stride: isize) -> [Vector<Self>; 2];
 
     /// # Safety
     /// The CPU has this method's instructions.
@@ -123,8 +119,21 @@ impl<S: Simd, const DTYPE: u8, const ROUNDING: u8> Method for Widening<S, DTYPE,
         let values = unsafe { s.load_as(Self::FORMAT.dtype, from) };
         match Self::FORMAT.rounding {
             DType::Bf16 => s.round_finite_bf16(values),
-            dtype => s.round(dtype, [values])[0],
+            DType::F16 => s.round_f16_storing(values),
+            DType::F32 | DType::F64 => values,
         }
+    }
+
+    #[inline(always)]
+    unsafe fn load_across(s: S, from: *const u8, _: isize) -> [S::F; 2] {
+        // SAFETY: the caller vouches for both vectors.
+        each!(s, |which| unsafe {
+            match Self::FORMAT.rounding {
+                // These tiles store their sums after each band.
+                DType::F16 => s.round(DType::F16, [s.load(from.add(which * S::LANES * Self::BYTES))])[0],
+                _ => Self::load_of_two(s, from, which),
+            }
+        })
     }
 }
 
