@@ -17,7 +17,7 @@ const CLOSE: usize = 2048;
 pub type Part<'a> = (Matrix<'a>, MatrixMut<'a>);
 
 pub struct Bands<'a> {
-    /// In the engine's dtype, and [`padded_rows`] high. The depth is whole words.
+    /// In the engine's dtype. The depth is whole words.
     pub a: Matrix<'a>,
     pub parts: &'a [Part<'a>],
     /// Whether the right operand is taken to come from memory.
@@ -38,11 +38,6 @@ pub fn passes(engine: &Engine, format: Format, rows: usize) -> usize {
     rows.div_ceil(most_rows(engine.registers(), format))
 }
 
-/// All passes take as many rows.
-pub fn padded_rows(engine: &Engine, format: Format, rows: usize) -> usize {
-    rows.next_multiple_of(passes(engine, format, rows))
-}
-
 /// One band of a part, and how many bytes further along its rows to prefetch.
 struct Band<'a> {
     a: Matrix<'a>,
@@ -60,21 +55,26 @@ impl Bands<'_> {
     pub fn accumulate(&self, engine: &Engine) {
         let (a, first) = (self.a.adjacent().known_as(Format::plain(engine.operand())), &self.parts[0].0);
         let ([rows, depth], format) = (a.size(), first.format());
-        let tile_rows = rows / passes(engine, format, rows);
-        assert!(engine.can_read(format) && rows.is_multiple_of(tile_rows) && depth.is_multiple_of(engine.group));
+        assert!(engine.can_read(format) && depth.is_multiple_of(engine.group));
         for (b, sums) in self.parts {
             let ([steps, cols], sums) = (b.adjacent().known_as(format).size(), sums.adjacent());
             assert!(steps == depth && cols.is_multiple_of(UNIT * engine.lanes));
             assert!(sums.size() == [rows, cols] && sums.dtype() == DType::F32);
         }
-        let kernel = with_method!(engine, format, select::<_>(tile_rows: usize) -> Kernel);
+        // The passes share the rows evenly, so the first ones may take one more than the others.
+        let passes = passes(engine, format, rows);
+        let (low, tall) = (rows / passes, rows % passes * (rows / passes + 1));
+        let kernel = |tile_rows: usize| with_method!(engine, format, select::<_>(tile_rows: usize) -> Kernel);
+        let runs = [(tall > 0).then(|| (0..tall, kernel(low + 1))), Some((tall..rows, kernel(low)))];
         let apart = first.rows().stride.unsigned_abs().saturating_mul(format.dtype.size());
-        let [height, ahead] = self.band(engine, apart, tile_rows == rows);
+        let [height, ahead] = self.band(engine, apart, passes == 1);
         for band in pieces(depth, height) {
             for (b, sums) in self.parts {
-                let (a, b) = (a.some_cols(band.clone()), b.some_rows(band.clone()));
-                // SAFETY: the sizes and dtypes were checked, and the kernel was chosen for them and for this engine.
-                unsafe { kernel(engine.isa, &Band { a, b, sums, ahead }) };
+                for (down, kernel) in runs.iter().flatten() {
+                    let (a, b) = (a.part(down.clone(), band.clone()), b.some_rows(band.clone()));
+                    // SAFETY: the sizes and dtypes were checked, and the kernel was chosen for them and for this engine.
+                    unsafe { kernel(engine.isa, &Band { a, b, sums: &sums.some_rows(down.clone()), ahead }) };
+                }
             }
         }
     }

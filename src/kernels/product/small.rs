@@ -131,7 +131,7 @@ impl Small {
         let (engine, [rows, depth], cols) = (&self.engine, a.size(), b.cols().size);
         match self.way {
             Way::Dots => dots::scratch_bytes(engine, [rows, cols, depth]),
-            Way::Streams => streams::scratch_bytes(engine, b.format(), [rows, cols, depth]),
+            Way::Streams => streams::scratch_bytes(engine, [rows, cols, depth]),
             Way::Grid => {
                 // With AMX it depends on the address, which differs across a batch.
                 let is_read = !engine.is_amx() && Strip::in_place(engine, a, cols).is_some();

@@ -4,7 +4,7 @@
 //! CPU's prefetchers follow, and keep the sums in the cache.
 #![forbid(unsafe_code)]
 
-use super::bands::{Bands, UNIT, padded_rows};
+use super::bands::{Bands, UNIT};
 use super::block::wide_stride;
 use super::engine::Engine;
 use super::finish::Finish;
@@ -13,9 +13,9 @@ use super::mend::{loses_infinities, mend};
 use super::method::{reorder, splits};
 use crate::dtype::DType;
 use crate::kernels::pieces;
-use crate::kernels::transfer::{fill, transfer};
+use crate::kernels::transfer::transfer;
 use crate::parallel::{carve, room_for};
-use crate::tensor::{Format, Matrix, MatrixMut};
+use crate::tensor::{Matrix, MatrixMut};
 use std::ops::Range;
 
 /// The most sums in a task.
@@ -36,13 +36,12 @@ pub fn can_take(engine: &Engine, b: &Matrix) -> bool {
     fits && engine.can_read(b.format()) && engine.isa.specialises()
 }
 
-fn sizes(engine: &Engine, format: Format, [rows, cols, depth]: [usize; 3]) -> [usize; 3] {
-    [depth.min(MAX_DEPTH), cols + unit(engine), cols]
-        .map(|len| 4 * padded_rows(engine, format, rows) * wide_stride(len))
+fn sizes(engine: &Engine, [rows, cols, depth]: [usize; 3]) -> [usize; 3] {
+    [depth.min(MAX_DEPTH), cols + unit(engine), cols].map(|len| 4 * rows * wide_stride(len))
 }
 
-pub fn scratch_bytes(engine: &Engine, format: Format, size: [usize; 3]) -> usize {
-    sizes(engine, format, size).into_iter().map(room_for).sum()
+pub fn scratch_bytes(engine: &Engine, size: [usize; 3]) -> usize {
+    sizes(engine, size).into_iter().map(room_for).sum()
 }
 
 /// Finishes the product of `a` and some columns of `b`, which may be `far`, in memory, if it [can](can_take). The columns
@@ -55,25 +54,16 @@ pub fn multiply(
     mut scratch: &mut [u8],
 ) {
     let [rows, depth] = a.size();
-    let [stage, sums, total] =
-        sizes(engine, b.format(), [rows, cols.len(), depth]).map(|bytes| carve(&mut scratch, bytes));
+    let [stage, sums, total] = sizes(engine, [rows, cols.len(), depth]).map(|bytes| carve(&mut scratch, bytes));
     let total = MatrixMut::over_mut(total, DType::F32, [rows, cols.len()], wide_stride(cols.len()));
     for span in pieces(depth, MAX_DEPTH) {
-        let (size, dtype) = ([padded_rows(engine, b.format(), rows), span.len()], engine.operand());
+        let (size, dtype) = ([rows, span.len()], engine.operand());
         let staged = MatrixMut::over_mut(stage, dtype, size, wide_stride(span.len()) * engine.group);
-        transfer(engine.isa, &a.some_cols(span.clone()), &staged.some_rows(0..rows));
-        if rows < size[0] {
-            fill(engine.isa, 0.0, &staged.some_rows(rows..size[0]));
-        }
+        transfer(engine.isa, &a.some_cols(span.clone()), &staged);
         let (a, b, stride) = (staged.reading(), b.some_rows(span.clone()), wide_stride(cols.len() + unit(engine)));
         sum_products(engine, &a, (&b, &cols, far), sums);
         if loses_infinities(b.format()) {
-            mend(
-                &a.some_rows(0..rows),
-                (&b.some_cols(cols.clone()), 0..span.len()),
-                bytemuck::cast_slice_mut(sums),
-                stride,
-            );
+            mend(&a, (&b.some_cols(cols.clone()), 0..span.len()), bytemuck::cast_slice_mut(sums), stride);
         }
         let sums = MatrixMut::over_mut(sums, DType::F32, [rows, engine.padded_cols(cols.len())], stride);
         let carry = (span.start > 0).then(|| total.reading());
