@@ -21,7 +21,7 @@ use std::ops::Range;
 /// Rows that go to every panel in turn when rows are packed, so that memory is read in order.
 const BAND: usize = 16;
 /// The greatest depth of an operand that is kept wider than its dtype.
-pub const SLIM_DEPTH: usize = 8 << 10;
+const SLIM_DEPTH: usize = 8 << 10;
 
 /// Bytes in a packed block of this size.
 #[inline(always)]

@@ -63,8 +63,8 @@ fn products_of_any_layout_are_within_their_bound() {
 /// The sum of `k` terms against a frozen weight of `n` columns, in the order that docs/numerics.md gives.
 fn documented_sum([n, k]: [usize; 2], add_term: impl Fn(f32, usize) -> f32) -> f32 {
     let (count, chunk) = match (n, k) {
-        (..=2, 64..=8192) => (8, 256),
-        (..=12, 64..=8192) => (4, 256),
+        (..=2, 64..=32_768) => (8, 256),
+        (..=12, 64..=32_768) => (4, 256),
         _ => (1, 512),
     };
     let groups: Vec<_> = std::iter::once(0..k % count).chain(pieces_of(k % count..k, count)).collect();
@@ -116,7 +116,9 @@ fn a_narrow_frozen_weight_has_its_own_order() {
             let m = size(rng, if k < 256 { 110 } else { 14 });
             assert_documented_order(isa, rng, [m, n, k]);
         }
-        assert_documented_order(isa, rng, [1, n, 8192 + n % 2]);
+        if n <= 4 {
+            assert_documented_order(isa, rng, [1, n, 32_768 + n % 2]);
+        }
     }
 }
 

@@ -10,7 +10,6 @@ mod weights;
 
 use super::batch::Items;
 use super::engine::Engine;
-use super::pack::SLIM_DEPTH;
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::kernels::piece;
@@ -18,11 +17,13 @@ use crate::parallel::{self, Disjoint, Tasks};
 use crate::simd::Isa;
 use crate::tensor::{Frozen, Matrix};
 use micro::Tile;
+use std::ops::RangeInclusive;
 
-/// Changing any of these three, or [`SLIM_DEPTH`], changes the low bits of results.
+/// Changing any of these three changes the low bits of results.
 const CHUNK: usize = 256;
 const MAX_COLS: usize = 12;
-const MIN_DEPTH: usize = 64;
+/// A packed weight is f32, which a deeper one would not repay in memory.
+const DEPTHS: RangeInclusive<usize> = 64..=32 << 10;
 
 /// The fewest rows that repay packing a plain weight.
 const WORTH_PACKING: usize = 128;
@@ -66,7 +67,7 @@ impl Narrow {
     pub fn of(isa: Isa, dtype: DType, [a, b]: [&Matrix; 2], frozen: bool) -> Option<Self> {
         let size @ [depth, cols] = b.size();
         let suits = cols <= MAX_COLS
-            && (MIN_DEPTH..=SLIM_DEPTH).contains(&depth)
+            && DEPTHS.contains(&depth)
             && (frozen || repays_packing(isa, a, b))
             && Engine::native_for(isa, dtype, size).is_none();
         suits.then(|| Self { isa, size, tile: Tile::of(isa, cols) })
