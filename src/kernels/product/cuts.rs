@@ -18,6 +18,9 @@ const MAX_SUMS: usize = 1 << 20;
 const STRIP_BYTES: usize = 16 << 10;
 /// Rows in a strip of short ones, which would not repay starting a strip more often.
 const TALLEST_STRIP: usize = 4 * TALL_STRIP;
+/// The depth up to which a product waits for its output, from so many columns on.
+const SHALLOW: usize = 128;
+const WIDE: usize = 512;
 /// Bytes in a block of the right operand that many rows pass over, at least; and the most columns in any block.
 const LARGE_BLOCK: usize = 512 << 10;
 const WIDEST_BLOCK: usize = 2048;
@@ -96,6 +99,8 @@ impl Plan {
             () if transposes && engine.row_unit == 1 => TALL_STRIP / 2,
             () if transposes => tile_rows,
             () if rows <= 4 * tile_rows || (holds_rows && cols > blocking.block) => TALL_STRIP,
+            // Shallow tiles soon come back to the lines of a wide output, of which AVX2's write a half or less.
+            () if engine.lanes == 8 && chunk <= SHALLOW && cols >= WIDE => 4 * tile_rows,
             // A panel that stays in the first-level cache serves several tiles, and otherwise the strip stays.
             () if chunk * engine.panel.min(engine.padded_cols(cols)) * packed <= 2 * STRIP_BYTES => {
                 strip_of(if cols > 128 || engine.slim_rows(cols).is_some() { 6 } else { 3 } * STRIP_BYTES)
