@@ -46,12 +46,11 @@ impl Line {
     /// For a loop that starts at the first step.
     #[inline(always)]
     pub unsafe fn queue<S: Simd>(self, s: S) -> Queue<S> {
+        if !self.casts_ahead::<S>() {
+            return Queue([s.zero(); 2]);
+        }
         // SAFETY: the caller's promise.
-        Queue(each!(s, |step| if self.casts_ahead::<S>() {
-            unsafe { self.cast(s, 2 * step * S::LANES) }
-        } else {
-            s.zero()
-        }))
+        Queue(each!(s, |step| unsafe { self.cast(s, 2 * step * S::LANES) }))
     }
 
     /// The step from `at` in bf16, or anything if the line has none there.

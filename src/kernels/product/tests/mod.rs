@@ -1,12 +1,12 @@
+mod order;
+
 use super::matmul::multiply_on;
 use super::{Activation, Product, multiply};
 use crate::dtype::DType;
-use crate::kernels::pieces_of;
 use crate::kernels::testing::{FLOATS, Frozen, Sample, assert_rounded, at, for_cases, indices, isas, pick, size};
 use crate::simd::Isa;
 use crate::tensor::{Layout, MatrixMut, Shape, View, ViewMut};
 use fastrand::Rng;
-use std::ops::Range;
 
 /// Rows, columns and depth, of which at most two are large.
 fn sizes(rng: &mut Rng) -> [usize; 3] {
@@ -60,68 +60,6 @@ fn products_of_any_layout_are_within_their_bound() {
     });
 }
 
-/// The sum of `k` terms against a frozen weight of `n` columns, in the order that docs/numerics.md gives.
-fn documented_sum([n, k]: [usize; 2], add_term: impl Fn(f32, usize) -> f32) -> f32 {
-    let (count, chunk) = match (n, k) {
-        (..=2, 64..=32_768) => (8, 256),
-        (..=12, 64..=32_768) => (4, 256),
-        _ => (1, 512),
-    };
-    let groups: Vec<_> = std::iter::once(0..k % count).chain(pieces_of(k % count..k, count)).collect();
-    let total = |groups: &[Range<usize>]| {
-        let mut chains = vec![0.0; count];
-        for group in groups {
-            chains.iter_mut().zip(group.clone()).for_each(|(chain, term)| *chain = add_term(*chain, term));
-        }
-        while chains.len() > 1 {
-            chains = chains.chunks(2).map(|pair| pair[0] + pair[1]).collect();
-        }
-        chains[0]
-    };
-    groups[usize::from(groups[0].is_empty())..].chunks(chunk / count).map(total).sum()
-}
-
-fn assert_documented_order(isa: Isa, rng: &mut Rng, [m, n, k]: [usize; 3]) {
-    let dtype = pick(rng, &FLOATS);
-    let samples = [[1, m, k], [1, k, n]].map(|shape| {
-        let stored = pick(rng, &[dtype, DType::F32]);
-        Sample::random(rng, stored, &shape)
-    });
-    let (a, b) = (samples[0].view().cast(dtype), Frozen::new(samples[1].view().cast(dtype)));
-    let got = product(isa.without_native(), rng, [&a, &b.view], None, dtype, DType::F32);
-    let [a, b] = samples.each_ref().map(|sample| sample.values_as(dtype));
-    for (index, got) in indices(&[m, n]).zip(got) {
-        let add_term = |sum: f32, i: usize| {
-            let (a, b) = (a[index[0] * k + i] as f32, b[i * n + index[1]] as f32);
-            if isa.name() == "portable" { a * b + sum } else { a.mul_add(b, sum) }
-        };
-        assert_eq!(got, f64::from(documented_sum([n, k], add_term)), "{m} x {n} x {k} in {dtype}");
-    }
-}
-
-/// This is what makes `avx2`, `avx512` and `neon` agree.
-#[test]
-fn a_frozen_product_is_chains_of_fused_multiply_adds() {
-    for_cases(60, |isa, rng| {
-        let sizes = sizes(rng);
-        assert_documented_order(isa, rng, sizes);
-    });
-}
-
-#[test]
-fn a_narrow_frozen_weight_has_its_own_order() {
-    let rng = &mut Rng::with_seed(1);
-    for (isa, n) in isas().into_iter().flat_map(|isa| (1..=13).map(move |n| (isa, n))) {
-        for k in [63, 64, rng.usize(65..256), 256, 257 + rng.usize(..8), rng.usize(512..800)] {
-            let m = size(rng, if k < 256 { 110 } else { 14 });
-            assert_documented_order(isa, rng, [m, n, k]);
-        }
-        if n <= 4 {
-            assert_documented_order(isa, rng, [1, n, 32_768 + n % 2]);
-        }
-    }
-}
-
 /// A short first group is loaded with the start of the second, where it multiplies by zeros.
 #[test]
 fn an_infinite_input_to_a_narrow_weight_gives_an_infinite_sum() {
@@ -145,21 +83,6 @@ fn narrow_products_of_any_height_are_exact() {
             pick(rng, &[64, 250, 510]) + rng.usize(..8),
         ];
         assert_exact(isa, rng, sizes);
-    });
-}
-
-#[test]
-fn with_a_frozen_weight_a_row_does_not_depend_on_the_others() {
-    for_cases(60, |isa, rng| {
-        let ([m, n, k], dtype) = (sizes(rng), pick(rng, &[DType::Bf16, DType::Bf16, DType::F16, DType::F32]));
-        let (mut values, row) = (rng.fork(), rng.usize(..m));
-        let value = |index: &[usize]| if index[1] == row { values.f64() - 0.5 } else { f64::NAN };
-        let (a, b) = (Sample::from_fn(rng, dtype, &[1, m, k], value), Sample::random(rng, dtype, &[1, k, n]));
-        let alone = Sample::from_fn(rng, dtype, &[1, 1, k], |index| at(&a.view(), &[0, row, index[2]]));
-        let other_b = Sample::from_fn(rng, DType::F32, &[1, k, n], |index| at(&b.view(), index));
-        let (b, other_b) = (Frozen::new(b.view()), Frozen::new(other_b.view().cast(dtype)));
-        let among = product(isa, rng, [&a.view(), &b.view], None, dtype, DType::F32);
-        assert_eq!(among[row * n..][..n], product(isa, rng, [&alone.view(), &other_b.view], None, dtype, DType::F32));
     });
 }
 
@@ -447,50 +370,4 @@ fn a_narrow_product_casts_every_row_alike() {
             assert_eq!(got, vec![f64::from(dtype.round(value)); n], "{value:e} in {dtype}");
         }
     });
-}
-
-/// Threads cut the columns and the rows down to single panels and tiles, whatever the cores of this machine.
-#[test]
-fn any_cut_gives_the_same_bits() {
-    let same_on =
-        |isa: Isa, rng: &mut Rng, [m, n, k]: [usize; 3], dtype: DType, [stored, right]: [DType; 2], is_linear| {
-            let [a, b] = [(m * k, stored), (n * k, right)].map(|(len, dtype)| dense(dtype, len, || rng.f64() - 0.5));
-            let layout = |rows: usize, cols: usize| Layout::row_major(&Shape::of(&[rows, cols]));
-            let a = View::over(&a, stored, layout(m, k)).cast(dtype);
-            let b = if is_linear {
-                View::over(&b, right, layout(n, k)).transposed(0, 1)
-            } else {
-                View::over(&b, right, layout(k, n))
-            };
-            let (b, frozen) = (b.cast(dtype), Frozen::new(b.cast(dtype)));
-            for b in [&b, &frozen.view] {
-                let [alone, shared @ ..] = [1, 2, 4, rng.usize(3..=16)].map(|threads| {
-                    let mut bytes = vec![0xff; 4 * m * n];
-                    let out = ViewMut::over_mut(&mut bytes, DType::F32, layout(m, n));
-                    multiply_on(isa, &Product { a: &a, b, bias: None, activation: None, dtype }, &out, Some(threads))
-                        .unwrap();
-                    bytes
-                });
-                assert!(shared.iter().all(|bytes| *bytes == alone), "{m} x {n} x {k} in {dtype} on {}", isa.name());
-            }
-        };
-    for_cases(100, |isa, rng| {
-        let (dtype, is_linear) = (pick(rng, &FLOATS), rng.bool());
-        let sizes = pick(rng, &[[12, 300, 2100], [200, 70, 1100], [700, 13, 600]]).map(|limit| size(rng, limit));
-        let stored = [(); 2].map(|()| pick(rng, &[dtype, DType::F32]));
-        same_on(isa, rng, sizes, dtype, stored, is_linear);
-    });
-    // One row, whose tasks are narrower than the weight; and small products, whose last rows are fewer than the others.
-    for_cases(60, |isa, rng| {
-        let (dtype, is_linear) = (pick(rng, &FLOATS), rng.bool());
-        let sizes = pick(rng, &[[1, 600, 600], [100, 64, 80]]).map(|most: usize| rng.usize(most.div_ceil(4)..=most));
-        let stored = [(); 2].map(|()| pick(rng, &[dtype, DType::F32]));
-        same_on(isa, rng, sizes, dtype, stored, is_linear);
-    });
-    let rng = &mut Rng::with_seed(1);
-    for isa in isas() {
-        // Tasks that are narrower than a stream's unit, and a last one whose slim tiles leave more rows than a strip.
-        same_on(isa, rng, [2, 32, 2048], DType::Bf16, [DType::F32; 2], false);
-        same_on(isa, rng, [140, 36, 1024], DType::Bf16, [DType::F32; 2], true);
-    }
 }
