@@ -149,7 +149,7 @@ impl<'a> Line<'a> {
     }
 }
 
-impl Items<'_> {
+impl<'a> Items<'a> {
     #[inline(always)]
     pub fn count(&self) -> usize {
         self.batch.map_or(1, |batch| batch.outer.steps() * batch.inner.size)
@@ -169,21 +169,18 @@ impl Items<'_> {
         let moving = |b: &View<'_>| {
             (0..b.rank() - 2).map(|dim| b.axis(dim)).filter(|axis| axis.stride != 0).collect::<Dims<_>>()
         };
-        let Some(b) = self.batch.map(|batch| batch.product.b).filter(|b| !moving(b).is_empty()) else {
-            return frozen.copy(&CopyKey::of_matrix(&self.first.b, recipe), || {
-                let mut block = allocate(bytes, 1)?;
-                pack(&self.first.b, block.bytes_mut());
-                Ok(block)
-            });
-        };
-        let matrix = |offset: isize| b.matrix(offset, b.axis(b.rank() - 2), b.axis(b.rank() - 1));
-        frozen.copy(&CopyKey::new(b, recipe), || {
+        let b = self.batch.map(|batch| batch.product.b).filter(|b| !moving(b).is_empty());
+        let key = b.map_or_else(|| CopyKey::of_matrix(&self.first.b, recipe), |b| CopyKey::new(b, recipe));
+        frozen.copy(&key, || {
+            let axes = b.map(moving).unwrap_or_default();
             let batch = Nest::<0> {
-                loops: moving(b).iter().map(|axis| Loop { size: axis.size, lead: axis.stride, others: [] }).collect(),
+                loops: axes.iter().map(|axis| Loop { size: axis.size, lead: axis.stride, others: [] }).collect(),
             };
+            // A recycled block may be longer than was asked for.
             let (mut block, bytes) = (allocate(bytes, batch.steps())?, bytes.unwrap_or(0));
             for step in 0..batch.steps() {
-                pack(&matrix(batch.offsets(step).0), &mut block.bytes_mut()[step * bytes..][..bytes]);
+                let at = |b: &View<'a>| b.matrix(batch.offsets(step).0, b.axis(b.rank() - 2), b.axis(b.rank() - 1));
+                pack(&b.map_or(self.first.b, at), &mut block.bytes_mut()[step * bytes..][..bytes]);
             }
             Ok(block)
         })

@@ -4,6 +4,7 @@ use super::matmul::multiply_on;
 use super::{Activation, Product, multiply};
 use crate::dtype::DType;
 use crate::kernels::testing::{FLOATS, Frozen, Sample, assert_rounded, at, for_cases, indices, isas, pick, size};
+use crate::process::block::Block;
 use crate::simd::Isa;
 use crate::tensor::{Layout, MatrixMut, Shape, View, ViewMut};
 use fastrand::Rng;
@@ -71,6 +72,18 @@ fn an_infinite_input_to_a_narrow_weight_gives_an_infinite_sum() {
             (View::over(&a, dtype, batch_of_one(m, k)), Frozen::new(View::over(&b, dtype, batch_of_one(k, n))));
         assert_eq!(product(isa, rng, [&a, &b.view], None, dtype, dtype), vec![f64::INFINITY; m * n]);
     });
+}
+
+/// A freed 16-bit result may leave a block that is not whole words.
+#[test]
+fn a_frozen_weight_is_packed_into_a_recycled_block_of_any_size() {
+    let (rng, [n, k]) = (&mut Rng::with_seed(1), [12, 1000]);
+    for isa in isas() {
+        let [a, b] = [[1, 1, k], [1, k, n]].map(|shape| Sample::from_fn(rng, DType::F32, &shape, |_| 1.0));
+        Block::zeroed(4 * n * k + 2, "a test").unwrap().recycle();
+        let got = product(isa, rng, [&a.view(), &Frozen::new(b.view()).view], None, DType::F32, DType::F32);
+        assert_eq!(got, vec![k as f64; n]);
+    }
 }
 
 /// Their rows are finished a strip at a time, and a plain weight is packed for many rows and for very few.
