@@ -48,6 +48,24 @@ fn check(rng: &mut Rng, operation: impl Fn(&mut ac_tensor) -> ac_status) {
 }
 
 #[test]
+fn prelu_of_small_images_gives_the_bits_of_the_general_path() {
+    let rng = &mut Rng::with_seed(2);
+    for _ in 0..1000 {
+        let limits = [[5, 300, 1, 1], [4, 300, 3, 3], [4, 40, 8, 8], [3, 12, 40, 40], [40, 3, 2, 2]][rng.usize(..5)];
+        let shape = limits.map(|most| rng.i64(1..=most));
+        let slopes = if rng.u8(..4) == 0 { 1 } else { shape[1] };
+        let mut tensors = [random(rng, &shape), random(rng, &[slopes])];
+        // SAFETY: the descriptors are the library's.
+        unsafe {
+            assert_eq!(ac_autocast_enter(DTYPES[rng.usize(..3)]), AC_OK);
+            check(rng, |out| ac_prelu(&tensors[0], &tensors[1], out));
+            assert_eq!(ac_autocast_exit(), AC_OK);
+            tensors.iter_mut().for_each(|tensor| ac_tensor_free(tensor));
+        }
+    }
+}
+
+#[test]
 fn a_shortcut_gives_the_bits_of_the_general_path() {
     let rng = &mut Rng::with_seed(1);
     for _ in 0..2000 {

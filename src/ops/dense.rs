@@ -90,23 +90,24 @@ impl Output<'_> {
 #[inline(always)]
 pub fn prelu<'a>(isa: Isa, input: &Dense<'a>, weight: &Dense, out: &Output) -> Option<Done<'a>> {
     let (dtype, (&last, leading)) = (one_dtype(Op::Prelu, [input, weight])?, input.shape().split_last()?);
-    let size = match (input.shape(), weight.shape()) {
-        (_, [] | [1]) => [1, input.elements()],
-        ([batch, channels], [count]) if channels == count => [*batch, *channels],
-        ([batch, channels, plane @ ..], [count]) if channels == count => [batch * channels, plane.iter().product()],
+    let slopes = weight.matrix([1, weight.elements()]).cast(dtype);
+    let (size, slopes, images) = match (input.shape(), weight.shape()) {
+        (_, [] | [1]) => ([1, input.elements()], slopes, 1),
+        ([batch, channels, plane @ ..], [count]) if channels == count => match plane.iter().product() {
+            1 => ([*batch, *channels], slopes, 1),
+            plane => ([batch * channels, plane], slopes.transposed(), *batch),
+        },
         _ => return None,
     };
-    if !prelu::is_few(size) {
+    if !prelu::is_small(isa, size, images) {
         return None;
     }
-    let slopes = weight.matrix([1, weight.elements()]).cast(dtype);
-    let slopes = if input.shape().len() > 2 { slopes.transposed() } else { slopes };
     out.write(
         (dtype, (leading, last), size),
         ([input, weight], true),
         #[inline(always)]
         |out| {
-            prelu::few(isa, input.matrix(size).cast(dtype), slopes, out.shaped(size));
+            prelu::small(isa, input.matrix(size).cast(dtype), slopes, out.shaped(size));
             Some(())
         },
     )

@@ -9,8 +9,14 @@ mod tests;
 
 use super::elementwise::{self, Lanewise, Loops, Mapper, Room, Stages, for_each_tile};
 use super::stores::Stores;
-use crate::simd::{Isa, MAX_LANES, Simd, dispatch};
+use crate::simd::{Isa, Simd, dispatch};
 use crate::tensor::{Matrix, MatrixMut, View, ViewMut};
+
+/// The most elements and images in a [`small`] matrix. Threads would not share it, and each image is made ready apart.
+const SMALL: usize = 32 << 10;
+const FEW_IMAGES: usize = 3;
+/// How many vectors [`elementwise::few`] does in the time that it takes to make one image ready, and a batch of tiny ones.
+const FEW_VECTORS: [usize; 2] = [28, 128];
 
 /// Writes PReLU of the input and the slopes to `out`, on the terms of [`elementwise::map`].
 pub fn prelu(isa: Isa, inputs: [&View; 2], out: &ViewMut) {
@@ -31,23 +37,42 @@ pub fn prelu(isa: Isa, inputs: [&View; 2], out: &ViewMut) {
     });
 }
 
-/// Whether [`few`] takes less time for a matrix of this size than the engine takes to start.
+/// Whether [`small`] is the faster way for a matrix of this size, which holds so many `images`.
 #[inline(always)]
-pub fn is_few([rows, cols]: [usize; 2]) -> bool {
-    rows * cols.div_ceil(MAX_LANES) <= 128
+pub fn is_small(isa: Isa, size @ [rows, cols]: [usize; 2], images: usize) -> bool {
+    (images <= FEW_IMAGES && rows * cols <= SMALL) || vectors(isa, size) <= FEW_VECTORS[1]
 }
 
-/// PReLU of a matrix with adjacent columns. `slopes` is a row with one value or one for each column, or else a
-/// column that repeats down the rows.
 #[inline(always)]
-pub fn few(isa: Isa, input: Matrix, slopes: Matrix, out: MatrixMut) {
+fn vectors(isa: Isa, [rows, cols]: [usize; 2]) -> usize {
+    rows * ((cols + isa.lanes() - 1) >> isa.lanes().ilog2())
+}
+
+/// PReLU of a dense matrix, on this thread. `slopes` is a row with one value or one for each column, or else a column that
+/// repeats down the rows.
+#[inline(always)]
+pub fn small(isa: Isa, input: Matrix, slopes: Matrix, out: MatrixMut) {
     let ([rows, cols], count) = (out.size(), slopes.rows().size);
     let (height, mut top) = (if count == 1 { rows } else { count }, 0);
     while top < rows {
         let inputs = [input.some_rows(top..top + height), slopes.broadcast([height, cols])];
         let out = out.some_rows(top..top + height);
         top += height;
-        dispatch!(isa, |s| elementwise::few(s, &Prelu, &inputs, &out));
+        if vectors(isa, [height, cols]) <= FEW_VECTORS[0] {
+            dispatch!(isa, |s| elementwise::few(s, &Prelu, &inputs, &out));
+        } else {
+            one_tile(isa, &inputs, &out);
+        }
+    }
+}
+
+/// Apart, so that fewer elements do not pay for its stack frame.
+#[inline(never)]
+fn one_tile(isa: Isa, inputs: &[Matrix; 2], out: &MatrixMut) {
+    if lines::suits(isa, inputs, out) {
+        lines::apply(isa, inputs, out, Stores::Plain, &mut Stages::new(&mut Room::new()));
+    } else {
+        Mapper::with(isa, |mapper| mapper.apply(&Prelu, inputs, out));
     }
 }
 
