@@ -70,11 +70,21 @@ impl ac_tensor {
     /// # Safety
     /// The elements are as [`View::new`] needs them, unless the handle is stale.
     #[inline(always)]
-    pub(super) unsafe fn checked<'a, A: Copy>(&self, name: &str) -> Result<(View<'a, A>, Option<Entry>)> {
+    unsafe fn checked<'a, A: Copy>(&self, name: &str) -> Result<(View<'a, A>, Option<Entry>)> {
         // SAFETY: the caller vouches for the elements, and a stale handle's view is not returned.
         let mut view = unsafe { self.view(name) }?;
         let entry = if self.handle == 0 { None } else { Some(Entry::vouch_for(self.handle, name, &mut view)?) };
         Ok((view, entry))
+    }
+
+    /// [`Self::checked`], compiled once for the functions that are not operations.
+    ///
+    /// # Safety
+    /// As for that.
+    #[inline(never)]
+    pub(super) unsafe fn inspected<'a>(&self, name: &str) -> Result<(View<'a>, Option<Entry>)> {
+        // SAFETY: the caller's promise.
+        unsafe { self.checked(name) }
     }
 }
 

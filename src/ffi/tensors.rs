@@ -7,7 +7,7 @@ use super::{ac_dtype, ac_status};
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
 use crate::tensor::registry::{self, Role};
-use crate::tensor::{Layout, Read, Stored};
+use crate::tensor::{Layout, Stored};
 use std::ffi::c_void;
 use std::ops::Range;
 
@@ -70,7 +70,7 @@ pub(super) unsafe fn wrapped(
             layout.strides = array(strides, layout.rank(), "strides")?.iter().map(|&stride| stride as isize).collect();
         }
         let tensor = ac_tensor::describing(data.cast(), dtype, &layout, 0);
-        Ok((tensor, tensor.checked::<Read>("the tensor")?.0.bytes()))
+        Ok((tensor, tensor.inspected("the tensor")?.0.bytes()))
     }
 }
 
@@ -127,7 +127,7 @@ pub unsafe extern "C" fn ac_tensor_freeze(tensor: *mut ac_tensor) -> ac_status {
     // SAFETY: the caller vouches for the descriptor. The view is made only for its checks.
     guarded("ac_tensor_freeze", || unsafe {
         let descriptor = read(tensor, "tensor")?;
-        match descriptor.checked::<Read>("tensor")? {
+        match descriptor.inspected("tensor")? {
             (_, Some(entry)) => entry.freeze(),
             (view, None) => {
                 let handle = registry::register(Role::Frozen, view.bytes(), |_| ())?;

@@ -4,7 +4,7 @@ use super::boundary::{array, guarded, read};
 use super::descriptor::rank_from;
 use super::{ac_status, ac_tensor};
 use crate::error::Result;
-use crate::tensor::{Layout, Read};
+use crate::tensor::Layout;
 
 /// Gives the descriptor the layout that `change` makes of its own, starting so many elements on.
 ///
@@ -18,7 +18,7 @@ unsafe fn edit(
     // SAFETY: the caller vouches for the descriptor. The view is made only for its checks.
     guarded(function, || unsafe {
         let descriptor = read(tensor, "tensor")?;
-        let (view, _) = descriptor.checked::<Read>("tensor")?;
+        let (view, _) = descriptor.inspected("tensor")?;
         let (layout, offset) = change(&descriptor.layout("tensor")?)?;
         let data = view.data().wrapping_offset(offset * view.dtype().size() as isize);
         tensor.write_unaligned(ac_tensor::describing(data, view.dtype(), &layout, descriptor.handle));

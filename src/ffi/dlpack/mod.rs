@@ -13,8 +13,8 @@ use super::{ac_status, ac_tensor};
 use crate::error::{Result, ensure, error};
 use crate::process::block::Block;
 use crate::process::shared::{Keeper, Shared};
+use crate::tensor::MAX_DIMS;
 use crate::tensor::registry::{self, Role};
-use crate::tensor::{MAX_DIMS, Read};
 use abi::{CPU, DLDataType, DLTensor, READ_ONLY, VERSION};
 use std::alloc::{self, Layout};
 use std::ptr::null_mut;
@@ -99,7 +99,7 @@ unsafe extern "C" fn delete_exported(managed: *mut DLManagedTensorVersioned) {
 /// `tensor` is as the header's preamble says of an input.
 unsafe fn export(tensor: &ac_tensor) -> Result<*mut DLManagedTensorVersioned> {
     // SAFETY: the caller vouches for the descriptor. The view is made only for its checks.
-    let (view, entry) = unsafe { tensor.checked::<Read>("tensor") }?;
+    let (view, entry) = unsafe { tensor.inspected("tensor") }?;
     // SAFETY: the size is not zero.
     let exported = unsafe { alloc::alloc(Layout::new::<Exported>()) }.cast::<Exported>();
     ensure!(!exported.is_null(), Memory, "there is no memory for a DLPack tensor");

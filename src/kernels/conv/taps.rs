@@ -126,6 +126,7 @@ impl<'a> Source<'a> {
         }
     }
 
+    #[inline(never)]
     fn by_channels<S: Simd, const DTYPE: u8, const GROUP: usize>(&self, s: S, run: &Run) {
         let (channels, mut at) = (if run.cols.is_empty() { 0 } else { run.weights.cols().size }, 0);
         while at < channels {

@@ -185,7 +185,7 @@ impl Dots<'_> {
     }
 
     /// Adds a row of results that are [spread](Self::spreads) to `sums`, in the order of the columns.
-    #[inline(always)]
+    #[inline(never)]
     fn gather(&self, results: &[f32], sums: &mut [f32]) {
         let (width, count) = (self.tiles.size[1], self.count());
         for (col, sums) in sums.chunks_mut(count).enumerate() {

@@ -67,11 +67,14 @@ pub const fn widest(rows: usize, panel: usize) -> usize {
     }
 }
 
-/// A tile is either at most a panel wide, or as wide as [`widest`] allows.
+/// A tile is either at most a panel wide, or as wide as [`widest`] allows. One row may also be as wide as two, which saves
+/// waiting for a chain.
 const fn exists<M: Method>(rows: usize, vectors: usize) -> bool {
     let panel = panel_vectors::<M::Simd>();
     let widest = widest(rows, panel);
-    let fits = vectors == widest || (vectors < widest && vectors <= panel);
+    let fits = vectors == widest
+        || (M::Simd::SPECIALISES && rows == 1 && vectors == self::widest(2, panel))
+        || (vectors < widest && vectors <= panel);
     rows <= M::NARROW_ROWS && fits
 }
 

@@ -99,8 +99,12 @@ impl<const WHOLE: bool> Grid<'_, WHOLE> {
     /// How wide the next tile is, with so many columns to go.
     #[inline(always)]
     fn width(&self, left_over: usize) -> usize {
-        let widest = self.engine.widest(self.strip.rows());
-        if left_over >= widest { widest } else { self.engine.panel.min(self.engine.padded_cols(left_over)) }
+        let (engine, rows) = (self.engine, self.strip.rows());
+        match (engine.widest(rows), engine.widest(2)) {
+            (widest, _) if left_over >= widest => widest,
+            (_, wide) if rows == 1 && left_over >= wide && engine.isa.specialises() => wide,
+            _ => engine.panel.min(engine.padded_cols(left_over)),
+        }
     }
 
     /// Gives all the rows of some columns, which start at a panel, to `sink`.
@@ -162,7 +166,7 @@ impl<const WHOLE: bool> Grid<'_, WHOLE> {
         unsafe {
             kernel(engine.isa, &mut operands);
             for (place, width, left) in [(first, engine.panel, 0), (last, engine.lanes, engine.panel)] {
-                self.usual_tiles(done..rows, (place, width, 1), sink.moved(done, left));
+                self.leftover_tiles(done..rows, (place, width, 1), sink.moved(done, left));
             }
         }
     }
@@ -220,6 +224,16 @@ impl<const WHOLE: bool> Grid<'_, WHOLE> {
             unsafe { kernel(engine.isa, &mut operands) };
             (sink, run, height) = (sink.moved(run.len(), 0), run.end..rows.end, height - 1);
         }
+    }
+
+    /// [`Grid::usual_tiles`], compiled once for the rows that special kernels leave.
+    ///
+    /// # Safety
+    /// As for that.
+    #[inline(never)]
+    unsafe fn leftover_tiles(&mut self, rows: Range<usize>, cols: (Place, usize, usize), sink: Sink) {
+        // SAFETY: the caller's promise.
+        unsafe { self.usual_tiles(rows, cols, sink) }
     }
 
     /// For a kernel that takes so many columns at once, from this place on.
@@ -287,7 +301,7 @@ impl<const WHOLE: bool> Grid<'_, WHOLE> {
         // The last vector comes first in every row, as it may be stored over the start of the next.
         let vector = (place, engine.lanes, 1);
         // SAFETY: the caller's promise.
-        unsafe { self.usual_tiles(rows.start + done..rows.end, vector, sink.moved(done, 0)) };
+        unsafe { self.leftover_tiles(rows.start + done..rows.end, vector, sink.moved(done, 0)) };
         [0, whole]
     }
 
