@@ -43,8 +43,16 @@ const fn chains_for(cols: usize) -> usize {
 fn repays_packing(isa: Isa, a: &Matrix, b: &Matrix) -> bool {
     let (rows, [depth, cols], is_cast) = (a.rows().size, b.size(), !a.format().is_plain());
     match rows {
-        // On long rows or very few columns, dots are faster, unless each of their passes would cast the rows again.
-        WORTH_PACKING.. => a.cols().is_contiguous() && cols > 2 && (depth <= CHUNK || (cols > 4 && is_cast)),
+        WORTH_PACKING.. if cols > 2 && a.cols().is_contiguous() => {
+            // On longer rows dots are faster, the more so where these kernels need them staged. Each of their passes over
+            // many columns would cast the rows again.
+            let deepest = match is_cast {
+                false if Tile::of(isa, cols).reads(a.dtype()) => CHUNK,
+                true if cols >= 8 => 4 * CHUNK,
+                _ => CHUNK.min(32 * cols),
+            };
+            depth <= deepest
+        }
         // AVX2 has slow partial loads, which tiles need unless they read all of a short weight where it lies.
         ..=FEW_ROWS if isa.lanes() == 8 && b.rows().stride != 1 => {
             depth > CHUNK && cols != 8 && (cols < 8 || depth > super::CHUNK || !b.format().is_plain())

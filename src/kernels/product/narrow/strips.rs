@@ -10,8 +10,11 @@ use crate::kernels::transfer::transfer;
 use crate::parallel::{Near, carve};
 use crate::tensor::{Matrix, MatrixMut};
 
-/// Rows that are finished together: a multiple of every tile's height.
-const STRIP: usize = 48;
+/// A multiple of every tile's height, and the most rows that are finished together.
+const TILES: usize = 12;
+const STRIP: usize = 4 * TILES;
+/// Bytes in a strip that stays in the second-level cache beside the next, which is on its way.
+const STRIP_BYTES: usize = 128 << 10;
 /// Staged elements, which stay in the first-level cache beside a chunk of the weight.
 const STAGE: usize = 8 * CHUNK;
 
@@ -29,7 +32,7 @@ impl Narrow {
             transfer(isa, &from.some_rows(0..1), &MatrixMut::over_f32(&mut bias, [1, cols]));
         }
         let (staged_rows, all_rows) = (self.staged_rows(a), a.rows().size);
-        for strip in pieces(all_rows, STRIP) {
+        for strip in pieces(all_rows, strip_rows(depth * a.dtype().size())) {
             let mut ahead = self.ahead(a, strip.end);
             let (a, rows) = (a.some_rows(strip.clone()), strip.len());
             for [terms, place] in self.chunks() {
@@ -75,4 +78,9 @@ impl Narrow {
             false => Ahead { next: a.data(), bytes: 0 },
         }
     }
+}
+
+#[inline(always)]
+fn strip_rows(row_bytes: usize) -> usize {
+    if STRIP * row_bytes <= STRIP_BYTES { STRIP } else { (STRIP_BYTES / (TILES * row_bytes)).max(1) * TILES }
 }

@@ -93,7 +93,7 @@ fn narrow_products_of_any_height_are_exact() {
         let sizes = [
             pick(rng, &[1, 40, 128]) + size(rng, 50) - 1,
             rng.usize(1..=12),
-            pick(rng, &[64, 250, 510]) + rng.usize(..8),
+            pick(rng, &[64, 250, 510, 1000]) + rng.usize(..8),
         ];
         assert_exact(isa, rng, sizes);
     });
