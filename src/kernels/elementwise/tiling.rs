@@ -64,6 +64,13 @@ pub fn tasks_for(nanoseconds: f32) -> (usize, usize) {
     }
 }
 
+/// The height that cuts so many `rows` evenly into tiles of about `wanted`, with whole vectors in each where there are enough
+/// rows. It makes no more tiles than `wanted` would, as one more would leave a thread working alone.
+fn tile_height(rows: usize, wanted: usize) -> usize {
+    let unit = [64, 16, 8].into_iter().find(|&unit| wanted >= 8 * unit).unwrap_or(1);
+    rows.div_ceil(rows.div_ceil(wanted)).next_multiple_of(unit)
+}
+
 /// Calls `work` on some threads, whose tiles together cover `out` once. `cost` is in nanoseconds an element.
 pub fn for_each_tile<const N: usize>(inputs: [&View; N], out: &ViewMut, cost: f32, work: &(dyn Fn(Tiles<N>) + Sync)) {
     if out.is_empty() {
@@ -98,9 +105,7 @@ pub fn for_each_tile<const N: usize>(inputs: [&View; N], out: &ViewMut, cost: f3
                 }
             }
         };
-        // Whole vectors in each tile, where there is room for enough rows.
-        let height = (room / width).max(1);
-        let height = even_step(rows.size, height, [64, 16].into_iter().find(|&unit| height >= 2 * unit).unwrap_or(1));
+        let height = tile_height(rows.size, room.div_ceil(width));
         let height = if across.is_some() { height.next_multiple_of(16) } else { height };
         ([height, width], [rows.size.div_ceil(height), cols.size.div_ceil(width)])
     };
@@ -110,4 +115,16 @@ pub fn for_each_tile<const N: usize>(inputs: [&View; N], out: &ViewMut, cost: f3
     let out = unsafe { Disjoint::new(out) };
     let tiling = Tiling { inputs, out, outer, rows, cols, size, counts };
     parallel::run(threads, tasks, &|tasks: &mut Tasks| work(Tiles { tiling: &tiling, tasks }));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::tile_height;
+
+    #[test]
+    fn rows_are_cut_into_as_many_tiles_as_there_are_tasks() {
+        for (rows, tasks) in (16..8000).flat_map(|rows: usize| [2, 4].map(|tasks| (rows, tasks))) {
+            assert_eq!(rows.div_ceil(tile_height(rows, rows.div_ceil(tasks))), tasks, "{rows} rows");
+        }
+    }
 }
