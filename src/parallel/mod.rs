@@ -15,6 +15,8 @@ use scratch::Scratch;
 
 /// Work, in nanoseconds, that makes another thread worth its share of the coordination.
 const WORK_PER_THREAD: f32 = 2_500.0;
+/// The most that balance asks for.
+const TASKS_FOR_THREAD: usize = 8;
 
 /// Whether work that would take one thread about so long is ever shared.
 #[inline]
@@ -30,6 +32,12 @@ pub fn threads_for(nanoseconds: f32) -> usize {
     }
     let threads = thread_count().min((nanoseconds / WORK_PER_THREAD) as usize);
     if pool::is_worth_asking(nanoseconds, board::demand()) { threads } else { 1 }
+}
+
+/// How many tasks to cut such work into for so many `threads`. A task of the `shortest` length is not cut again for balance.
+#[inline]
+pub fn tasks_for(threads: usize, nanoseconds: f32, shortest: f32) -> usize {
+    if threads == 1 { 1 } else { threads * ((nanoseconds / shortest) as usize / threads).clamp(1, TASKS_FOR_THREAD) }
 }
 
 /// Calls `work` once on each of up to `threads` threads, which between them are handed each of `0..tasks` once.

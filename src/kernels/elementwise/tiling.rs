@@ -6,7 +6,6 @@ use crate::tensor::{Loop, Matrix, MatrixMut, Nest, View, ViewMut};
 
 /// Nanoseconds of work in a tile: enough to hide what it costs to start one, and few enough to share out evenly.
 const SMALLEST_TILE: f32 = 6_000.0;
-const TILES_FOR_THREAD: usize = 8;
 /// The width of a tile that is transposed: a few cache lines of each output row.
 const TRANSPOSED_COLS: usize = 64;
 
@@ -58,10 +57,8 @@ impl<'a, const N: usize> Tiles<'a, '_, N> {
 
 /// How many threads to use for work that would take one about so long, and how many tasks to cut it into.
 pub fn tasks_for(nanoseconds: f32) -> (usize, usize) {
-    match parallel::threads_for(nanoseconds) {
-        1 => (1, 1),
-        threads => (threads, threads * ((nanoseconds / SMALLEST_TILE) as usize / threads).clamp(1, TILES_FOR_THREAD)),
-    }
+    let threads = parallel::threads_for(nanoseconds);
+    (threads, parallel::tasks_for(threads, nanoseconds, SMALLEST_TILE))
 }
 
 /// The height that cuts so many `rows` evenly into tiles of about `wanted`, with whole vectors in each where there are enough

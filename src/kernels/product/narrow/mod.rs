@@ -29,9 +29,8 @@ const DEPTHS: RangeInclusive<usize> = 64..=32 << 10;
 const WORTH_PACKING: usize = 128;
 /// The most rows whose tiles wait for their chains.
 const FEW_ROWS: usize = 4;
-/// Nanoseconds of work in a task that is not worth cutting again for balance, and the most tasks for a thread.
+/// Nanoseconds of work in a task that is not worth cutting again for balance.
 const SHORTEST_TASK: f32 = 20_000.0;
-const TASKS_FOR_THREAD: usize = 8;
 
 /// The chains of each output, and so the terms in a group. With two columns or one, the loads of the rows set the pace.
 const fn chains_for(cols: usize) -> usize {
@@ -95,10 +94,7 @@ impl Narrow {
         let (copy, count, rows) = (copy.as_ref().map(|copy| copy.bytes()), items.count(), items.first.a.rows().size);
         let nanoseconds = count as f32 * self.nanoseconds(rows);
         let threads = threads.unwrap_or_else(|| parallel::threads_for(nanoseconds));
-        let tasks = match threads {
-            1 => 1,
-            _ => threads * ((nanoseconds / SHORTEST_TASK) as usize / threads).clamp(1, TASKS_FOR_THREAD),
-        };
+        let tasks = parallel::tasks_for(threads, nanoseconds, SHORTEST_TASK);
         let height = rows.div_ceil(tasks.div_ceil(count)).next_multiple_of(self.tile.rows);
         let (down, bytes) = (rows.div_ceil(height), if copy.is_some() { 0 } else { self.bytes() });
         // SAFETY: each task writes its own rows of one product, and the output overlaps no operand.
