@@ -25,16 +25,27 @@ pub fn prelu(isa: Isa, inputs: [&View; 2], out: &ViewMut) {
         return images.apply(isa, stores);
     }
     for_each_tile(inputs, out, Prelu::COST, &|tiles| {
-        // The two ways give NaNs different bits, so the choice must not depend on how the threads cut the work.
         let (inputs, out) = tiles.matrices(0);
-        if lines::suits(isa, &inputs, &out) {
-            let mut room = Room::new();
-            let mut stages = Stages::new(&mut room);
-            tiles.for_each(&mut |inputs, out| lines::apply(isa, inputs, out, stores, &mut stages));
-        } else {
-            Mapper::with(isa, |mapper| tiles.for_each(&mut |inputs, out| mapper.apply(&Prelu, inputs, out)));
-        }
+        with_loops(isa, (&inputs, &out), stores, |apply| tiles.for_each(apply));
     });
+}
+
+/// Gives `work` the faster loops for these matrices, which it may apply to any parts of them. The two kinds give NaNs
+/// different bits, so the choice must not depend on how threads cut the work.
+#[inline(always)]
+fn with_loops<'a>(
+    isa: Isa,
+    (inputs, out): (&[Matrix; 2], &MatrixMut),
+    stores: Stores,
+    work: impl FnOnce(&mut dyn FnMut(&[Matrix<'a>; 2], &MatrixMut)),
+) {
+    if lines::suits(isa, inputs, out) {
+        let mut room = Room::new();
+        let mut stages = Stages::new(&mut room);
+        work(&mut |inputs, out| lines::apply(isa, inputs, out, stores, &mut stages));
+    } else {
+        Mapper::with(isa, |mapper| work(&mut |inputs, out| mapper.apply(&Prelu, inputs, out)));
+    }
 }
 
 /// Whether [`small`] is the faster way for a matrix of this size, which holds so many `images`.
@@ -69,11 +80,7 @@ pub fn small(isa: Isa, input: Matrix, slopes: Matrix, out: MatrixMut) {
 /// Apart, so that fewer elements do not pay for its stack frame.
 #[inline(never)]
 fn one_tile(isa: Isa, inputs: &[Matrix; 2], out: &MatrixMut) {
-    if lines::suits(isa, inputs, out) {
-        lines::apply(isa, inputs, out, Stores::Plain, &mut Stages::new(&mut Room::new()));
-    } else {
-        Mapper::with(isa, |mapper| mapper.apply(&Prelu, inputs, out));
-    }
+    with_loops(isa, (inputs, out), Stores::Plain, |apply| apply(inputs, out));
 }
 
 /// Of the input and the weight.
