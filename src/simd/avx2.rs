@@ -1,7 +1,8 @@
 //! AVX2 with FMA and F16C.
 
 use super::{
-    BF16_SCALE, EXACT_IN_F16, MAX_LANES, Simd, each, hidden, intrinsics, load_and_transpose, partial, rarely, settle_in,
+    BF16_SCALE, EXACT_IN_F16, MAX_LANES, Simd, each, hidden, intrinsics, load_and_transpose, loads_group, partial,
+    rarely, settle_in,
 };
 use crate::dtype::DType;
 use bytemuck::cast;
@@ -161,6 +162,7 @@ impl Simd for Avx2 {
 
     #[inline(always)]
     unsafe fn load_group<const N: usize>(self, dtype: DType, from: *const u8) -> F {
+        assert!(loads_group::<Self>(N, dtype));
         // SAFETY: `self` proves that the CPU has the instructions, and the caller vouches for the values.
         unsafe {
             match (N, dtype) {
@@ -168,14 +170,13 @@ impl Simd for Avx2 {
                     let halves = self.opaque(_mm256_set1_epi64x(from.cast::<i64>().read_unaligned()));
                     cast(_mm256_unpacklo_epi16(_mm256_setzero_si256(), halves))
                 }
-                (4, DType::F16) => self.widen_f16(self.load_two_halves(from, from)),
                 (4, _) => self.twice(self.load_half(from)),
                 _ => self.load_as(dtype, from),
             }
         }
     }
 
-    /// As [`Simd::round_finite_bf16`], but with the sign of a zero put back, and the usual way if that gives any NaN.
+    /// As [`Simd::round_scaled_bf16`], with the scale and the sign of a zero put back, and the usual way if that gives any NaN.
     #[inline(always)]
     fn round_quickly<const N: usize>(self, dtype: DType, a: [F; N]) -> [F; N] {
         if dtype != DType::Bf16 || N < 2 {

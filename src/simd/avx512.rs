@@ -1,6 +1,6 @@
 //! AVX-512 (F, BW, DQ and VL), and its bf16 extension.
 
-use super::{EXACT_IN_F16, MAX_LANES, Simd, cpu, each, hidden, intrinsics, settle_in};
+use super::{EXACT_IN_F16, MAX_LANES, Simd, cpu, each, hidden, intrinsics, loads_group, settle_in};
 use crate::dtype::DType;
 use bytemuck::cast;
 use std::arch::asm;
@@ -366,15 +366,14 @@ impl Simd for Avx512 {
 
     #[inline(always)]
     unsafe fn load_group<const N: usize>(self, dtype: DType, from: *const u8) -> F {
+        assert!(loads_group::<Self>(N, dtype));
         // SAFETY: `self` proves that the CPU has the instructions, and the caller vouches for the values.
         unsafe {
-            let halves = match (N, dtype.size()) {
-                (4, 2) => _mm256_set1_epi64x(from.cast::<i64>().read_unaligned()),
-                (_, 2) => _mm256_broadcastsi128_si256(_mm_loadu_si128(from.cast())),
-                (4, _) => return _mm512_broadcast_f32x4(_mm_loadu_ps(from.cast())),
-                _ => return cast(_mm512_broadcast_f64x4(_mm256_loadu_pd(from.cast()))),
-            };
-            if dtype == DType::Bf16 { self.widen_bf16(halves) } else { self.widen_f16(halves) }
+            match (N, dtype) {
+                (_, DType::Bf16) => self.widen_bf16(_mm256_broadcastsi128_si256(_mm_loadu_si128(from.cast()))),
+                (4, _) => _mm512_broadcast_f32x4(_mm_loadu_ps(from.cast())),
+                _ => cast(_mm512_broadcast_f64x4(_mm256_loadu_pd(from.cast()))),
+            }
         }
     }
 

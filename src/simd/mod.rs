@@ -30,7 +30,7 @@ pub const STREAM_ALIGN: usize = 16;
 #[cfg(target_arch = "x86_64")]
 const EXACT_IN_F16: [u16; 2] = [0x3700, 0x4780];
 /// How much coarser bf16 is than f32.
-const BF16_SCALE: f32 = 65536.0;
+pub const BF16_SCALE: f32 = 65536.0;
 
 /// The operations that kernels are written in.
 ///
@@ -126,7 +126,7 @@ pub trait Simd: Copy + Send + Sync + 'static {
         self.splat(unsafe { from.cast::<f32>().read_unaligned() })
     }
 
-    /// `N` values of `dtype`, which is not f64, repeated across the vector; or as many of them as it holds. `N` is 4 or 8.
+    /// `N` values of `dtype`, repeated across the vector; or as many of them as it holds. See [`loads_group`].
     #[inline(always)]
     unsafe fn load_group<const N: usize>(self, dtype: DType, from: *const u8) -> Self::F {
         assert!(N >= Self::LANES);
@@ -266,12 +266,11 @@ pub trait Simd: Copy + Send + Sync + 'static {
         self.join_bf16(first, second)
     }
 
-    /// As [`Simd::round_bf16`] in half the instructions, but an infinity becomes NaN and a zero loses its sign.
+    /// [`Simd::round_bf16`] over [`BF16_SCALE`], in two instructions. An infinity becomes NaN, and a zero loses its sign.
     #[inline(always)]
-    fn round_finite_bf16(self, a: Self::F) -> Self::F {
+    fn round_scaled_bf16(self, a: Self::F) -> Self::F {
         // The product is rounded at the last bit of `a`, so what it lacks of `a` is `a` scaled down and rounded.
-        let less = self.mul(a, self.splat(1.0 - 1.0 / BF16_SCALE));
-        self.mul(self.sub(a, less), self.splat(BF16_SCALE))
+        self.sub(a, self.mul(a, self.splat(1.0 - 1.0 / BF16_SCALE)))
     }
 
     /// One of the `LANES.ilog2()` rounds that add up the lanes of each of a list of vectors, and leave the sums in order.
@@ -341,6 +340,18 @@ pub trait Simd: Copy + Send + Sync + 'static {
             DType::F16 => each!(self, |i| self.widen_f16(self.narrow_f16(a[i]))),
             DType::F32 | DType::F64 => a,
         }
+    }
+}
+
+/// Whether [`Simd::load_group`] takes `len` values of `dtype`, where that is 4 or 8. Values that are repeated across a vector
+/// would be widened as often, and f16 is slow to widen from a register.
+#[inline(always)]
+pub const fn loads_group<S: Simd>(len: usize, dtype: DType) -> bool {
+    match dtype {
+        DType::Bf16 => S::SPECIALISES && S::LANES <= 2 * len,
+        DType::F16 => S::SPECIALISES && S::LANES <= len,
+        DType::F32 => true,
+        DType::F64 => false,
     }
 }
 

@@ -9,7 +9,7 @@ use super::block::wide_stride;
 use super::engine::Engine;
 use super::finish::Finish;
 use super::lone;
-use super::mend::{loses_infinities, mend};
+use super::mend::{is_cast_quickly, mend, scale_up};
 use super::method::{reorder, splits};
 use crate::dtype::DType;
 use crate::kernels::pieces;
@@ -57,12 +57,15 @@ pub fn multiply(
     let [stage, sums, total] = sizes(engine, [rows, cols.len(), depth]).map(|bytes| carve(&mut scratch, bytes));
     let total = MatrixMut::over_mut(total, DType::F32, [rows, cols.len()], wide_stride(cols.len()));
     for span in pieces(depth, MAX_DEPTH) {
-        let (size, dtype) = ([rows, span.len()], engine.operand());
-        let staged = MatrixMut::over_mut(stage, dtype, size, wide_stride(span.len()) * engine.group);
-        transfer(engine.isa, &a.some_cols(span.clone()), &staged);
-        let (a, b, stride) = (staged.reading(), b.some_rows(span.clone()), wide_stride(cols.len() + unit(engine)));
-        sum_products(engine, &a, (&b, &cols, far), sums);
-        if loses_infinities(b.format()) {
+        let (a, b, stride) =
+            (a.some_cols(span.clone()), b.some_rows(span.clone()), wide_stride(cols.len() + unit(engine)));
+        let (size, apart) = ([rows, engine.padded_cols(span.len())], wide_stride(span.len()) * engine.group);
+        let padded = MatrixMut::over_mut(stage, engine.operand(), size, apart);
+        let staged = padded.some_cols(0..span.len());
+        transfer(engine.isa, &a, &staged);
+        scale_up(engine.isa, &padded, b.format());
+        sum_products(engine, &staged.reading(), (&b, &cols, far), sums);
+        if is_cast_quickly(b.format()) {
             mend(&a, (&b.some_cols(cols.clone()), 0..span.len()), bytemuck::cast_slice_mut(sums), stride);
         }
         let sums = MatrixMut::over_mut(sums, DType::F32, [rows, engine.padded_cols(cols.len())], stride);

@@ -3,7 +3,7 @@
 use super::{MAX_COLS, chains_for};
 use crate::dtype::{DType, with_dtype};
 use crate::simd::cpu::LINE;
-use crate::simd::{Isa, MAX_LANES, Simd, each, enter, hidden, prefetch_lines, unrolled, with_token};
+use crate::simd::{Isa, MAX_LANES, Simd, each, enter, hidden, loads_group, prefetch_lines, unrolled, with_token};
 use crate::tensor::{Format, Matrix};
 
 /// Elements that a row of sums is read and stored as, at most.
@@ -59,8 +59,7 @@ impl Tile {
         // Without specialising, few widths have kernels.
         let lanes = (cols * chains).next_multiple_of(if S::SPECIALISES { S::LANES } else { 4 * S::LANES });
         let vectors = lanes / S::LANES;
-        // Values that are repeated across a vector are widened as often, and f16 is slow to widen from a register.
-        let widens = [S::SPECIALISES && S::LANES <= 2 * chains, S::SPECIALISES && S::LANES <= chains];
+        let widens = [loads_group::<S>(chains, DType::Bf16), loads_group::<S>(chains, DType::F16)];
         Self { rows: height(S::REGISTERS, vectors), width: lanes >> chains.ilog2(), chains, vectors, widens }
     }
 

@@ -191,6 +191,27 @@ fn a_weight_is_cast_exactly_whatever_its_values() {
     });
 }
 
+/// That cast leaves a scale for the input to take, which would make its largest values infinite.
+#[test]
+fn a_huge_input_to_a_cast_weight_gives_a_finite_sum() {
+    for_cases(60, |isa, rng| {
+        let ([m, n, k], dtype) = ([size(rng, 9), 256 + size(rng, 70), 16 + size(rng, 70)], DType::Bf16);
+        let huge: Vec<_> =
+            (0..m).map(|_| (rng.usize(..k), pick(rng, &[1.0, -1.0]) * 2f64.powi(rng.i32(110..126)))).collect();
+        let a = Sample::from_fn(rng, dtype, &[1, m, k], |at| if at[2] == huge[at[1]].0 { huge[at[1]].1 } else { 0.0 });
+        let weights = dense(DType::F32, n * k, || rng.i8(-3..=3).into());
+        let b = match rng.bool() {
+            true => View::over(&weights, DType::F32, batch_of_one(n, k)).transposed(1, 2),
+            false => View::over(&weights, DType::F32, batch_of_one(k, n)),
+        };
+        let got = product(isa, rng, [&a.view(), &b.cast(dtype)], None, dtype, DType::F32);
+        for (index, got) in indices(&[m, n]).zip(got) {
+            let (step, value) = huge[index[0]];
+            assert_eq!(got, value * at(&b, &[0, step, index[1]]));
+        }
+    });
+}
+
 /// The last turn along a row overlaps the one before, where it multiplies by zeros.
 #[test]
 fn an_infinite_weight_gives_an_infinite_sum_wherever_it_lies() {
