@@ -51,7 +51,7 @@ fn report(function: &str, error: Error) -> ac_status {
 pub unsafe fn operation(
     function: &str,
     out: *mut ac_tensor,
-    body: impl FnOnce(&mut Call, &mut Output) -> Result,
+    body: impl Fn(&mut Call, &mut Output) -> Result,
 ) -> ac_status {
     // SAFETY: the caller's promise.
     unsafe { operation_or_shortcut(function, out, || None, body) }
@@ -66,11 +66,11 @@ pub unsafe fn operation_or_shortcut(
     function: &str,
     out: *mut ac_tensor,
     shortcut: impl FnOnce() -> Option<()>,
-    body: impl FnOnce(&mut Call, &mut Output) -> Result,
+    body: impl Fn(&mut Call, &mut Output) -> Result,
 ) -> ac_status {
-    /// Apart, so that a shortcut does not pay for its stack frame.
+    /// Apart, so that a shortcut does not pay for its stack frame, and one for all operations.
     #[inline(never)]
-    unsafe fn run(function: &str, out: *mut ac_tensor, body: impl FnOnce(&mut Call, &mut Output) -> Result) -> Result {
+    unsafe fn run(function: &str, out: *mut ac_tensor, body: &dyn Fn(&mut Call, &mut Output) -> Result) -> Result {
         // SAFETY: the caller vouches for `out`.
         let mut target = unsafe { output(out, "out") }?;
         Call::run(function, |call| body(call, &mut target))?;
@@ -83,7 +83,7 @@ pub unsafe fn operation_or_shortcut(
         #[inline(always)]
         || {
             // SAFETY: the caller's promise.
-            if shortcut().is_some() { Ok(()) } else { unsafe { run(function, out, body) } }
+            if shortcut().is_some() { Ok(()) } else { unsafe { run(function, out, &body) } }
         },
     )
 }

@@ -39,7 +39,7 @@ unsafe fn layer(
     slope: Option<*const ac_tensor>,
     out: *mut ac_tensor,
     shortcut: impl FnOnce() -> Option<()>,
-    run: impl FnOnce(&mut Call, &Layer, &mut Output) -> Result,
+    run: impl Fn(&mut Call, &Layer, &mut Output) -> Result,
 ) -> ac_status {
     // SAFETY: the caller vouches for the descriptors.
     unsafe {

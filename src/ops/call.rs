@@ -2,7 +2,7 @@
 
 use crate::autocast::{Op, Policy, scope};
 use crate::dtype::DType;
-use crate::error::{Result, Text, ensure, error};
+use crate::error::{Error, Result, Text, ensure, error};
 use crate::process::env;
 use crate::simd::Isa;
 use crate::tensor::View;
@@ -124,11 +124,17 @@ pub fn same_dtype(op: Op, cast: Cast, mut inputs: impl Iterator<Item = (&'static
     }
     let (first_name, first) = inputs.next().expect("an operation has an input");
     let Some((name, dtype)) = inputs.find(|&(_, dtype)| dtype != first) else { return Ok(first) };
+    Err(mismatch(op, (first_name, first), (name, dtype)))
+}
+
+#[cold]
+#[inline(never)]
+fn mismatch(op: Op, (first_name, first): (&str, DType), (name, dtype): (&str, DType)) -> Error {
     let mend = match scope::policy(op) {
         Some((Policy::Fallthrough, _)) => {
             "this operation's autocast policy is fallthrough; change it with ac_autocast_set_policy"
         }
         _ => "autocast is off; open a scope with ac_autocast_enter",
     };
-    Err(error!(DType, "{first_name} is {first} but {name} is {dtype}, and {mend}, or convert one with ac_cast"))
+    error!(DType, "{first_name} is {first} but {name} is {dtype}, and {mend}, or convert one with ac_cast")
 }

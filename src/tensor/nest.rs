@@ -55,15 +55,22 @@ impl<const N: usize> Nest<N> {
         }))
     }
 
+    #[inline(always)]
     pub fn of(loops: impl Iterator<Item = Loop<N>>) -> Self {
-        // A loop along which the lead stands still goes outside.
-        let key = |each: &Loop<N>| each.lead.unsigned_abs().wrapping_sub(1);
         let mut nest = Self::default();
-        let sorted = &mut nest.loops;
-        for each in loops.filter(|each| each.size != 1) {
-            sorted.push(each);
-            let mut at = sorted.len() - 1;
-            while at > 0 && key(&sorted[at - 1]) < key(&each) {
+        loops.filter(|each| each.size != 1).for_each(|each| nest.loops.push(each));
+        if nest.loops.len() > 1 {
+            nest.sort_and_merge();
+        }
+        nest
+    }
+
+    #[inline(never)]
+    fn sort_and_merge(&mut self) {
+        // A loop along which the lead stands still goes outside.
+        let (key, sorted) = (|each: &Loop<N>| each.lead.unsigned_abs().wrapping_sub(1), &mut self.loops);
+        for mut at in 1..sorted.len() {
+            while at > 0 && key(&sorted[at - 1]) < key(&sorted[at]) {
                 sorted.swap(at, at - 1);
                 at -= 1;
             }
@@ -74,7 +81,6 @@ impl<const N: usize> Nest<N> {
                 sorted[inner - 1].size *= outer.size;
             }
         }
-        nest
     }
 
     /// Takes the innermost loop out; a loop of one step if there is none.
