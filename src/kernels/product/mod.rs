@@ -8,8 +8,10 @@
 //! For the products of a [`batch`], [`plan`] picks a way, [`cuts`] sizes the tasks and [`matmul`] shares them out. [`block`]
 //! feeds one task's operands to [`grid`], which runs [`micro`] kernels on its tiles, or special ones on the last few columns.
 //! Tiles go straight to a [`sink`], or else are [`finish`]ed from memory. A [`small`] product needs no plan, and a [`tiny`] one
-//! skips most of the rest. Few rows against a weight that is not frozen take [`dots`] or [`streams`].
+//! skips most of the rest. Few rows against a weight that is not frozen take [`dots`] or [`streams`], and one row
+//! against a few vectors of any weight runs its chains [`abreast`].
 
+mod abreast;
 mod bands;
 mod batch;
 pub mod block;
@@ -23,6 +25,7 @@ mod matmul;
 mod mend;
 mod method;
 mod micro;
+mod micro_abreast;
 mod micro_dots;
 #[cfg(target_arch = "aarch64")]
 mod micro_quads;

@@ -241,7 +241,7 @@ fn place<S: Simd>(vector: usize, apart: usize) -> usize {
 
 /// A row of a tile in the order of the kernel's sums, or `back` from it.
 #[inline(always)]
-fn reordered<M: Method, const N: usize>(s: M::Simd, mut row: [Vector<M>; N], back: bool) -> [Vector<M>; N] {
+pub fn reordered<M: Method, const N: usize>(s: M::Simd, mut row: [Vector<M>; N], back: bool) -> [Vector<M>; N] {
     for i in 0..if M::SPLITS { N / 2 } else { 0 } {
         let both = [row[2 * i], row[2 * i + 1]];
         [row[2 * i], row[2 * i + 1]] = if back { s.zip(both) } else { s.unzip(both) };

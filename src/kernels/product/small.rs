@@ -7,7 +7,7 @@ use super::engine::Engine;
 use super::pack::{Form, pack, packed_bytes, widen};
 use super::strip::{Panels, Strip};
 use super::upcoming::Upcoming;
-use super::{CHUNK, bands, dots, grid, streams};
+use super::{CHUNK, abreast, bands, dots, grid, streams};
 use crate::dtype::DType;
 use crate::parallel::room_for;
 use crate::simd::cpu::LINE;
@@ -85,6 +85,7 @@ enum Way {
     Grid,
     Dots,
     Streams,
+    Abreast,
 }
 
 /// How to compute each product of a batch.
@@ -102,6 +103,9 @@ impl Small {
     #[inline(always)]
     pub fn of(isa: Isa, dtype: DType, Item { a, b, finish, .. }: &Item, frozen: bool) -> Option<Self> {
         let (rows, size @ [depth, cols]) = (a.rows().size, b.size());
+        if let Some(engine) = abreast::engine_for(isa, dtype, [a, b], frozen) {
+            return Some(Self { engine, form: Form::lasting(&engine, dtype, size), way: Way::Abreast, widens: false });
+        }
         if !frozen && rows < WORTH_TRANSPOSING && cols.saturating_mul(depth) <= MAX_UNPACKED {
             let fastest = Engine::new(isa, dtype, size);
             let engine = if fastest.can_read(b.format()) { fastest } else { Engine::widening(isa) };
@@ -132,6 +136,7 @@ impl Small {
         match self.way {
             Way::Dots => dots::scratch_bytes(engine, [rows, cols, depth]),
             Way::Streams => streams::scratch_bytes(engine, [rows, cols, depth]),
+            Way::Abreast => 0,
             Way::Grid => {
                 // With AMX it depends on the address, which differs across a batch.
                 let is_read = !engine.is_amx() && Strip::in_place(engine, a, cols).is_some();
@@ -157,6 +162,10 @@ impl Small {
         match self.way {
             Way::Dots => dots::multiply(&self.engine, a, (b, cols, false), finish, scratch),
             Way::Streams => streams::multiply(&self.engine, a, (b, cols, false), finish, scratch),
+            Way::Abreast => {
+                let copy = copies.map(|copies| (self.form, &copies[item.matrix * self.form.bytes(&self.engine)..]));
+                abreast::multiply(&self.engine, a, abreast::Right { matrix: b, copy }, finish);
+            }
             Way::Grid => self.by_grid(item, copies, scratch, packed),
         }
     }

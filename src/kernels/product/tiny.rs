@@ -4,6 +4,7 @@
 //! the engine leaves this function, so whatever would need that is left to the general way, which gives the same bits.
 #![forbid(unsafe_code)]
 
+use super::abreast;
 use super::engine::Engine;
 use super::finish::Finish;
 use super::grid;
@@ -47,12 +48,16 @@ pub struct Tiny<'a> {
 
 impl Tiny<'_> {
     /// Writes the product, which may be of any size.
-    #[inline(always)]
+    #[inline(never)]
     pub fn multiply(&self, isa: Isa) -> Result {
         let [rows, _, depth] = self.size;
         let (a, b) = (self.a.shaped([rows, depth]), self.right());
         if let Some(narrow) = Narrow::of(isa, self.dtype, [&a, &b], self.frozen.is_some()) {
             if self.as_narrow(&narrow).is_some() {
+                return Ok(());
+            }
+        } else if let Some(engine) = abreast::engine_for(isa, self.dtype, [&a, &b], self.frozen.is_some()) {
+            if self.abreast(&engine).is_some() {
                 return Ok(());
             }
         } else if small::suits(isa, self.dtype, &a, &b, self.frozen.is_some()) {
@@ -76,6 +81,18 @@ impl Tiny<'_> {
         let [rows, _, depth] = self.size;
         let packed = narrow.ready(rows, &self.right().as_in_view(), self.frozen?)?;
         narrow.multiply(&self.a.shaped([rows, depth]), packed, &self.finish());
+        Some(())
+    }
+
+    /// Writes the product, or declines and writes nothing.
+    #[inline(never)]
+    fn abreast(&self, engine: &Engine) -> Option<()> {
+        let (matrix, form) = (&self.right(), Form::lasting(engine, self.dtype, self.right().size()));
+        let copy = match self.frozen {
+            Some(frozen) => Some((form, frozen.pinned(&matrix.as_in_view(), form.recipe(engine, 0))?)),
+            None => None,
+        };
+        abreast::multiply(engine, &self.a.shaped([1, self.size[2]]), abreast::Right { matrix, copy }, &self.finish());
         Some(())
     }
 

@@ -151,6 +151,14 @@ fn large_products_cover_every_output() {
     }
 }
 
+/// Sizes whose weight is cast as it is loaded: up to so many `rows` by many columns, or one row by few.
+fn cast_in_place(rng: &mut Rng, rows: usize) -> [usize; 3] {
+    match rng.u8(..3) {
+        0 => [1, rng.usize(16..=64), rng.usize(300..2500)],
+        _ => [size(rng, rows), 256 + size(rng, 70), size(rng, 86)],
+    }
+}
+
 /// Few rows cast a plain weight as they load it, in fewer instructions than any other cast takes.
 #[test]
 fn a_weight_is_cast_exactly_whatever_its_values() {
@@ -166,9 +174,8 @@ fn a_weight_is_cast_exactly_whatever_its_values() {
         0x3f7f_ffff,
         0x3f80_8000,
     ];
-    for_cases(60, |isa, rng| {
-        let (dtype, [m, n, k]) =
-            (pick(rng, &[DType::Bf16, DType::F16]), [size(rng, 12), 256 + size(rng, 70), size(rng, 70)]);
+    for_cases(90, |isa, rng| {
+        let (dtype, [m, n, k]) = (pick(rng, &[DType::Bf16, DType::F16]), cast_in_place(rng, 12));
         // Each output is one weight, so it shows that weight's cast.
         let (step, mut weights) = (rng.usize(..k), vec![0f32; n * k]);
         let values: Vec<f32> = (0..n)
@@ -194,8 +201,8 @@ fn a_weight_is_cast_exactly_whatever_its_values() {
 /// That cast leaves a scale for the input to take, which would make its largest values infinite.
 #[test]
 fn a_huge_input_to_a_cast_weight_gives_a_finite_sum() {
-    for_cases(60, |isa, rng| {
-        let ([m, n, k], dtype) = ([size(rng, 9), 256 + size(rng, 70), 16 + size(rng, 70)], DType::Bf16);
+    for_cases(90, |isa, rng| {
+        let ([m, n, k], dtype) = (cast_in_place(rng, 9), DType::Bf16);
         let huge: Vec<_> =
             (0..m).map(|_| (rng.usize(..k), pick(rng, &[1.0, -1.0]) * 2f64.powi(rng.i32(110..126)))).collect();
         let a = Sample::from_fn(rng, dtype, &[1, m, k], |at| if at[2] == huge[at[1]].0 { huge[at[1]].1 } else { 0.0 });
@@ -326,6 +333,15 @@ fn products_with_a_very_short_side_are_exact() {
     for_cases(200, |isa, rng| {
         let limits = pick(rng, &[[100, 2, 40], [70, 2, 1100], [70, 3, 200], [12, 150, 15], [2, 70, 1100]]);
         let sizes = limits.map(|most| rng.usize(1..=most));
+        assert_exact(isa, rng, sizes);
+    });
+}
+
+/// Its pieces run abreast, and the last of them overlap along the columns and are short along the depth.
+#[test]
+fn one_row_of_few_columns_is_exact() {
+    for_cases(150, |isa, rng| {
+        let sizes = [1, rng.usize(4..=66), pick(rng, &[94, 250, 510, 1020, 2046, 4500]) + rng.usize(..6)];
         assert_exact(isa, rng, sizes);
     });
 }

@@ -50,6 +50,17 @@ fn assert_documented_order(isa: Isa, rng: &mut Rng, [m, n, k]: [usize; 3]) {
     }
 }
 
+fn assert_row_stands_alone(isa: Isa, rng: &mut Rng, [m, n, k]: [usize; 3], dtype: DType) {
+    let (mut values, row) = (rng.fork(), rng.usize(..m));
+    let value = |index: &[usize]| if index[1] == row { values.f64() - 0.5 } else { f64::NAN };
+    let (a, b) = (Sample::from_fn(rng, dtype, &[1, m, k], value), Sample::random(rng, dtype, &[1, k, n]));
+    let alone = Sample::from_fn(rng, dtype, &[1, 1, k], |index| at(&a.view(), &[0, row, index[2]]));
+    let other_b = Sample::from_fn(rng, DType::F32, &[1, k, n], |index| at(&b.view(), index));
+    let (b, other_b) = (Frozen::new(b.view()), Frozen::new(other_b.view().cast(dtype)));
+    let among = product(isa, rng, [&a.view(), &b.view], None, dtype, DType::F32);
+    assert_eq!(among[row * n..][..n], product(isa, rng, [&alone.view(), &other_b.view], None, dtype, DType::F32));
+}
+
 /// This is what makes `avx2`, `avx512` and `neon` agree.
 #[test]
 fn a_frozen_product_is_chains_of_fused_multiply_adds() {
@@ -73,18 +84,22 @@ fn a_narrow_frozen_weight_has_its_own_order() {
     }
 }
 
+/// One row runs its chunks abreast, where more rows take them in turn.
+#[test]
+fn one_row_of_few_columns_keeps_the_order() {
+    for_cases(80, |isa, rng| {
+        let sizes = [1, rng.usize(13..=66), pick(rng, &[200, 512, 1024, 2048, 3000]) + rng.usize(..3)];
+        assert_documented_order(isa, rng, sizes);
+        let dtype = pick(rng, &[DType::Bf16, DType::Bf16, DType::F16, DType::F32]);
+        assert_row_stands_alone(isa, rng, [3, sizes[1], sizes[2]], dtype);
+    });
+}
+
 #[test]
 fn with_a_frozen_weight_a_row_does_not_depend_on_the_others() {
     for_cases(60, |isa, rng| {
-        let ([m, n, k], dtype) = (sizes(rng), pick(rng, &[DType::Bf16, DType::Bf16, DType::F16, DType::F32]));
-        let (mut values, row) = (rng.fork(), rng.usize(..m));
-        let value = |index: &[usize]| if index[1] == row { values.f64() - 0.5 } else { f64::NAN };
-        let (a, b) = (Sample::from_fn(rng, dtype, &[1, m, k], value), Sample::random(rng, dtype, &[1, k, n]));
-        let alone = Sample::from_fn(rng, dtype, &[1, 1, k], |index| at(&a.view(), &[0, row, index[2]]));
-        let other_b = Sample::from_fn(rng, DType::F32, &[1, k, n], |index| at(&b.view(), index));
-        let (b, other_b) = (Frozen::new(b.view()), Frozen::new(other_b.view().cast(dtype)));
-        let among = product(isa, rng, [&a.view(), &b.view], None, dtype, DType::F32);
-        assert_eq!(among[row * n..][..n], product(isa, rng, [&alone.view(), &other_b.view], None, dtype, DType::F32));
+        let (sizes, dtype) = (sizes(rng), pick(rng, &[DType::Bf16, DType::Bf16, DType::F16, DType::F32]));
+        assert_row_stands_alone(isa, rng, sizes, dtype);
     });
 }
 
