@@ -1,4 +1,4 @@
-//! Row-major calls take a shortcut when their output exists already. It must give the general path's bits.
+//! Calls on dense tensors take a shortcut when their output exists already. It must give the general path's bits.
 
 #[expect(dead_code, reason = "no call is refused here")]
 mod support;
@@ -68,15 +68,23 @@ fn prelu_of_small_images_gives_the_bits_of_the_general_path() {
 #[test]
 fn a_shortcut_gives_the_bits_of_the_general_path() {
     let rng = &mut Rng::with_seed(1);
-    for _ in 0..2000 {
+    for _ in 0..2400 {
         let limits =
-            [[2, 12, 40, 24], [3, 12, 70, 70], [3, 12, 70, 70], [2, 3, 400, 700], [3, 200, 20, 700]][rng.usize(..5)];
+            [[2, 12, 40, 24], [3, 12, 70, 70], [3, 12, 70, 70], [2, 3, 400, 700], [3, 200, 20, 700], [1, 1, 70, 2500]];
+        let limits = limits[rng.usize(..limits.len())];
         let [batch, rows, cols, depth] = limits.map(|most| if rng.u8(..8) == 0 { 1 } else { rng.i64(1..=most) });
         // Whole vectors of columns need no padding.
         let cols = if rng.bool() { cols } else { 16 * rng.i64(1..=5) };
         let shape = &[batch, rows, depth][rng.usize(..3)..];
         let slopes = if rng.bool() { shape.get(1).copied().unwrap_or(1) } else { 1 };
         let mut tensors = [shape, &[cols, depth], &[depth, cols], &[cols], &[slopes]].map(|shape| random(rng, shape));
+        if rng.bool() {
+            for matrix in &mut tensors[1..3] {
+                // SAFETY: the descriptor is the library's.
+                assert_eq!(unsafe { ac_tensor_permute(matrix, [1, 0].as_ptr(), 2) }, AC_OK);
+            }
+            tensors.swap(1, 2);
+        }
         let [x, weight, b, bias, slope] = &tensors;
         let bias = if rng.bool() { bias } else { null() };
         // SAFETY: the descriptors are the library's.

@@ -1,9 +1,9 @@
-//! Descriptors to the arguments of the shortcuts for row-major tensors, and back. Each function gives `None` for
+//! Descriptors to the arguments of the shortcuts for dense tensors, and back. Each function gives `None` for
 //! anything else, valid or not.
 
 use super::constants::{dtype_code, known_dtype};
 use super::{AC_TENSOR_EXPANDED, ac_tensor};
-use crate::ops::dense::{Done, Output};
+use crate::ops::dense::{Done, Output, Weight};
 use crate::process::env;
 use crate::simd::Isa;
 use crate::tensor::registry::{Entry, Role};
@@ -13,13 +13,35 @@ use crate::tensor::{Dense, MAX_DIMS};
 /// `tensor` is as the header's preamble says, and the descriptor is not written for `'a`.
 #[inline(always)]
 unsafe fn checked<'a, A: Copy>(tensor: *const ac_tensor) -> Option<(Dense<'a, A>, Option<Entry>)> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let (tensor, [shape, strides]) = read(tensor)?;
+        laid_out(tensor, shape.get(..tensor.ndim as usize)?, strides)
+    }
+}
+
+/// The descriptor, its sizes and its strides.
+///
+/// # Safety
+/// As for [`checked`].
+#[inline(always)]
+unsafe fn read<'a>(tensor: *const ac_tensor) -> Option<(&'a ac_tensor, [&'a [usize; MAX_DIMS]; 2])> {
     // SAFETY: the caller vouches for a pointer that is not null.
     let tensor = if tensor.is_aligned() { unsafe { tensor.as_ref() }? } else { return None };
+    Some((tensor, [bytemuck::cast_ref(&tensor.shape), bytemuck::cast_ref(&tensor.strides)]))
+}
+
+/// # Safety
+/// As for [`checked`]. The dimensions are the descriptor's, in any order.
+#[inline(always)]
+unsafe fn laid_out<'a, A: Copy>(
+    tensor: &ac_tensor,
+    shape: &'a [usize],
+    strides: &[usize],
+) -> Option<(Dense<'a, A>, Option<Entry>)> {
     let dtype = known_dtype(tensor.dtype).filter(|_| tensor.flags & !AC_TENSOR_EXPANDED == 0)?;
-    let [shape, strides]: [&[usize; MAX_DIMS]; 2] =
-        [bytemuck::cast_ref(&tensor.shape), bytemuck::cast_ref(&tensor.strides)];
     // SAFETY: the caller vouches for the elements, and a stale handle's are not returned.
-    let mut dense = unsafe { Dense::new(tensor.data.cast(), dtype, shape.get(..tensor.ndim as usize)?, strides) }?;
+    let mut dense = unsafe { Dense::new(tensor.data.cast(), dtype, shape, strides) }?;
     let entry = if tensor.handle == 0 { None } else { Some(Entry::vouch_for_dense(tensor.handle, &mut dense)?) };
     Some((dense, entry))
 }
@@ -30,6 +52,21 @@ unsafe fn checked<'a, A: Copy>(tensor: *const ac_tensor) -> Option<(Dense<'a, A>
 pub unsafe fn input<'a>(tensor: *const ac_tensor) -> Option<Dense<'a>> {
     // SAFETY: the caller's promise.
     Some(unsafe { checked(tensor) }?.0)
+}
+
+/// A matrix that is row-major or column-major. `shape` is room for its sizes.
+///
+/// # Safety
+/// As for [`checked`].
+#[inline(always)]
+pub unsafe fn weight(tensor: *const ac_tensor, shape: &mut [usize; 2]) -> Option<Weight<'_>> {
+    // SAFETY: the caller's promise.
+    let (tensor, [sizes, strides]) = unsafe { read(tensor) }.filter(|(tensor, _)| tensor.ndim == 2)?;
+    let is_turned = strides[1] != 1;
+    let in_order = |all: &[usize; MAX_DIMS]| if is_turned { [all[1], all[0]] } else { [all[0], all[1]] };
+    *shape = in_order(sizes);
+    // SAFETY: as above.
+    Some(Weight { stored: unsafe { laid_out(tensor, shape, &in_order(strides)) }?.0, is_turned })
 }
 
 /// Tries `shortcut` for an operation with the one output `out`.

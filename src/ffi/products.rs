@@ -19,7 +19,7 @@ pub unsafe extern "C" fn ac_matmul(a: *const ac_tensor, b: *const ac_tensor, out
             dense::attempt(
                 out,
                 #[inline(always)]
-                |isa, out| ops::dense::matmul(isa, &dense::input(a)?, &dense::input(b)?, out),
+                |isa, out| ops::dense::matmul(isa, &dense::input(a)?, &dense::weight(b, &mut [0; 2])?, out),
             )
         };
         operation_or_shortcut("ac_matmul", out, shortcut, |call, out| {
@@ -67,7 +67,9 @@ unsafe fn linear(
             dense::attempt(
                 out,
                 #[inline(always)]
-                |isa, out| ops::dense::linear(isa, &dense::input(x)?, &dense::input(weight)?, bias.as_ref(), out),
+                |isa, out| {
+                    ops::dense::linear(isa, &dense::input(x)?, &dense::weight(weight, &mut [0; 2])?, bias.as_ref(), out)
+                },
             )
         };
         layer(function, tensors, slope, out, shortcut, ops::linear)

@@ -1,4 +1,4 @@
-//! Shortcuts for row-major tensors. The time of a small call would otherwise go on being ready for any strides.
+//! Shortcuts for dense tensors. The time of a small call would otherwise go on being ready for any strides.
 //!
 //! Each gives what the operation itself would. On any doubt or fault it declines, having changed nothing, and leaves
 //! the call and its message to the operation.
@@ -10,6 +10,13 @@ use crate::kernels::product::tiny::Tiny;
 use crate::simd::Isa;
 use crate::tensor::registry::{Entry, Handle};
 use crate::tensor::{Dense, PendingResult, RowMut, Write};
+
+/// The right operand of a product.
+pub struct Weight<'a> {
+    pub stored: Dense<'a>,
+    /// Whether the operand is the transpose of that.
+    pub is_turned: bool,
+}
 
 pub struct Output<'a> {
     /// What the descriptor describes.
@@ -114,18 +121,31 @@ pub fn prelu<'a>(isa: Isa, input: &Dense<'a>, weight: &Dense, out: &Output) -> O
 }
 
 #[inline(always)]
-pub fn matmul<'a>(isa: Isa, a: &Dense<'a>, b: &Dense, out: &Output) -> Option<Done<'a>> {
+pub fn matmul<'a>(isa: Isa, a: &Dense<'a>, b: &Weight, out: &Output) -> Option<Done<'a>> {
     product(isa, Op::Matmul, (a, b), None, out)
 }
 
 #[inline(always)]
-pub fn linear<'a>(isa: Isa, input: &Dense<'a>, weight: &Dense, bias: Option<&Dense>, out: &Output) -> Option<Done<'a>> {
+pub fn linear<'a>(
+    isa: Isa,
+    input: &Dense<'a>,
+    weight: &Weight,
+    bias: Option<&Dense>,
+    out: &Output,
+) -> Option<Done<'a>> {
     product(isa, Op::Linear, (input, weight), bias, out)
 }
 
 #[inline(always)]
-fn product<'a>(isa: Isa, op: Op, (a, b): (&Dense<'a>, &Dense), bias: Option<&Dense>, out: &Output) -> Option<Done<'a>> {
-    let (&[height, width], is_transposed) = (b.shape().try_into().ok()?, op == Op::Linear);
+fn product<'a>(
+    isa: Isa,
+    op: Op,
+    (a, weight): (&Dense<'a>, &Weight),
+    bias: Option<&Dense>,
+    out: &Output,
+) -> Option<Done<'a>> {
+    let (b, is_transposed) = (&weight.stored, weight.is_turned != (op == Op::Linear));
+    let &[height, width] = b.shape().try_into().ok()?;
     let (inputs, [depth, cols]) =
         ([a, b, bias.unwrap_or(b)], if is_transposed { [width, height] } else { [height, width] });
     let (dtype, (&last, leading)) = (one_dtype(op, inputs)?, a.shape().split_last()?);
