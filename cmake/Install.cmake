@@ -19,13 +19,18 @@ else()
 endif()
 install(PROGRAMS "${autocast_library_dir}/${autocast_shared_file}" DESTINATION "${shared_dir}" ${after_cargo})
 
-# CMake strips only what it has linked itself.
+# CMake strips only what it has linked itself. Apple's strip refuses a shared library without -x.
 if(CMAKE_STRIP AND NOT MSVC)
+    set(strip_flags "")
+    if(APPLE)
+        set(strip_flags -x)
+    endif()
     install(CODE "
         if(CMAKE_INSTALL_DO_STRIP)
             get_filename_component(library [[${shared_dir}/${autocast_shared_file}]] ABSOLUTE
                                    BASE_DIR \"\${CMAKE_INSTALL_PREFIX}\")
-            execute_process(COMMAND [[${CMAKE_STRIP}]] -x \"\$ENV{DESTDIR}\${library}\" COMMAND_ERROR_IS_FATAL ANY)
+            execute_process(COMMAND [[${CMAKE_STRIP}]] ${strip_flags} \"\$ENV{DESTDIR}\${library}\"
+                            COMMAND_ERROR_IS_FATAL ANY)
         endif()")
 endif()
 
