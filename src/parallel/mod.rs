@@ -11,7 +11,9 @@ pub use scratch::{Near, carve, room_for};
 pub use tasks::Tasks;
 
 use crate::error::Result;
+use crate::simd::cpu::PAGE;
 use scratch::Scratch;
+use std::slice::ChunksExactMut;
 
 /// Work, in nanoseconds, that makes another thread worth its share of the coordination.
 const WORK_PER_THREAD: f32 = 2_500.0;
@@ -59,16 +61,41 @@ pub fn run_with_scratch(
     work: &(dyn Fn(&mut Tasks, &mut [u8]) + Sync),
 ) -> Result {
     let threads = threads.min(tasks).max(1);
-    let scratch = Scratch::new(threads, bytes)?;
+    let scratch = Scratch::new(threads, bytes, 0)?;
     // SAFETY: no two threads have the same seat, and each calls this once.
     run(threads, tasks, &|tasks: &mut Tasks| work(tasks, unsafe { &mut *scratch.share(tasks.seat()) }));
+    Ok(())
+}
+
+/// Calls `work` with each task, `bytes` bytes of scratch space, and at least `result` bytes of the task's own. Then this thread
+/// gives all those to `gather`, in order. It fails before any work is done.
+#[inline]
+pub fn gather(
+    threads: usize,
+    tasks: usize,
+    [bytes, result]: [usize; 2],
+    work: impl Fn(usize, &mut [u8], &mut [u8]) + Sync,
+    gather: impl FnOnce(ChunksExactMut<u8>),
+) -> Result {
+    let (threads, result) = (threads.min(tasks).max(1), result.next_multiple_of(PAGE));
+    let scratch = Scratch::new(threads, bytes, tasks.saturating_mul(result))?;
+    let results = |first: usize, count: usize| {
+        std::ptr::slice_from_raw_parts_mut(scratch.common().wrapping_add(first * result), count * result)
+    };
+    run(threads, tasks, &|tasks: &mut Tasks| {
+        let seat = tasks.seat();
+        // SAFETY: no two threads have the same seat, and each task is handed out once.
+        tasks.for_each(|task| unsafe { work(task, &mut *scratch.share(seat), &mut *results(task, 1)) });
+    });
+    // SAFETY: the other threads have left the loop.
+    gather(unsafe { &mut *results(0, tasks) }.chunks_exact_mut(result));
     Ok(())
 }
 
 /// Gives `work` so many bytes of aligned scratch space, on this thread.
 #[inline(always)]
 pub fn with_scratch(bytes: usize, work: impl FnOnce(&mut [u8])) -> Result {
-    let scratch = if bytes > 0 { Some(Scratch::new(1, bytes)?) } else { None };
+    let scratch = if bytes > 0 { Some(Scratch::new(1, bytes, 0)?) } else { None };
     // SAFETY: nothing else has this scratch space.
     work(scratch.as_ref().map_or(&mut [], |scratch| unsafe { &mut *scratch.share(0) }));
     Ok(())

@@ -18,7 +18,7 @@ thread_local! {
     static LAST_SHELF: Cell<usize> = const { Cell::new(0) };
 }
 
-/// A share for each thread of one loop.
+/// A share for each thread of one loop, and then any that they have in common.
 pub struct Scratch {
     block: Option<Block>,
     /// Where the block goes back to. There is none when all are in use.
@@ -29,7 +29,7 @@ pub struct Scratch {
 
 impl Scratch {
     #[inline]
-    pub fn new(threads: usize, bytes: usize) -> Result<Self> {
+    pub fn new(threads: usize, bytes: usize, common: usize) -> Result<Self> {
         // Each thread's share starts on a page, clear of the prefetches of its neighbour.
         let share = bytes.checked_next_multiple_of(PAGE).unwrap_or(usize::MAX);
         let mut shelf = LAST_SHELF.with(|last| {
@@ -37,7 +37,7 @@ impl Scratch {
                 .map(|step| (last.get() + step) % SHELVES)
                 .find_map(|index| KEPT[index].0.try_lock().inspect(|_| last.set(index)))
         });
-        let total = share.saturating_mul(threads);
+        let total = share.saturating_mul(threads).saturating_add(common);
         let block = match shelf.as_mut().and_then(|shelf| shelf.take()).filter(|block| block.capacity() >= total) {
             Some(block) => block,
             // A huge page spreads a packed block evenly over the cache's sets.
@@ -52,8 +52,18 @@ impl Scratch {
     #[inline]
     pub fn share(&self, seat: usize) -> *mut [u8] {
         assert!(seat < self.threads);
-        let start = self.block.as_ref().map_or(std::ptr::null_mut(), Block::as_ptr);
-        std::ptr::slice_from_raw_parts_mut(start.wrapping_add(seat * self.share), self.share)
+        std::ptr::slice_from_raw_parts_mut(self.start().wrapping_add(seat * self.share), self.share)
+    }
+
+    /// The first of the common bytes.
+    #[inline]
+    pub fn common(&self) -> *mut u8 {
+        self.start().wrapping_add(self.threads * self.share)
+    }
+
+    #[inline]
+    fn start(&self) -> *mut u8 {
+        self.block.as_ref().map_or(std::ptr::null_mut(), Block::as_ptr)
     }
 }
 

@@ -9,7 +9,7 @@ use crate::simd::{Isa, Simd, each, enter, hidden, prefetch, unrolled, with_token
 use crate::tensor::{Matrix, MatrixMut, Span};
 
 /// Rows of the right operand that are read side by side.
-const STEPS: usize = 8;
+pub const STEPS: usize = 8;
 /// Fewer columns do not repay starting a band.
 pub const FEWEST_COLS: usize = 160;
 /// How many bytes further along the rows to prefetch.

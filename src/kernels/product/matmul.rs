@@ -8,7 +8,7 @@ use super::narrow::Narrow;
 use super::pack::Form;
 use super::plan::{Plan, Problem, Way};
 use super::small::Small;
-use super::streams;
+use super::{spans, streams};
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::kernels::piece;
@@ -124,6 +124,10 @@ fn run(plan: &Plan, problem: &Problem, items: &Items, threads: Option<usize>) ->
     let form = Form::lasting(engine, problem.dtype, [depth, cols]);
     let copy = if plan.way.reads_copy() { Some(items.packed_copy(engine, &form)?) } else { None };
     let threads = threads.unwrap_or_else(|| parallel::threads_for(steps as f32 * engine.nanoseconds(size)));
+    if plan.way == Way::Streams && threads > 1 && steps == 1 && spans::can_share(size) {
+        let finish = &items.first.finish;
+        return spans::multiply(engine, problem, &if plan.swapped { finish.transposed() } else { *finish }, threads);
+    }
     let feed = plan.feed(problem, [copy.as_ref().map_or(0, |copy| copy.bytes().len()), Frozen::bytes_of_all_copies()]);
     let (blocking, keeps) = plan.blocking(problem, feed, steps, threads);
     let count = |len: usize, step: usize| if len <= step { 1 } else { len.div_ceil(step) };

@@ -40,6 +40,7 @@ pub mod pack;
 mod plan;
 mod sink;
 pub mod small;
+mod spans;
 mod streams;
 pub mod strip;
 #[cfg(test)]

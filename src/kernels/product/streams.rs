@@ -11,6 +11,7 @@ use super::finish::Finish;
 use super::lone;
 use super::mend::{is_cast_quickly, mend, scale_up};
 use super::method::{reorder, splits};
+use super::plan::COMPACT;
 use crate::dtype::DType;
 use crate::kernels::pieces;
 use crate::kernels::transfer::transfer;
@@ -20,8 +21,12 @@ use std::ops::Range;
 
 /// The most sums in a task.
 pub const MAX_SUMS: usize = 32 << 10;
-/// Terms that are summed apart from the rest.
+/// The most terms in a span, which are summed apart from the rest.
 const MAX_DEPTH: usize = 2048;
+/// The shortest and the longest span of a product that threads may [share by spans](is_cut).
+const SPANS: [usize; 2] = [128, 512];
+/// The most rows of such a product, and columns.
+const CUT: [usize; 2] = [2, 16 << 10];
 
 /// A right operand needs at least so many columns.
 pub fn unit(engine: &Engine) -> usize {
@@ -36,12 +41,27 @@ pub fn can_take(engine: &Engine, b: &Matrix) -> bool {
     fits && engine.can_read(b.format()) && engine.isa.specialises()
 }
 
-fn sizes(engine: &Engine, [rows, cols, depth]: [usize; 3]) -> [usize; 3] {
-    [depth.min(MAX_DEPTH), cols + unit(engine), cols].map(|len| 4 * rows * wide_stride(len))
+/// Whether the depth is cut into spans for threads to take. Where they take columns, the CPU fetches those of the others too.
+pub fn is_cut([rows, cols, depth]: [usize; 3]) -> bool {
+    rows <= CUT[0] && cols <= CUT[1] && depth >= 2 * SPANS[0] && cols.saturating_mul(depth) > COMPACT
+}
+
+/// The terms in each span but the last.
+pub fn span_len(size @ [.., depth]: [usize; 3]) -> usize {
+    match is_cut(size) {
+        true => depth.div_ceil(2 * depth.div_ceil(2 * SPANS[1])).next_multiple_of(lone::STEPS),
+        false => MAX_DEPTH,
+    }
+}
+
+/// Bytes of the stage, and of a span's sums.
+pub fn sizes(engine: &Engine, [rows, cols, depth]: [usize; 3]) -> [usize; 2] {
+    [depth.min(MAX_DEPTH), cols + unit(engine)].map(|len| 4 * rows * wide_stride(len))
 }
 
 pub fn scratch_bytes(engine: &Engine, size: [usize; 3]) -> usize {
-    sizes(engine, size).into_iter().map(room_for).sum()
+    let [stage, sums] = sizes(engine, size).map(room_for);
+    stage + 2 * sums
 }
 
 /// Finishes the product of `a` and some columns of `b`, which may be `far`, in memory, if it [can](can_take). The columns
@@ -54,24 +74,50 @@ pub fn multiply(
     mut scratch: &mut [u8],
 ) {
     let [rows, depth] = a.size();
-    let [stage, sums, total] = sizes(engine, [rows, cols.len(), depth]).map(|bytes| carve(&mut scratch, bytes));
-    let total = MatrixMut::over_mut(total, DType::F32, [rows, cols.len()], wide_stride(cols.len()));
-    for span in pieces(depth, MAX_DEPTH) {
-        let (a, b, stride) =
-            (a.some_cols(span.clone()), b.some_rows(span.clone()), wide_stride(cols.len() + unit(engine)));
-        let (size, apart) = ([rows, engine.padded_cols(span.len())], wide_stride(span.len()) * engine.group);
-        let padded = MatrixMut::over_mut(stage, engine.operand(), size, apart);
-        let staged = padded.some_cols(0..span.len());
-        transfer(engine.isa, &a, &staged);
-        scale_up(engine.isa, &padded, b.format());
-        sum_products(engine, &staged.reading(), (&b, &cols, far), sums);
-        if is_cast_quickly(b.format()) {
-            mend(&a, (&b.some_cols(cols.clone()), 0..span.len()), bytemuck::cast_slice_mut(sums), stride);
+    let [stage, sums] = sizes(engine, [rows, cols.len(), depth]);
+    let [stage, total, sums] = [stage, sums, sums].map(|bytes| carve(&mut scratch, bytes));
+    for span in pieces(depth, span_len([rows, b.cols().size, depth])) {
+        sum_span(engine, a, (b, &cols, far), span.clone(), [stage, if span.start == 0 { total } else { sums }]);
+        if span.start > 0 {
+            add_span(total, sums);
         }
-        let sums = MatrixMut::over_mut(sums, DType::F32, [rows, engine.padded_cols(cols.len())], stride);
-        let carry = (span.start > 0).then(|| total.reading());
-        Finish { carry, ..if span.end == depth { *finish } else { Finish::plain(total) } }.all(engine.isa, &sums);
     }
+    finish_spans(engine, total, finish);
+}
+
+/// Writes the product over a `span` of the depth to `sums`, which have their [size](sizes) at least.
+#[inline(never)]
+pub fn sum_span(
+    engine: &Engine,
+    a: &Matrix,
+    (b, cols, far): (&Matrix, &Range<usize>, bool),
+    span: Range<usize>,
+    [stage, sums]: [&mut [u8]; 2],
+) {
+    let (a, b, stride) = (a.some_cols(span.clone()), b.some_rows(span.clone()), wide_stride(cols.len() + unit(engine)));
+    let size @ [rows, _] = [a.rows().size, engine.padded_cols(span.len())];
+    let padded = MatrixMut::over_mut(stage, engine.operand(), size, wide_stride(span.len()) * engine.group);
+    let (staged, sums) = (padded.some_cols(0..span.len()), &mut sums[..4 * rows * stride]);
+    transfer(engine.isa, &a, &staged);
+    scale_up(engine.isa, &padded, b.format());
+    sum_products(engine, &staged.reading(), (&b, cols, far), sums);
+    if is_cast_quickly(b.format()) {
+        mend(&a, (&b.some_cols(cols.clone()), 0..span.len()), bytemuck::cast_slice_mut(sums), stride);
+    }
+}
+
+/// Adds the sums of a later span to the `total` of the earlier ones.
+#[inline(never)]
+pub fn add_span(total: &mut [u8], sums: &[u8]) {
+    let (total, sums): (&mut [f32], &[f32]) = (bytemuck::cast_slice_mut(total), bytemuck::cast_slice(sums));
+    total.iter_mut().zip(sums).for_each(|(total, sum)| *total += sum);
+}
+
+#[inline(always)]
+pub fn finish_spans(engine: &Engine, total: &mut [u8], finish: &Finish) {
+    let [rows, cols] = finish.out.size();
+    let (size, stride) = ([rows, engine.padded_cols(cols)], wide_stride(cols + unit(engine)));
+    finish.all(engine.isa, &MatrixMut::over_mut(total, DType::F32, size, stride));
 }
 
 /// Writes `a`, which is staged, times its `own` columns of `b` to `sums`, whose rows have a [`wide_stride`] with room

@@ -141,6 +141,13 @@ fn any_cut_gives_the_same_bits() {
         let stored = [(); 2].map(|()| pick(rng, &[dtype, DType::F32]));
         same_on(isa, rng, sizes, dtype, stored, is_linear);
     });
+    // One or two rows, whose tasks are spans of the depth.
+    for_cases(30, |isa, rng| {
+        let (dtype, cols) = (pick(rng, &FLOATS), rng.usize(65..400));
+        let sizes = [rng.usize(1..=2), cols, 66_000 / cols + rng.usize(90..1500)];
+        let stored = [(); 2].map(|()| pick(rng, &[dtype, DType::F32]));
+        same_on(isa, rng, sizes, dtype, stored, false);
+    });
     let rng = &mut Rng::with_seed(1);
     for isa in isas() {
         // Tasks that are narrower than a stream's unit, and a last one whose slim tiles leave more rows than a strip.

@@ -1,0 +1,40 @@
+//! Shares a product of [`streams`] between threads along its depth, so that each reads whole rows of the right operand.
+#![forbid(unsafe_code)]
+
+use super::engine::Engine;
+use super::finish::Finish;
+use super::plan::Problem;
+use super::streams::{self, add_span, finish_spans, span_len, sum_span};
+use crate::error::Result;
+use crate::kernels::{piece, pieces};
+use crate::parallel;
+
+/// The most sums of all the spans together.
+const MAX_SUMS: usize = 256 << 10;
+
+/// Whether [`multiply`] takes a product of this size.
+pub fn can_share(size @ [rows, cols, depth]: [usize; 3]) -> bool {
+    streams::is_cut(size) && depth.div_ceil(span_len(size)) <= MAX_SUMS / (rows * cols)
+}
+
+/// Finishes the product with the bits of [`streams::multiply`]. Columns are cut only where there are more threads than spans.
+#[inline(never)]
+pub fn multiply(engine: &Engine, problem: &Problem, finish: &Finish, threads: usize) -> Result {
+    let size @ [rows, cols, depth] = problem.size();
+    let (len, far) = (span_len(size), problem.is_far());
+    let spans = depth.div_ceil(len);
+    let width = cols.div_ceil(threads.div_ceil(spans)).next_multiple_of(streams::unit(engine));
+    let bytes = streams::sizes(engine, [rows, width, len]);
+    let work = |task: usize, stage: &mut [u8], sums: &mut [u8]| {
+        let own = piece(cols, width, task / spans);
+        sum_span(engine, &problem.a, (&problem.b, &own, far), piece(depth, len, task % spans), [stage, sums]);
+    };
+    parallel::gather(threads, spans * cols.div_ceil(width), bytes, work, |mut results| {
+        for own in pieces(cols, width) {
+            let total = &mut results.next().expect("each task has a result")
+                [..streams::sizes(engine, [rows, own.len(), len])[1]];
+            results.by_ref().take(spans - 1).for_each(|sums| add_span(total, sums));
+            finish_spans(engine, total, &finish.part(0..rows, own));
+        }
+    })
+}
