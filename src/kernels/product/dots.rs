@@ -67,7 +67,8 @@ pub fn multiply(
     let spreads = b.cols().size.saturating_mul(depth) > ADJACENT || depth > MAX_DEPTH;
     let (b, stride) = (&b.some_cols(cols), sums_stride(count));
     let stage = carve(&mut scratch, rows * stage_stride(engine, depth) * engine.operand().size());
-    let [sums, spread] = [(); 2].map(|()| bytemuck::cast_slice_mut(carve(&mut scratch, 4 * rows * stride)));
+    let sums = bytemuck::cast_slice_mut(carve(&mut scratch, 4 * rows * stride));
+    let spread = bytemuck::cast_slice_mut(carve(&mut scratch, 4 * rows * stride));
     let dots =
         Dots { engine, tiles: micro_dots::select(engine, b.format(), a.size()), b: b.transposed(), far, spreads };
     if spreads {

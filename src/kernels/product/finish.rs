@@ -6,8 +6,11 @@ use crate::kernels::elementwise::Lanewise;
 use crate::kernels::prelu::Prelu;
 use crate::kernels::transfer::transfer;
 use crate::simd::{Isa, MAX_LANES, Simd, dispatch, each};
-use crate::tensor::{Format, Matrix, MatrixMut, Row, Span};
+use crate::tensor::{Format, Matrix, MatrixMut, Row, Span, for_spans};
 use std::ops::Range;
+
+/// The most rows that do not repay making each span of columns ready.
+const FEW_ROWS: usize = 8;
 
 /// A PReLU on a product's result, with the slopes in a view or a matrix.
 #[derive(Clone, Copy)]
@@ -77,12 +80,28 @@ impl<'a> Finish<'a> {
     /// Finishes all of `sums`, which it may overwrite. They go on to whole vectors. The output may have any strides.
     pub fn all(&self, isa: Isa, sums: &MatrixMut) {
         let (direct, cols) = (self.out.cols().is_contiguous(), self.out.cols().size);
+        let is_bare = self.carry.is_none() && self.activation.is_none();
+        if direct && is_bare && sums.rows().size <= FEW_ROWS && self.bias.is_none_or(|bias| bias.cols().stride == 1) {
+            return dispatch!(isa, |s| self.by_rows(s, &sums.reading()));
+        }
         if direct || self.carry.is_some() || self.bias.is_some() || self.activation.is_some() {
             let first = Finish { out: if direct { self.out } else { sums.some_cols(0..cols) }, ..*self };
             dispatch!(isa, |s| first.by_spans(s, isa, &sums.reading()));
         }
         if !direct {
             transfer(isa, &sums.reading().some_cols(0..cols), &self.out);
+        }
+    }
+
+    /// With a bias alone, whose columns are adjacent as the output's are.
+    #[inline(always)]
+    fn by_rows<S: Simd>(&self, s: S, sums: &Matrix) {
+        for row in 0..sums.rows().size {
+            let (sums, bias, out) = (sums.row(row).known_f32(), self.bias.map(|bias| bias.row(row)), self.out.row(row));
+            for_spans!(S, out.len(), |span| {
+                let values = sums.load(s, Span::full(span.at()));
+                out.store(s, span, if let Some(bias) = bias { add(s, values, bias.load(s, span)) } else { values });
+            });
         }
     }
 
