@@ -1,6 +1,7 @@
 //! What the library takes from the process that hosts it: memory, settings, locks, and control over panics.
 
 pub mod block;
+pub mod checks;
 pub mod env;
 #[cfg(feature = "faults")]
 pub mod faults;

@@ -7,6 +7,7 @@ use super::{Simd, cpu, portable::Portable, with_token};
 #[cfg(target_arch = "x86_64")]
 use super::{amx, avx2::Avx2, avx512::Avx512};
 use crate::error::{Result, Text, ensure};
+use crate::process::checks::sure;
 use crate::process::env;
 use std::any::Any;
 use std::ffi::CStr;
@@ -170,8 +171,7 @@ impl Isa {
     /// The token, which must be of this type.
     #[inline(always)]
     pub fn token<S: Simd>(self) -> S {
-        let found = with_token!(self, |s| (&s as &dyn Any).downcast_ref().copied());
-        found.expect("a kernel runs on the instruction set that it was chosen for")
+        sure(with_token!(self, |s| (&s as &dyn Any).downcast_ref().copied()))
     }
 
     /// The instruction for bf16 products, if there is one and the operating system allows it.

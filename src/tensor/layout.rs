@@ -1,6 +1,7 @@
 //! Shapes and strides, apart from any memory.
 #![forbid(unsafe_code)]
 
+use crate::process::checks::sure;
 use std::fmt;
 use std::ops::{Deref, DerefMut};
 
@@ -83,14 +84,14 @@ impl<T> Deref for Dims<T> {
 
     #[inline(always)]
     fn deref(&self) -> &[T] {
-        &self.items[..self.len]
+        sure(self.items.get(..self.len))
     }
 }
 
 impl<T> DerefMut for Dims<T> {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut [T] {
-        &mut self.items[..self.len]
+        sure(self.items.get_mut(..self.len))
     }
 }
 
@@ -256,7 +257,7 @@ impl Layout {
 
     #[inline(always)]
     pub fn axis(&self, dim: usize) -> Axis {
-        Axis::new(self.shape[dim], self.strides[dim])
+        Axis::new(*sure(self.shape.get(dim)), *sure(self.strides.get(dim)))
     }
 
     #[inline(always)]

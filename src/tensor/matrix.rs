@@ -2,6 +2,7 @@
 
 use super::{Axis, Format, Read, Row, Start, Write};
 use crate::dtype::DType;
+use crate::process::checks::require;
 use std::ops::Range;
 
 #[derive(Clone, Copy, Debug)]
@@ -23,7 +24,7 @@ pub struct Stack<'a, A = Read> {
 impl<'a, A: Copy> Stack<'a, A> {
     #[inline(always)]
     pub fn get(&self, index: usize) -> Matrix<'a, A> {
-        assert!(index < self.along.size);
+        require(index < self.along.size);
         Matrix { start: self.first.start.offset(index as isize * self.along.stride), ..self.first }
     }
 }
@@ -39,7 +40,7 @@ impl<'a, A: Copy> Matrix<'a, A> {
     #[inline(always)]
     pub(super) fn in_bytes(data: *mut u8, len: usize, dtype: DType, [rows, cols]: [usize; 2], stride: usize) -> Self {
         let end = rows.saturating_sub(1).saturating_mul(stride).saturating_add(cols).saturating_mul(dtype.size());
-        assert!(rows == 0 || end <= len);
+        require(rows == 0 || end <= len);
         Self::within(Start::new(data, Format::plain(dtype)), Axis::new(rows, stride as isize), Axis::new(cols, 1))
     }
 
@@ -93,7 +94,7 @@ impl<'a, A: Copy> Matrix<'a, A> {
 
     #[inline(always)]
     pub fn some_rows(&self, rows: Range<usize>) -> Self {
-        assert!(rows.start <= rows.end && rows.end <= self.rows.size);
+        require(rows.start <= rows.end && rows.end <= self.rows.size);
         let start = self.start.offset(rows.start as isize * self.rows.stride);
         Self::within(start, Axis::new(rows.end - rows.start, self.rows.stride), self.cols)
     }
@@ -127,35 +128,35 @@ impl<'a, A: Copy> Matrix<'a, A> {
     #[inline(always)]
     pub fn joining(&self, count: usize) -> Self {
         let cols = Axis::new(count, self.rows.stride).merge(self.cols).expect("the rows follow each other");
-        assert!(self.rows.size.is_multiple_of(count));
+        require(self.rows.size.is_multiple_of(count));
         Self::within(self.start, Axis::new(self.rows.size / count, self.rows.stride.wrapping_mul(count as isize)), cols)
     }
 
     /// The same matrix, whose columns must be adjacent. Loops over its rows then need not check that.
     #[inline(always)]
     pub fn adjacent(&self) -> Self {
-        assert!(self.cols.is_contiguous());
+        require(self.cols.is_contiguous());
         Self::within(self.start, self.rows, Axis::new(self.cols.size, 1))
     }
 
     /// The same matrix. With a constant `format`, which must be its own, loops over it compile without branches.
     #[inline(always)]
     pub fn known_as(&self, format: Format) -> Self {
-        assert!(format == self.start.format);
+        require(format == self.start.format);
         Self::within(Start::new(self.start.address, format), self.rows, self.cols)
     }
 
     /// A row of a matrix whose columns are adjacent.
     #[inline(always)]
     pub fn row(&self, index: usize) -> Row<'a, A> {
-        assert!(index < self.rows.size && self.cols.is_contiguous());
+        require(index < self.rows.size && self.cols.is_contiguous());
         Row::within(self.start.offset(index as isize * self.rows.stride), self.cols.size)
     }
 
     /// One element, as a row of its own.
     #[inline(always)]
     pub fn element(&self, row: usize, col: usize) -> Row<'a, A> {
-        assert!(row < self.rows.size && col < self.cols.size);
+        require(row < self.rows.size && col < self.cols.size);
         Row::within(self.start.offset(row as isize * self.rows.stride + col as isize * self.cols.stride), 1)
     }
 
@@ -193,7 +194,7 @@ impl<'a> Matrix<'a> {
     #[inline(always)]
     pub fn broadcast(&self, [rows, cols]: [usize; 2]) -> Self {
         let stretch = |axis: Axis, size| {
-            assert!(axis.size == size || axis.size == 1);
+            require(axis.size == size || axis.size == 1);
             Axis::new(size, if axis.size == size { axis.stride } else { 0 })
         };
         Self::within(self.start, stretch(self.rows, rows), stretch(self.cols, cols))

@@ -5,6 +5,7 @@
 
 use super::{Axis, Format, Matrix, Read, Start, Write};
 use crate::dtype::{DType, round_to_odd};
+use crate::process::checks::require;
 use crate::simd::{Simd, each};
 use half::{bf16, f16};
 
@@ -33,7 +34,7 @@ impl<const N: usize> Span<N> {
     /// The first `count` lanes of one vector, so `N` is 1.
     #[inline(always)]
     pub fn first(at: usize, count: usize) -> Self {
-        assert!(N == 1);
+        require(N == 1);
         Self { at, partial: Some(count) }
     }
 
@@ -108,7 +109,7 @@ impl<'a, A: Copy> Row<'a, A> {
     /// The first elements, as a row-major matrix.
     #[inline(always)]
     pub fn shaped(&self, [rows, cols]: [usize; 2]) -> Matrix<'a, A> {
-        assert!(rows.saturating_mul(cols) <= self.len);
+        require(rows.saturating_mul(cols) <= self.len);
         Matrix::within(self.start, Axis::new(rows, cols as isize), Axis::new(cols, 1))
     }
 
@@ -121,7 +122,7 @@ impl<'a, A: Copy> Row<'a, A> {
     /// The same row. With a constant `format`, which must be its own, loops over it compile without branches.
     #[inline(always)]
     pub fn known_as(&self, format: Format) -> Self {
-        assert!(format == self.start.format);
+        require(format == self.start.format);
         Self::within(Start::new(self.start.address, format), self.len)
     }
 
@@ -145,7 +146,7 @@ impl<'a, A: Copy> Row<'a, A> {
     #[inline(always)]
     fn load_uncast<S: Simd, const N: usize>(&self, s: S, span: Span<N>) -> [S::F; N] {
         let count = span.len(s);
-        assert!(span.at <= self.len && count <= self.len - span.at);
+        require(span.at <= self.len && count <= self.len - span.at);
         let at = |size: usize, vector: usize| self.start.address.wrapping_add(size * (span.at + vector * S::LANES));
         // SAFETY: the span is inside the row, and each load is of the row's dtype.
         unsafe {
@@ -163,7 +164,7 @@ impl<'a, A: Copy> Row<'a, A> {
 
     #[inline(always)]
     fn read<T: bytemuck::Pod>(&self, index: usize) -> T {
-        assert!(index < self.len && size_of::<T>() == self.start.format.dtype.size());
+        require(index < self.len && size_of::<T>() == self.start.format.dtype.size());
         // SAFETY: this is an element of the row, and any bits are a `T`.
         unsafe { self.address(index).cast::<T>().read_unaligned() }
     }
@@ -224,7 +225,7 @@ impl<'a> RowMut<'a> {
     #[inline(always)]
     pub fn store<S: Simd, const N: usize>(&self, s: S, span: Span<N>, values: [S::F; N]) {
         let count = span.len(s);
-        assert!(span.at <= self.len && count <= self.len - span.at);
+        require(span.at <= self.len && count <= self.len - span.at);
         let at = |size: usize, vector: usize| self.start.address.wrapping_add(size * (span.at + vector * S::LANES));
         // SAFETY: the span is inside the row, and each store is of the row's dtype.
         unsafe {
@@ -262,7 +263,7 @@ impl<'a> RowMut<'a> {
         if !(S::MAY_CONVERT_BF16 && N.is_multiple_of(2) && self.start.format.dtype == DType::Bf16) {
             return self.store(s, span, values);
         }
-        assert!(span.at <= self.len && N * S::LANES <= self.len - span.at);
+        require(span.at <= self.len && N * S::LANES <= self.len - span.at);
         for i in (0..N / 2).map(|two| 2 * two) {
             // SAFETY: the span is inside the row.
             unsafe { s.store(self.address(span.at + i * S::LANES), s.narrow_normal_bf16(values[i], values[i + 1])) };
@@ -274,8 +275,8 @@ impl<'a> RowMut<'a> {
     #[inline(always)]
     pub fn store_pairs<S: Simd>(&self, s: S, span: Span<1>, [first, second]: [&Row; 2]) {
         let (at, count, len) = (span.at, span.len(s), first.len.min(second.len));
-        assert!(first.format().precision() == DType::Bf16 && second.format() == first.format());
-        assert!(at <= len && count <= len - at);
+        require(first.format().precision() == DType::Bf16 && second.format() == first.format());
+        require(at <= len && count <= len - at);
         let from = [first.address(at), second.address(at)];
         // SAFETY: both rows have the span, in this dtype.
         let pairs = unsafe {
@@ -290,7 +291,7 @@ impl<'a> RowMut<'a> {
 
     #[inline(always)]
     fn write<T: bytemuck::Pod>(&self, index: usize, value: T) {
-        assert!(index < self.len && size_of::<T>() == self.start.format.dtype.size());
+        require(index < self.len && size_of::<T>() == self.start.format.dtype.size());
         // SAFETY: this is an element of the row.
         unsafe { self.address(index).cast::<T>().write_unaligned(value) }
     }
@@ -309,8 +310,8 @@ impl<'a> RowMut<'a> {
     /// As [`RowMut::copy_from`], for a 16-bit dtype and a row that is too short to repay a call.
     #[inline(always)]
     pub fn copy_halves<S: Simd>(&self, s: S, source: &Row) {
-        assert!(
-            source.start.format == self.start.format && self.start.format.dtype.size() == 2 && source.len == self.len
+        require(
+            source.start.format == self.start.format && self.start.format.dtype.size() == 2 && source.len == self.len,
         );
         let (from, to, whole) = (source.start.address, self.start.address, self.len / S::LANES * S::LANES);
         // SAFETY: both rows have that many elements of 16 bits.
@@ -331,7 +332,7 @@ impl<'a> RowMut<'a> {
     #[inline(always)]
     pub fn copy_from(&self, source: &Row) {
         let dtype = self.start.format.dtype;
-        assert!(source.start.format.dtype == dtype && source.len == self.len);
+        require(source.start.format.dtype == dtype && source.len == self.len);
         match (self.len, dtype.size()) {
             (1, 2) => self.write(0, source.read::<u16>(0)),
             (1, 4) => self.write(0, source.read::<u32>(0)),

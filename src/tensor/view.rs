@@ -3,6 +3,7 @@
 use super::layout::reach;
 use super::{Axis, Format, Frozen, Layout, Matrix, Read, Shape, Stack, Start, Write};
 use crate::dtype::DType;
+use crate::process::checks::require;
 use std::ops::Range;
 
 #[derive(Clone, Copy, Debug)]
@@ -103,7 +104,7 @@ impl<'a, A: Copy> View<'a, A> {
         let start = self.start.offset(offset);
         // SAFETY: the new view is checked to lie within this one.
         let view = unsafe { Self::new(start.address, self.dtype(), layout) }.expect("a view of a view can be counted");
-        assert!(view.is_empty() || self.covers(offset, view.reach));
+        require(view.is_empty() || self.covers(offset, view.reach));
         Self { start, frozen: self.frozen, ..view }
     }
 
@@ -132,7 +133,7 @@ impl<'a, A: Copy> View<'a, A> {
 
     /// The elements of a view of at most one dimension, along dimension `dim` of `rank`. The others have size 1.
     pub fn along(mut self, dim: usize, rank: usize) -> Self {
-        assert!(self.rank() <= 1);
+        require(self.rank() <= 1);
         let axis = self.layout.axes().next().unwrap_or(Axis::UNIT);
         self.layout = Layout { shape: Shape::filled(1, rank), strides: super::Dims::filled(0, rank) };
         if axis.size != 1 {
@@ -150,7 +151,7 @@ impl<'a, A: Copy> View<'a, A> {
 
     /// The indices `range` of dimension `dim`.
     pub fn narrowed(&self, dim: usize, range: Range<usize>) -> Self {
-        assert!(range.start <= range.end && range.end <= self.shape()[dim]);
+        require(range.start <= range.end && range.end <= self.shape()[dim]);
         let mut layout = self.layout;
         layout.shape[dim] = range.len();
         self.restrided(if range.is_empty() { 0 } else { range.start as isize * layout.strides[dim] }, layout)
@@ -159,8 +160,8 @@ impl<'a, A: Copy> View<'a, A> {
     /// The matrix that starts `offset` elements on.
     #[inline(always)]
     pub fn matrix(&self, offset: isize, rows: Axis, cols: Axis) -> Matrix<'a, A> {
-        assert!(
-            rows.size == 0 || cols.size == 0 || reach([rows, cols]).is_some_and(|reach| self.covers(offset, reach))
+        require(
+            rows.size == 0 || cols.size == 0 || reach([rows, cols]).is_some_and(|reach| self.covers(offset, reach)),
         );
         Matrix::within(self.start.offset(offset), rows, cols)
     }
@@ -169,7 +170,7 @@ impl<'a, A: Copy> View<'a, A> {
     #[inline(always)]
     pub fn stack(&self, offset: isize, [along, rows, cols]: [Axis; 3]) -> Stack<'a, A> {
         let is_empty = rows.size == 0 || cols.size == 0;
-        assert!(is_empty || reach([along, rows, cols]).is_some_and(|reach| self.covers(offset, reach)));
+        require(is_empty || reach([along, rows, cols]).is_some_and(|reach| self.covers(offset, reach)));
         Stack { first: Matrix::within(self.start.offset(offset), rows, cols), along }
     }
 }

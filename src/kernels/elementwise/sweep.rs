@@ -2,6 +2,7 @@
 
 use super::{Lanewise, Loops};
 use crate::dtype::DType;
+use crate::process::checks::require;
 use crate::simd::{Isa, MAX_LANES, Simd, each, enter, unrolled, with_token};
 use crate::tensor::{Format, Matrix, MatrixMut, Row, Span, for_spans};
 
@@ -132,7 +133,7 @@ fn by_lines<S: Simd, const N: usize>(s: S, op: &impl Lanewise<N>, sweep: &Sweep<
             _ if kind.stretched => (WIDE, lines + if len > period { len / period } else { 0 } + S::LANES),
             _ => (WIDE, if kind.repeated { period + turn } else { len }),
         };
-        assert!(input.format() == wanted && input.rows().size == lines && input.cols().size >= reach);
+        require(input.format() == wanted && input.rows().size == lines && input.cols().size >= reach);
         inputs[i] = (kind, input.data().cast_const(), input.rows().stride * wanted.dtype.size() as isize);
     });
     for line in 0..lines {

@@ -3,6 +3,7 @@
 use super::steps::Line;
 use crate::dtype::DType;
 use crate::kernels::stores::Stores;
+use crate::process::checks::require;
 use crate::simd::{Isa, MAX_LANES, Simd, cpu, each, enter, hidden, with_token};
 use crate::tensor::{Format, Matrix, MatrixMut, Row, RowMut, Span, for_spans};
 
@@ -54,7 +55,7 @@ pub fn run(isa: Isa, input: &Matrix, out: &MatrixMut, slopes: &mut Slopes, store
 fn by_lines<S: Simd>(s: S, input: Matrix, out: MatrixMut, slopes: &mut Slopes, stores: Stores) {
     let (input, out, step) = (input.adjacent(), out.adjacent(), 2 * S::LANES);
     let ([lines, len], splits) = (out.size(), out.dtype() == DType::Bf16);
-    assert!(input.size() == [lines, len] && len >= step);
+    require(input.size() == [lines, len] && len >= step);
     let is_ragged = !len.is_multiple_of(step);
     let last_slopes = match slopes {
         Slopes::Stretched { values, .. } => [s.splat(values[values.len() - 1]); 2],
@@ -159,7 +160,7 @@ unsafe fn stretched<S: Simd>(s: S, line: Line, slopes: &[f32], period: usize) {
         places
     };
     let (step, places) = (2 * S::LANES, in_order(s, &PLACES, 0, line.dtype == DType::Bf16));
-    assert!(period >= step && slopes.len().checked_mul(period) == Some(line.len));
+    require(period >= step && slopes.len().checked_mul(period) == Some(line.len));
     // `last` is where the last step that is all in this row may start.
     let (mut at, mut last, mut slope, mut later) = (0, period - step, s.splat(slopes[0]), slopes[1..].iter());
     // SAFETY: a step ends in its own row, or in the next, which is at least a step long.
@@ -190,7 +191,7 @@ unsafe fn stretched<S: Simd>(s: S, line: Line, slopes: &[f32], period: usize) {
 #[inline(always)]
 unsafe fn looked_up<S: Simd>(s: S, line: Line, slopes: &[f32], period: usize) {
     let (step, cycle, splits, len) = (2 * S::LANES, 2 * period, line.dtype == DType::Bf16, line.len);
-    assert!((SHORTEST_PERIOD..2 * step).contains(&period) && slopes.len() >= len / period + S::LANES);
+    require((SHORTEST_PERIOD..2 * step).contains(&period) && slopes.len() >= len / period + S::LANES);
     let rows = RowsOf::new(period, cycle + 2 * step, splits);
     let (mut at, mut row, mut phase, rows_on, phase_on) = (0, 0, 0, 2 * step / cycle * 2, 2 * step % cycle);
     macro_rules! slopes {

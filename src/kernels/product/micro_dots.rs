@@ -3,6 +3,7 @@
 use super::engine::Engine;
 use super::method::{Method, Vector, with_method};
 use crate::dtype::DType;
+use crate::process::checks::sure;
 use crate::simd::cpu::{self, LINE};
 use crate::simd::{Isa, MAX_LANES, Simd, each, enter, hidden, prefetch, unrolled};
 use crate::tensor::{Format, RowMut, Span};
@@ -141,7 +142,8 @@ unsafe fn kernel<M: Method, const ROWS: usize, const COLS: usize>(isa: Isa, run:
                 (end, overlap) = (end + turn, 0);
             }
             unrolled!(ROWS, at most 6, |row| {
-                add_lanes(s, sums[row], &mut results[row * run.stride + tile * COLS..][..MAX_LANES])
+                let place = sure(results.get_mut(row * run.stride + tile * COLS..));
+                add_lanes(s, sums[row], sure(place.get_mut(..MAX_LANES)))
             });
             let step = run.step.wrapping_add_unsigned(run.overlap);
             unrolled!(COLS, at most 6, |col| right[col] = right[col].wrapping_offset(step));

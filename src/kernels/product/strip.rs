@@ -5,6 +5,7 @@
 
 use super::engine::Engine;
 use crate::dtype::DType;
+use crate::process::checks::sure;
 use crate::simd::cpu::LINE;
 use crate::tensor::{Format, Matrix};
 use std::marker::PhantomData;
@@ -134,7 +135,7 @@ impl<'a> Strip<'a> {
                 }
             }
             Places::Listed(offsets, _) => {
-                let offsets = &offsets[first..][..ROWS];
+                let offsets = sure(sure(offsets.get(first..)).get(..ROWS));
                 for row in 0..ROWS {
                     starts[row] = self.data.wrapping_add(offsets[row]);
                 }
