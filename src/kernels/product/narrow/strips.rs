@@ -65,6 +65,8 @@ impl Narrow {
         match () {
             () if self.tile.reads(a.dtype()) && a.format().is_plain() && a.cols().is_contiguous() => None,
             () if a.rows().size <= TALLEST => Some(TALLEST),
+            // A transposition takes whole vectors of rows.
+            () if !a.cols().is_contiguous() => Some(STAGE / self.size[0].min(CHUNK) / 8 * 8),
             () => Some(STAGE / (self.size[0].min(CHUNK) * self.tile.rows) * self.tile.rows),
         }
     }
