@@ -8,7 +8,7 @@ use crate::autocast::{Op, scope};
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::kernels::prelu::prelu;
-use crate::kernels::product::Activation;
+use crate::kernels::product::{Activation, is_faster_apart};
 use crate::simd::Isa;
 use crate::tensor::{CHANNEL, Layout, Owned, View, ViewMut};
 
@@ -59,12 +59,16 @@ impl Layer<'_> {
         out.write(call, result, layout, Reads::Anywhere(&inputs), |isa, out| {
             let slope = self.slope.map(|slope| slope.cast(result));
             // PReLU's channel is always dimension 1. Where the features are not there, it is a pass of its own.
-            let apart = slope.as_ref().filter(|slope| slope.shape().elements() > 1 && features != Some(CHANNEL));
-            let plain = apart.map(|_| Owned::new(dtype, *layout)).transpose()?;
-            let activation = slope.as_ref().filter(|_| apart.is_none()).map(|slope| Activation { slope, roundings });
-            way = kernel(isa, activation, plain.as_ref().map_or(out, Owned::view))?;
-            if let (Some(slope), Some(plain)) = (apart, &plain) {
-                prelu(isa, [&plain.view().reading().cast(result), &spread(*slope, out.rank())], out);
+            let in_place = roundings == [out.dtype(); 2];
+            let is_apart = |slope: &&View| {
+                (slope.shape().elements() > 1 && features != Some(CHANNEL)) || (in_place && is_faster_apart(isa, out))
+            };
+            let apart = slope.as_ref().filter(is_apart);
+            let plain = apart.filter(|_| !in_place).map(|_| Owned::new(dtype, *layout)).transpose()?;
+            let (plain, fused) = (plain.as_ref().map_or(out, Owned::view), slope.as_ref().filter(|_| apart.is_none()));
+            way = kernel(isa, fused.map(|slope| Activation { slope, roundings }), plain)?;
+            if let Some(slope) = apart {
+                prelu(isa, [&plain.reading().cast(result), &spread(*slope, out.rank())], out);
             }
             Ok(())
         })?;

@@ -6,7 +6,7 @@ use crate::kernels::elementwise::Lanewise;
 use crate::kernels::prelu::Prelu;
 use crate::kernels::transfer::transfer;
 use crate::simd::{Isa, MAX_LANES, Simd, dispatch, each};
-use crate::tensor::{Format, Matrix, MatrixMut, Row, Span, for_spans};
+use crate::tensor::{CHANNEL, Format, Matrix, MatrixMut, Row, Span, ViewMut, for_spans};
 use std::ops::Range;
 
 /// The most rows that do not repay making each span of columns ready.
@@ -30,6 +30,14 @@ impl<T> Activation<T> {
     pub fn borrowed(&self) -> Activation<&T> {
         Activation { slope: &self.slope, roundings: self.roundings }
     }
+}
+
+/// Whether PReLU is faster as a pass over `out` than as an [`Activation`], whose tiles go through a buffer and are rounded twice.
+/// Only AVX2 has been found so. With channels first, f32 takes that buffer anyway.
+pub fn is_faster_apart(isa: Isa, out: &ViewMut) -> bool {
+    const CACHED: usize = 16 << 20;
+    let is_buffered = out.dtype() == DType::F32 && out.rank() > 2 && out.axis(CHANNEL).stride != 1;
+    isa.lanes() == 8 && out.bytes().len() <= CACHED && !is_buffered
 }
 
 /// What becomes of a matrix of sums. The matrices have its size, but that the carry may go on to whole vectors.

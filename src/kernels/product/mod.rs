@@ -48,7 +48,7 @@ mod tests;
 pub mod tiny;
 pub mod upcoming;
 
-pub use finish::Activation;
+pub use finish::{Activation, is_faster_apart};
 pub use matmul::{Product, multiply, multiply_in_order};
 
 /// Terms in one chain. Changing it changes the low bits of results.
