@@ -502,7 +502,7 @@ ac_status ac_linear(const struct ac_tensor *input,
 
 /**
  * `ac_linear` and then `ac_prelu` with the weight `slope`, each under its own policy. It gives the bits of the two
- * calls, a NaN's aside, without storing what lies between them, if `weight` is frozen or the library allocates the result.
+ * calls, a NaN's aside, with no tensor between them, if `weight` is frozen or the library allocates the result.
  */
 ac_status ac_linear_prelu(const struct ac_tensor *input,
                           const struct ac_tensor *weight,
@@ -526,7 +526,7 @@ ac_status ac_conv2d(const struct ac_tensor *input,
 
 /**
  * `ac_conv2d` and then `ac_prelu` with the weight `slope`, each under its own policy. It gives the bits of the two
- * calls, a NaN's aside, without storing what lies between them, if `weight` is frozen or the library allocates the result.
+ * calls, a NaN's aside, with no tensor between them, if `weight` is frozen or the library allocates the result.
  */
 ac_status ac_conv2d_prelu(const struct ac_tensor *input,
                           const struct ac_tensor *weight,

@@ -1,4 +1,4 @@
-//! Calls on dense tensors take a shortcut when their output exists already. It must give the general path's bits.
+//! Calls on dense tensors take a shortcut. It must give the general path's bits.
 
 #[expect(dead_code, reason = "no call is refused here")]
 mod support;
@@ -25,25 +25,28 @@ fn random(rng: &mut Rng, shape: &[i64]) -> ac_tensor {
     tensor
 }
 
-/// Calls `operation` with a zeroed output, with that result again, and with one of another shape.
+/// Calls `operation` with an output that is not dense, and so takes the general path. Then with that result again, with a
+/// zeroed output, and with a result of another shape.
 fn check(rng: &mut Rng, operation: impl Fn(&mut ac_tensor) -> ac_status) {
     let described = |out: &ac_tensor| {
         let bits: Vec<u32> = values(out).into_iter().map(f32::to_bits).collect();
         (out.dtype, out.ndim, out.shape, out.strides, bits)
     };
-    let (mut out, mut other) = (ac_tensor::default(), ac_tensor::default());
-    assert_eq!(operation(&mut out), AC_OK);
-    let (general, first) = (described(&out), out);
-    assert_eq!(operation(&mut out), AC_OK);
-    assert_eq!(described(&out), general);
+    let [mut out, mut fresh, mut other] = [ac_tensor::default(); 3];
     // SAFETY: the descriptors are the library's.
     unsafe {
-        assert_eq!(ac_relu(&first, &mut other), AC_ERR_ARGUMENT, "the first result was replaced");
         let mut unrelated = random(rng, &[3, 1, 2]);
+        assert_eq!(ac_relu(&unrelated, &mut out), AC_OK);
+        assert_eq!(ac_tensor_permute(&mut out, [2, 1, 0].as_ptr(), 3), AC_OK);
+        assert_eq!(operation(&mut out), AC_OK);
+        let (general, first) = (described(&out), out);
+        assert_eq!(operation(&mut out), AC_OK);
+        assert_eq!(ac_relu(&first, &mut other), AC_ERR_ARGUMENT, "the first result was replaced");
+        assert_eq!(operation(&mut fresh), AC_OK);
         assert_eq!(ac_relu(&unrelated, &mut other), AC_OK);
         assert_eq!(operation(&mut other), AC_OK);
-        assert_eq!(described(&other), general);
-        [&mut out, &mut other, &mut unrelated].into_iter().for_each(|tensor| ac_tensor_free(tensor));
+        [&out, &fresh, &other].into_iter().for_each(|result| assert_eq!(described(result), general));
+        [&mut out, &mut fresh, &mut other, &mut unrelated].into_iter().for_each(|tensor| ac_tensor_free(tensor));
     }
 }
 
@@ -77,7 +80,9 @@ fn a_shortcut_gives_the_bits_of_the_general_path() {
         let cols = if rng.bool() { cols } else { 16 * rng.i64(1..=5) };
         let shape = &[batch, rows, depth][rng.usize(..3)..];
         let slopes = if rng.bool() { shape.get(1).copied().unwrap_or(1) } else { 1 };
-        let mut tensors = [shape, &[cols, depth], &[depth, cols], &[cols], &[slopes]].map(|shape| random(rng, shape));
+        let channels = if rng.bool() { [1, cols, rows][shape.len() - 1] } else { 1 };
+        let mut tensors =
+            [shape, &[cols, depth], &[depth, cols], &[cols], &[slopes], &[channels]].map(|shape| random(rng, shape));
         if rng.bool() {
             for matrix in &mut tensors[1..3] {
                 // SAFETY: the descriptor is the library's.
@@ -85,12 +90,13 @@ fn a_shortcut_gives_the_bits_of_the_general_path() {
             }
             tensors.swap(1, 2);
         }
-        let [x, weight, b, bias, slope] = &tensors;
+        let [x, weight, b, bias, slope, later_slope] = &tensors;
         let bias = if rng.bool() { bias } else { null() };
         // SAFETY: the descriptors are the library's.
         unsafe {
             assert_eq!(ac_autocast_enter(DTYPES[rng.usize(..3)]), AC_OK);
             check(rng, |out| ac_linear(x, weight, bias, out));
+            check(rng, |out| ac_linear_prelu(x, weight, bias, later_slope, out));
             check(rng, |out| ac_matmul(x, b, out));
             check(rng, |out| ac_prelu(x, slope, out));
             assert_eq!(ac_autocast_exit(), AC_OK);

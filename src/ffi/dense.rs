@@ -79,7 +79,11 @@ pub unsafe fn attempt<'a>(out: *mut ac_tensor, shortcut: impl FnOnce(Isa, &Outpu
         return None;
     }
     // SAFETY: the descriptor is written only once the shortcut is over.
-    let (tensor, entry) = unsafe { checked(out) }?;
+    let (tensor, entry) = match unsafe { checked(out) } {
+        Some((tensor, entry)) => (Some(tensor), entry),
+        // SAFETY: as above.
+        None => unsafe { read(out) }?.0.is_zeroed().then_some((None, None))?,
+    };
     let earlier = match entry.map(|entry| entry.role()) {
         None | Some(Role::Buffer) => None,
         Some(Role::Result) => entry,

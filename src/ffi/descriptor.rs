@@ -19,7 +19,7 @@ impl ac_tensor {
     }
 
     #[inline(always)]
-    fn is_zeroed(&self) -> bool {
+    pub(super) fn is_zeroed(&self) -> bool {
         let dims = self.shape.iter().chain(&self.strides).fold(0, |all, &each| all | each);
         self.data.is_null() && self.dtype == 0 && self.ndim == 0 && dims == 0 && self.flags | self.handle == 0
     }

@@ -62,13 +62,19 @@ unsafe fn linear(
     // SAFETY: the caller vouches for the descriptors.
     unsafe {
         let shortcut = || {
-            let [x, weight, bias] = if slope.is_none() { tensors } else { return None };
+            let [x, weight, bias] = tensors;
+            let slope = if let Some(slope) = slope { Some(dense::input(slope)?) } else { None };
             let bias = if bias.is_null() { None } else { Some(dense::input(bias)?) };
             dense::attempt(
                 out,
                 #[inline(always)]
                 |isa, out| {
-                    ops::dense::linear(isa, &dense::input(x)?, &dense::weight(weight, &mut [0; 2])?, bias.as_ref(), out)
+                    ops::dense::linear(
+                        isa,
+                        (&dense::input(x)?, &dense::weight(weight, &mut [0; 2])?),
+                        [bias.as_ref(), slope.as_ref()],
+                        out,
+                    )
                 },
             )
         };
@@ -90,7 +96,7 @@ pub unsafe extern "C" fn ac_linear(
 }
 
 /// `ac_linear` and then `ac_prelu` with the weight `slope`, each under its own policy. It gives the bits of the two
-/// calls, a NaN's aside, without storing what lies between them, if `weight` is frozen or the library allocates the result.
+/// calls, a NaN's aside, with no tensor between them, if `weight` is frozen or the library allocates the result.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ac_linear_prelu(
     input: *const ac_tensor,
@@ -188,7 +194,7 @@ pub unsafe extern "C" fn ac_conv2d(
 }
 
 /// `ac_conv2d` and then `ac_prelu` with the weight `slope`, each under its own policy. It gives the bits of the two
-/// calls, a NaN's aside, without storing what lies between them, if `weight` is frozen or the library allocates the result.
+/// calls, a NaN's aside, with no tensor between them, if `weight` is frozen or the library allocates the result.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ac_conv2d_prelu(
     input: *const ac_tensor,

@@ -19,8 +19,8 @@ pub struct Weight<'a> {
 }
 
 pub struct Output<'a> {
-    /// What the descriptor describes.
-    pub tensor: Dense<'a, Write>,
+    /// What the descriptor describes, unless it is zeroed.
+    pub tensor: Option<Dense<'a, Write>>,
     /// If that is a result, which is to be replaced.
     pub earlier: Option<Entry>,
 }
@@ -35,13 +35,12 @@ pub enum Done<'a> {
     Stored { data: *mut u8, dtype: DType, shape: (&'a [usize], usize), handle: Handle },
 }
 
-/// The one dtype that the policy for `op` gives the inputs.
+/// The one dtype that the policy for `op` gives inputs of these.
 #[inline(always)]
-fn one_dtype<const N: usize>(op: Op, inputs: [&Dense; N]) -> Option<DType> {
-    let first = inputs[0].dtype();
-    let (mut same, mut wide) = (true, false);
+fn one_dtype<const N: usize>(op: Op, inputs: [DType; N]) -> Option<DType> {
+    let (first, mut same, mut wide) = (inputs[0], true, false);
     for input in inputs {
-        (same, wide) = (same & (input.dtype() == first), wide | (input.dtype() == DType::F64));
+        (same, wide) = (same & (input == first), wide | (input == DType::F64));
     }
     if wide {
         return None;
@@ -70,24 +69,25 @@ impl Output<'_> {
         (inputs, in_step): ([&Dense; N], bool),
         kernel: impl FnOnce(RowMut) -> Option<()>,
     ) -> Option<Done<'a>> {
-        let (tensor, bytes) = (&self.tensor, self.tensor.bytes());
-        let (&last, leading) = tensor.shape().split_last()?;
-        let fits =
-            last == shape.1 && leading.len() == shape.0.len() && leading.iter().zip(shape.0).all(|(a, b)| a == b);
-        let takes = match &self.earlier {
-            Some(entry) => tensor.dtype() == dtype && entry.can_renew(tensor),
-            None => tensor.dtype() == dtype || tensor.dtype() == DType::F32,
-        };
-        if fits && takes && is_clear((inputs, in_step), bytes.start, bytes.len(), tensor.dtype()) {
-            kernel(tensor.all())?;
-            return Some(self.earlier.map_or(Done::Written, |entry| Done::Renewed(entry.renew())));
+        if let Some(tensor) = &self.tensor {
+            let (bytes, (&last, leading)) = (tensor.bytes(), tensor.shape().split_last()?);
+            let fits =
+                last == shape.1 && leading.len() == shape.0.len() && leading.iter().zip(shape.0).all(|(a, b)| a == b);
+            let takes = match &self.earlier {
+                Some(entry) => tensor.dtype() == dtype && entry.can_renew(tensor),
+                None => tensor.dtype() == dtype || tensor.dtype() == DType::F32,
+            };
+            if fits && takes && is_clear((inputs, in_step), bytes.start, bytes.len(), tensor.dtype()) {
+                kernel(tensor.all())?;
+                return Some(self.earlier.map_or(Done::Written, |entry| Done::Renewed(entry.renew())));
+            }
+            self.earlier?;
         }
-        let (entry, bytes) = (
-            self.earlier?,
-            size[0].checked_mul(size[1])?.checked_mul(dtype.size()).filter(|&bytes| isize::try_from(bytes).is_ok())?,
-        );
+        let bytes =
+            size[0].checked_mul(size[1])?.checked_mul(dtype.size()).filter(|&it| isize::try_from(it).is_ok())?;
         let pending =
-            PendingResult::new(Some(entry), bytes, |start, len| is_clear((inputs, in_step), start, len, dtype)).ok()?;
+            PendingResult::new(self.earlier, bytes, |start, len| is_clear((inputs, in_step), start, len, dtype))
+                .ok()?;
         kernel(pending.matrix(dtype, [1, size[0] * size[1]]).row(0))?;
         let (data, handle) = pending.commit();
         Some(Done::Stored { data, dtype, shape, handle })
@@ -96,7 +96,8 @@ impl Output<'_> {
 
 #[inline(always)]
 pub fn prelu<'a>(isa: Isa, input: &Dense<'a>, weight: &Dense, out: &Output) -> Option<Done<'a>> {
-    let (dtype, (&last, leading)) = (one_dtype(Op::Prelu, [input, weight])?, input.shape().split_last()?);
+    let (dtype, (&last, leading)) =
+        (one_dtype(Op::Prelu, [input.dtype(), weight.dtype()])?, input.shape().split_last()?);
     let slopes = weight.matrix([1, weight.elements()]).cast(dtype);
     let (size, slopes, images) = match (input.shape(), weight.shape()) {
         (_, [] | [1]) => ([1, input.elements()], slopes, 1),
@@ -122,18 +123,18 @@ pub fn prelu<'a>(isa: Isa, input: &Dense<'a>, weight: &Dense, out: &Output) -> O
 
 #[inline(always)]
 pub fn matmul<'a>(isa: Isa, a: &Dense<'a>, b: &Weight, out: &Output) -> Option<Done<'a>> {
-    product(isa, Op::Matmul, (a, b), None, out)
+    product(isa, Op::Matmul, (a, b), [None; 2], out)
 }
 
+/// With a slope, a PReLU follows.
 #[inline(always)]
 pub fn linear<'a>(
     isa: Isa,
-    input: &Dense<'a>,
-    weight: &Weight,
-    bias: Option<&Dense>,
+    (input, weight): (&Dense<'a>, &Weight),
+    [bias, slope]: [Option<&Dense>; 2],
     out: &Output,
 ) -> Option<Done<'a>> {
-    product(isa, Op::Linear, (input, weight), bias, out)
+    product(isa, Op::Linear, (input, weight), [bias, slope], out)
 }
 
 #[inline(always)]
@@ -141,27 +142,49 @@ fn product<'a>(
     isa: Isa,
     op: Op,
     (a, weight): (&Dense<'a>, &Weight),
-    bias: Option<&Dense>,
+    [bias, slope]: [Option<&Dense>; 2],
     out: &Output,
 ) -> Option<Done<'a>> {
     let (b, is_transposed) = (&weight.stored, weight.is_turned != (op == Op::Linear));
     let &[height, width] = b.shape().try_into().ok()?;
     let (inputs, [depth, cols]) =
-        ([a, b, bias.unwrap_or(b)], if is_transposed { [width, height] } else { [height, width] });
-    let (dtype, (&last, leading)) = (one_dtype(op, inputs)?, a.shape().split_last()?);
+        ([a, b, bias.unwrap_or(b), slope.unwrap_or(b)], if is_transposed { [width, height] } else { [height, width] });
+    let (dtype, (&last, leading)) =
+        (one_dtype(op, [a.dtype(), b.dtype(), inputs[2].dtype()])?, a.shape().split_last()?);
     if last != depth || bias.is_some_and(|bias| !matches!(bias.shape(), [count] if *count == cols)) {
         return None;
     }
     let rows = if let [rows] = leading { *rows } else { a.elements() / depth };
+    if let Some(slope) = slope {
+        let fits = matches!((slope.shape(), leading), ([] | [1], _)) || (slope.shape() == [cols] && leading.len() == 1);
+        if !fits || one_dtype(Op::Prelu, [dtype, slope.dtype()])? != dtype || !prelu::is_small(isa, [rows, cols], 1) {
+            return None;
+        }
+    }
     out.write(
         (dtype, (leading, cols), [rows, cols]),
         (inputs, false),
         #[inline(always)]
         |out| {
+            if slope.is_some() && out.format().dtype != dtype {
+                return None;
+            }
             let (size, frozen, bias) = ([rows, cols, depth], b.frozen(), bias.map(|bias| bias.all().cast(dtype)));
             let (a, b) = (a.all().cast(dtype), b.all().cast(dtype));
             let tiny = Tiny { dtype, size, a, b, is_transposed, frozen, bias, out };
-            tiny.multiply(isa).ok()
+            tiny.multiply(isa).ok()?;
+            if let Some(slope) = slope {
+                activate(isa, slope, out, [rows, cols]);
+            }
+            Some(())
         },
     )
+}
+
+/// PReLU in place, with one slope or one for each column.
+#[inline(never)]
+fn activate(isa: Isa, slope: &Dense, out: RowMut, size: [usize; 2]) {
+    let slopes = slope.matrix([1, slope.elements()]).cast(out.format().dtype);
+    let out = out.shaped(if slope.elements() == 1 { [1, out.len()] } else { size });
+    prelu::small(isa, out.reading(), slopes, out);
 }
