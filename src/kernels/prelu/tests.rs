@@ -33,6 +33,25 @@ fn it_is_exact_for_any_strides_and_broadcast() {
     });
 }
 
+/// Tiny planes have their slopes written out, and larger ones look them up.
+#[test]
+fn a_dense_batch_of_small_images_is_exact() {
+    for_cases(150, |isa, rng| {
+        let (dtype, limits) = (pick(rng, &FLOATS), pick(rng, &[[6, 600, 7], [70, 70, 36], [3000, 12, 9]]));
+        let shape @ [_, channels, plane] = limits.map(|most| rng.usize(2..=most));
+        let values: Vec<f32> = (0..shape.iter().product()).map(|_| rng.f32() - 0.5).collect();
+        let (slopes, layout) =
+            (Sample::random(rng, DType::F32, &[1, channels, 1]), Layout::row_major(&Shape::of(&shape)));
+        let mut bytes = vec![0xff; values.len() * dtype.size()];
+        let input = View::over(bytemuck::cast_slice(&values), DType::F32, layout);
+        prelu(isa, [&input.cast(dtype), &slopes.view().cast(dtype)], &ViewMut::over_mut(&mut bytes, dtype, layout));
+        let (got, slopes) = (Matrix::over(&bytes, dtype, [1, values.len()], 0).row(0), slopes.values_as(dtype));
+        for (at, &x) in values.iter().enumerate() {
+            assert_eq!(got.exact(at), f64::from(expected(x, slopes[at / plane % channels] as f32, dtype, dtype)));
+        }
+    });
+}
+
 /// Lines of any length, down to those that only a thread's last tile has.
 #[test]
 fn lines_are_exact_in_place() {
