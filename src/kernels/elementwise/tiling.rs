@@ -68,6 +68,14 @@ fn tile_height(rows: usize, wanted: usize) -> usize {
     rows.div_ceil(rows.div_ceil(wanted)).next_multiple_of(unit)
 }
 
+/// The loop to take a matrix's rows from, if the nearest would make a tiny one of this size. Starting a matrix takes as long
+/// as some dozens of rows, or as a hundred elements that are moved one by one where they would be transposed.
+fn longer_rows<const N: usize>(outer: &Nest<N>, [rows, cols]: [usize; 2], transposes: bool) -> Option<usize> {
+    let is_tiny = rows < 32 && rows * cols < if transposes { 100 } else { 512 };
+    let longest = (0..if is_tiny { outer.loops.len() } else { 0 }).max_by_key(|&index| outer.loops[index].size);
+    longest.filter(|&index| outer.loops[index].size >= 2 * rows)
+}
+
 /// Calls `work` on some threads, whose tiles together cover `out` once. `cost` is in nanoseconds an element.
 pub fn for_each_tile<const N: usize>(inputs: [&View; N], out: &ViewMut, cost: f32, work: &(dyn Fn(Tiles<N>) + Sync)) {
     if out.is_empty() {
@@ -78,10 +86,10 @@ pub fn for_each_tile<const N: usize>(inputs: [&View; N], out: &ViewMut, cost: f3
     let strided = |i: &usize| !matches!(cols.others[*i], 0 | 1);
     // An input that runs across the output's rows is read along its own, a square at a time.
     let across = (0..N).filter(strided).find_map(|i| outer.loops.iter().position(|each| each.others[i] == 1));
-    let rows = match across {
-        Some(index) => outer.loops.remove(index),
-        None => outer.pop(),
-    };
+    let nearest = across.or(outer.loops.len().checked_sub(1));
+    let longer = nearest.and_then(|index| longer_rows(&outer, [outer.loops[index].size, cols.size], across.is_some()));
+    let rows = longer.or(nearest).map_or_else(Loop::default, |index| outer.loops.remove(index));
+    let across = across.filter(|_| longer.is_none());
     let elements = out.shape().elements();
     let (threads, tasks) = tasks_for(elements as f32 * (cost + if across.is_some() { 0.15 } else { 0.0 }));
     let room = match () {
