@@ -96,6 +96,8 @@ pub struct Small {
     way: Way,
     /// Whether a 16-bit right operand is widened once, though the kernels could read it as it is.
     widens: bool,
+    /// Whether the sums are one vector or whole panels, and are stored as they are.
+    is_bare: bool,
 }
 
 impl Small {
@@ -104,20 +106,26 @@ impl Small {
     pub fn of(isa: Isa, dtype: DType, Item { a, b, finish, .. }: &Item, frozen: bool) -> Option<Self> {
         let (rows, size @ [depth, cols]) = (a.rows().size, b.size());
         if let Some(engine) = abreast::engine_for(isa, dtype, [a, b], frozen) {
-            return Some(Self { engine, form: Form::lasting(&engine, dtype, size), way: Way::Abreast, widens: false });
+            return Some(Self {
+                engine,
+                form: Form::lasting(&engine, dtype, size),
+                way: Way::Abreast,
+                widens: false,
+                is_bare: false,
+            });
         }
         if !frozen && rows < WORTH_TRANSPOSING && cols.saturating_mul(depth) <= MAX_UNPACKED {
             let fastest = Engine::new(isa, dtype, size);
             let engine = if fastest.can_read(b.format()) { fastest } else { Engine::widening(isa) };
             let form = Form { dtype, size };
             if dots::can_take(&engine, rows, b) && depth >= DOTS_DEPTH * rows && cols <= dots::MAX_COLS {
-                return Some(Self { engine, form, way: Way::Dots, widens: false });
+                return Some(Self { engine, form, way: Way::Dots, widens: false, is_bare: false });
             }
             // One row has nothing to gain from pairing two of the operand's.
             let engine = if rows == 1 { Engine::widening(isa) } else { engine };
             let is_worth = !b.format().is_plain() && cols * depth >= WORTH_STREAMS && rows * cols <= streams::MAX_SUMS;
             if is_worth && streams::can_take(&engine, b) && bands::passes(&engine, b.format(), rows) == 1 {
-                return Some(Self { engine, form, way: Way::Streams, widens: false });
+                return Some(Self { engine, form, way: Way::Streams, widens: false, is_bare: false });
             }
         }
         (suits(isa, dtype, a, b, frozen) && finish.out.cols().is_contiguous()).then(|| {
@@ -126,7 +134,13 @@ impl Small {
                 if frozen { Form::lasting(&engine, dtype, size) } else { Form { dtype: engine.operand(), size } };
             let repays = frozen || depth >= WORTH_RAGGED || cols < engine.panel || engine.padded_cols(cols) == cols;
             let widens = repays && engine.widens_apart(if frozen { form.dtype } else { b.dtype() }, [rows, cols]);
-            Self { engine, form, way: Way::Grid, widens }
+            let is_whole = cols == engine.lanes || cols & (engine.panel - 1) == 0;
+            let is_bare = finish.bias.is_none()
+                && finish.activation.is_none()
+                && is_whole
+                && engine.in_vectors
+                && isa.specialises();
+            Self { engine, form, way: Way::Grid, widens, is_bare }
         })
     }
 
@@ -192,6 +206,9 @@ impl Small {
             }
         };
         let run = |panels: &Panels, left: usize, cols: usize| {
+            if self.is_bare {
+                return grid::store(engine, (&strip, panels), None, &finish.out);
+            }
             grid::multiply(engine, (&strip, panels), (finish, [0, left], cols), &mut Upcoming::idle());
         };
         if let Some(copies) = copies {
