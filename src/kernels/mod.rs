@@ -49,3 +49,34 @@ pub fn even_step(len: usize, most: usize, unit: usize) -> usize {
     let count = len.div_ceil((most / unit).max(1) * unit).max(1);
     len.div_ceil(count).next_multiple_of(unit).max(unit)
 }
+
+/// The piece number `index` of `count`, which start at multiples of `unit` and differ by at most one. Any run of them is
+/// about as long as any other of as many.
+#[inline(always)]
+pub fn even_piece(len: usize, [count, unit]: [usize; 2], index: usize) -> Range<usize> {
+    if count == 1 {
+        return 0..len;
+    }
+    let units = len.div_ceil(unit);
+    let start = |index: usize| (index * (units / count) + index * (units % count) / count) * unit;
+    start(index)..len.min(start(index + 1))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn even_pieces_cover_their_length_within_the_even_step() {
+        for (len, most, unit) in (1..1100).flat_map(|len| [(len, 64, 6), (len, 100, 16), (len, 1, 32)]) {
+            let (step, mut end) = (even_step(len, most, unit), 0);
+            let count = len.div_ceil(step);
+            for piece in (0..count).map(|index| even_piece(len, [count, unit], index)) {
+                assert!(piece.start == end && end % unit == 0 && (1..=step).contains(&piece.len()));
+                assert!(piece.len() + 2 * unit > step, "{piece:?} of {len}");
+                end = piece.end;
+            }
+            assert_eq!(end, len);
+        }
+    }
+}

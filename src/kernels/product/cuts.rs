@@ -114,11 +114,7 @@ impl Plan {
             () if holds_rows => [held, if carries { MAX_SUMS / 4 / 2 / rows.min(held) } else { cols }],
             () => [if carries { MAX_SUMS / 4 / blocking.block.min(cols) } else { rows }, blocking.block],
         };
-        let units = match self.way {
-            Way::Streams => [rows, streams::unit(engine)],
-            Way::Dots => [rows, engine.panel],
-            _ => [tile_rows, engine.panel],
-        };
+        let units = self.units([rows, cols]);
         let mut steps = [(rows, most_rows, units[0]), (cols, most_cols, units[1])]
             .map(|(len, most, unit)| if len <= most { len } else { even_step(len, most, unit) });
         if threads > 1 {
@@ -128,6 +124,16 @@ impl Plan {
         // Rows that meet a single block are used once, and are better fetched a strip ahead than kept.
         let passes_once = blocking.cols <= blocking.block && blocking.rows > blocking.strip;
         (blocking, holds_rows && !passes_once)
+    }
+
+    /// What the rows and the columns of each task but the last are multiples of.
+    #[inline(always)]
+    pub fn units(&self, [rows, cols]: [usize; 2]) -> [usize; 2] {
+        match self.way {
+            Way::Streams => [rows, streams::unit(&self.engine)],
+            Way::Dots => [rows, self.engine.panel],
+            _ => [self.engine.usual_rows(cols), self.engine.panel],
+        }
     }
 
     /// Shrinks the tasks until the threads can share them evenly. Each cut makes one operand ready once more, so the

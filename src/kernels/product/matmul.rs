@@ -11,7 +11,7 @@ use super::small::Small;
 use super::{spans, streams};
 use crate::dtype::DType;
 use crate::error::Result;
-use crate::kernels::piece;
+use crate::kernels::{even_piece, piece};
 use crate::parallel::{self, Disjoint, Tasks, carve, room_for};
 use crate::simd::Isa;
 use crate::simd::cpu::second_level_cache;
@@ -131,7 +131,7 @@ fn run(plan: &Plan, problem: &Problem, items: &Items, threads: Option<usize>) ->
     let feed = plan.feed(problem, [copy.as_ref().map_or(0, |copy| copy.bytes().len()), Frozen::bytes_of_all_copies()]);
     let (blocking, keeps) = plan.blocking(problem, feed, steps, threads);
     let count = |len: usize, step: usize| if len <= step { 1 } else { len.div_ceil(step) };
-    let (down, across) = (count(rows, blocking.rows), count(cols, blocking.cols));
+    let (down, across, units) = (count(rows, blocking.rows), count(cols, blocking.cols), plan.units([rows, cols]));
 
     let sizes = Workspace::sizes(engine, &blocking, depth, plan.way != Way::Frozen);
     let staged_rows = if keeps { blocking.rows } else { blocking.strip };
@@ -156,7 +156,7 @@ fn run(plan: &Plan, problem: &Problem, items: &Items, threads: Option<usize>) ->
         if plan.swapped {
             (a, b, finish) = (b.transposed(), a.transposed(), finish.transposed());
         }
-        let (rows, cols) = (piece(rows, blocking.rows, row), piece(cols, blocking.cols, col));
+        let (rows, cols) = (even_piece(rows, [down, units[0]], row), even_piece(cols, [across, units[1]], col));
         (a.some_rows(rows.clone()), b, finish.part(rows, cols.clone()), cols, matrix)
     };
     parallel::run_with_scratch(threads, steps * down * across, bytes, &|tasks: &mut Tasks, mut scratch: &mut [u8]| {
