@@ -128,9 +128,13 @@ void on_threads(int threads, const std::function<void(int)> &part) {
         part(index);
 }
 
+Contestant fma_probe(int threads) {
+    return probe("FMA peak", threads, [kernels = widest_kernels()](int) { kernels.fma(); });
+}
+
 void add_peak_probes(Contestants &field, int threads) {
     const Kernels kernels = widest_kernels();
-    field.push_back(probe("FMA peak", threads, [kernels](int) { kernels.fma(); }));
+    field.push_back(fma_probe(threads));
     if (kernels.bf16)
         field.push_back(probe("bf16 peak", threads, [kernels](int) { kernels.bf16(); }));
 }

@@ -8,7 +8,9 @@ namespace bench {
 /// Each call of a peak probe does this many floating-point operations on each thread.
 constexpr double peak_probe_flops = 3 << 22;
 
-/// "FMA peak" on the CPU's widest vectors, and "bf16 peak" where it has vdpbf16ps.
+/// "FMA peak", on the CPU's widest vectors.
+Contestant fma_probe(int threads);
+/// That, and "bf16 peak" where the CPU has vdpbf16ps.
 void add_peak_probes(Contestants &field, int threads);
 /// Several ways to read `bytes` once, all named "read".
 void add_read_probes(Contestants &field, int64_t bytes, int threads);

@@ -1,4 +1,5 @@
 // What threads gain, and what they cost when there are too many.
+#include "machine.hpp"
 #include "process.hpp"
 #include "session.hpp"
 #include "workload.hpp"
@@ -65,6 +66,19 @@ std::pair<double, double> one_and_many(Session &session, const Workload &work, i
     return {field[0].seconds, field[1].seconds};
 }
 
+struct Scaling {
+    double alone, together;
+    /// The speed-up of a loop of multiply-adds in the same rounds.
+    double control;
+};
+
+Scaling scaling_of(Session &session, const Workload &work, int threads) {
+    Contestants field{work.contestant(1, Out::callers), work.contestant(threads, Out::callers), fma_probe(1),
+                      fma_probe(threads)};
+    session.race(work.label, field, Timing::steady);
+    return {field[0].seconds, field[1].seconds, threads * field[2].seconds / field[3].seconds};
+}
+
 } // namespace
 
 void measure_scaling(Session &session) {
@@ -74,19 +88,22 @@ void measure_scaling(Session &session) {
         return report.note("Scaling is not measured on one thread.");
     const std::string many = on_threads_text(threads);
     report.table("Scaling to " + many,
-                 "Back-to-back calls, and then the speed-up of a single call that finds the workers asleep.",
-                 {{"work", -36}, {"1 thread", 9}, {many, 10}, {"speed-up", 8}, {"after idle", 10}});
+                 "Back-to-back calls, and then the speed-up of a single call that finds the workers asleep. Where a "
+                 "loop of FMAs gains "
+                 "little in the same rounds, the threads were sharing a core.",
+                 {{"work", -36}, {"1 thread", 9}, {many, 10}, {"speed-up", 8}, {"FMA loop", 8}, {"after idle", 10}});
     Figures large[2], all, after_idle;
     for (const Workload &work : ladder(session.options)) {
         if (!work.chosen(session.options))
             continue;
-        const auto [alone, together] = one_and_many(session, work, threads, Timing::steady);
+        const auto [alone, together, control] = scaling_of(session, work, threads);
         double cold = NAN;
         if (alone > shortest_single_call && alone < large_seconds) {
             const auto times = one_and_many(session, work, threads, Timing::after_idle);
             cold = times.first / times.second;
         }
-        report.row({work.label, duration(alone), duration(together), fixed(alone / together, 2), fixed(cold, 2)});
+        report.row({work.label, duration(alone), duration(together), fixed(alone / together, 2), fixed(control, 2),
+                    fixed(cold, 2)});
         all.add(alone / together, work.label);
         after_idle.add(cold, work.label);
         if (alone >= large_seconds)
