@@ -88,16 +88,16 @@ type Kernel = unsafe fn(Isa, &Matrix, &[f32], &mut Sums, &mut Ahead);
 /// Multiplies `a`, which the kernels [read](Tile::reads), by a chunk of a packed weight that has so many `cols`.
 pub fn multiply(isa: Isa, a: &Matrix, (weights, cols): (&[f32], usize), mut sums: Sums, ahead: &mut Ahead) {
     let [rows, depth] = a.adjacent().known_as(Format::plain(a.dtype())).size();
-    let Tile { width, chains, .. } = Tile::of(isa, cols);
+    let (kernel, Tile { width, chains, .. }) =
+        with_token!(isa, |s| with_dtype!(a.dtype(), |DTYPE| select::<_, { DTYPE as u8 }>(s, cols)));
     assert!(rows > 0 && depth >= chains && weights.len() == ((depth + chains - 1) & !(chains - 1)) * width);
     assert!(sums.out.len() >= (rows - 1) * sums.stride + ROW && sums.carry.is_none_or(|it| it.len() >= rows * ROW));
-    let kernel = with_token!(isa, |s| with_dtype!(a.dtype(), |DTYPE| select::<_, { DTYPE as u8 }>(s, cols)));
     // SAFETY: the sizes were checked, and the kernel was chosen for this width and dtype.
     unsafe { kernel(isa, a, weights, &mut sums, ahead) };
 }
 
 #[inline(always)]
-fn select<S: Simd, const DTYPE: u8>(_: S, cols: usize) -> Kernel {
+fn select<S: Simd, const DTYPE: u8>(_: S, cols: usize) -> (Kernel, Tile) {
     /// Whether some weight has such tiles.
     const fn exists<S: Simd>(dtype: u8, [chains, registers, vectors]: [usize; 3]) -> bool {
         let (mut cols, mut found) = (1, false);
@@ -122,7 +122,7 @@ fn select<S: Simd, const DTYPE: u8>(_: S, cols: usize) -> Kernel {
         };
     }
     let (table, tile) = (const { &table!(4: 1 2 3 4 5 6 7 8 9 10 11 12, 8: 1 2 4) }, Tile::on::<S>(cols));
-    table[tile.chains / 8][tile.vectors - 1].expect("a dtype that the kernels read has one for each width")
+    (table[tile.chains / 8][tile.vectors - 1].expect("a dtype that the kernels read has one for each width"), tile)
 }
 
 /// # Safety
