@@ -27,7 +27,7 @@ struct Linear {
     Linear(Tensor weight, Tensor bias) : weight(weight.freeze()), bias(bias.freeze()) {}
 
     Tensor operator()(const Tensor &x) const { return linear(x, weight, bias); }
-    /// Both modules in one pass over the result.
+    /// Both modules in one call.
     Tensor operator()(const Tensor &x, const PReLU &then) const { return linear_prelu(x, weight, bias, then.weight); }
 };
 

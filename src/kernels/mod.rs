@@ -50,8 +50,8 @@ pub fn even_step(len: usize, most: usize, unit: usize) -> usize {
     len.div_ceil(count).next_multiple_of(unit).max(unit)
 }
 
-/// The piece number `index` of `count`, which start at multiples of `unit` and differ by at most one. Any run of them is
-/// about as long as any other of as many.
+/// The piece number `index` of `count`, which start at multiples of `unit` and differ by at most one unit. Any run of
+/// them is about as long as any other of as many.
 #[inline(always)]
 pub fn even_piece(len: usize, [count, unit]: [usize; 2], index: usize) -> Range<usize> {
     if count == 1 {

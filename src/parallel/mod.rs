@@ -18,7 +18,7 @@ use std::slice::ChunksExactMut;
 /// Work, in nanoseconds, that makes another thread worth its share of the coordination.
 const WORK_PER_THREAD: f32 = 2_500.0;
 /// The most that balance asks for.
-const TASKS_FOR_THREAD: usize = 8;
+pub const TASKS_FOR_THREAD: usize = 8;
 
 /// Whether work that would take one thread about so long is ever shared.
 #[inline]

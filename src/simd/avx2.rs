@@ -176,7 +176,7 @@ impl Simd for Avx2 {
         }
     }
 
-    /// As [`Simd::round_scaled_bf16`], with the scale and the sign of a zero put back, and the usual way if that gives any NaN.
+    /// As [`Simd::round_finite_bf16`], but with the sign of a zero put back, and the usual way if that gives any NaN.
     #[inline(always)]
     fn round_quickly<const N: usize>(self, dtype: DType, a: [F; N]) -> [F; N] {
         if dtype != DType::Bf16 || N < 2 {

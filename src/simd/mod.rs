@@ -30,7 +30,7 @@ pub const STREAM_ALIGN: usize = 16;
 #[cfg(target_arch = "x86_64")]
 const EXACT_IN_F16: [u16; 2] = [0x3700, 0x4780];
 /// How much coarser bf16 is than f32.
-pub const BF16_SCALE: f32 = 65536.0;
+const BF16_SCALE: f32 = 65536.0;
 
 /// The operations that kernels are written in.
 ///
@@ -266,11 +266,13 @@ pub trait Simd: Copy + Send + Sync + 'static {
         self.join_bf16(first, second)
     }
 
-    /// [`Simd::round_bf16`] over [`BF16_SCALE`], in two instructions. An infinity becomes NaN, and a zero loses its sign.
+    /// As [`Simd::round_bf16`] in half the instructions, but an infinity becomes NaN and a zero loses its sign.
     #[inline(always)]
-    fn round_scaled_bf16(self, a: Self::F) -> Self::F {
+    fn round_finite_bf16(self, a: Self::F) -> Self::F {
         // The product is rounded at the last bit of `a`, so what it lacks of `a` is `a` scaled down and rounded.
-        self.sub(a, self.mul(a, self.splat(1.0 - 1.0 / BF16_SCALE)))
+        let less = self.mul(a, self.splat(1.0 - 1.0 / BF16_SCALE));
+        // Left to the other operand of a product, this scale would not make the greatest values infinite.
+        self.mul(self.sub(a, less), self.splat(BF16_SCALE))
     }
 
     /// One of the `LANES.ilog2()` rounds that add up the lanes of each of a list of vectors, and leave the sums in order.

@@ -7,7 +7,7 @@
 use super::CHUNK;
 use super::engine::Engine;
 use super::finish::Finish;
-use super::mend::{is_cast_quickly, mend, scale_up};
+use super::mend::{loses_infinities, mend};
 use super::micro_abreast::{ABREAST, MAX_COLS, Run};
 use super::pack::Form;
 use crate::dtype::DType;
@@ -58,7 +58,8 @@ pub struct Right<'a> {
 }
 
 impl<'a> Right<'a> {
-    /// A row for each word of a chunk's `terms`. Columns that are before the panel of the last one are anything.
+    /// A row for each word of a chunk's `terms`. If the columns start in an earlier panel than they end in, the first
+    /// ones hold other values, which the kernel skips.
     #[inline(always)]
     fn piece(&self, engine: &Engine, terms: &Range<usize>, cols: Range<usize>) -> Matrix<'a> {
         let Some((form, bytes)) = self.copy else { return self.matrix.part(terms.clone(), cols) };
@@ -85,7 +86,7 @@ pub fn multiply(engine: &Engine, a: &Matrix, b: Right, finish: &Finish) {
     };
     let (mut run, stage) = (Run::new(engine, format, width), carve(&mut near.bytes(), 4 * ABREAST * CHUNK));
     for span in pieces(depth, ABREAST * chunk) {
-        let words = ready(engine, &a.some_cols(span.clone()), format, stage);
+        let words = ready(engine, &a.some_cols(span.clone()), stage);
         let mut run = run.pieces();
         for terms in pieces_of(span.clone(), chunk) {
             let words = words.some_cols((terms.start - span.start) >> engine.group.ilog2()..words.cols().size);
@@ -96,24 +97,22 @@ pub fn multiply(engine: &Engine, a: &Matrix, b: Right, finish: &Finish) {
         }
         run.finish();
     }
-    if is_cast_quickly(format) {
+    if loses_infinities(format) {
         mend(a, (b.matrix, 0..depth), run.totals(), 0);
     }
     finish.all(engine.isa, &MatrixMut::over_f32(run.totals(), [1, MAX_COLS]));
 }
 
-/// The row `a` as words that meet a right operand in `format`.
+/// The row `a` as words.
 #[inline(always)]
-fn ready<'a>(engine: &Engine, a: &Matrix<'a>, format: Format, stage: &'a mut [u8]) -> Matrix<'a> {
-    if a.format() == Format::plain(DType::F32) && a.cols().is_contiguous() && format.is_plain() && engine.group == 1 {
+fn ready<'a>(engine: &Engine, a: &Matrix<'a>, stage: &'a mut [u8]) -> Matrix<'a> {
+    if a.format() == Format::plain(DType::F32) && a.cols().is_contiguous() && engine.group == 1 {
         return *a;
     }
     let (len, dtype) = (a.cols().size, engine.operand());
     if engine.padded_depth(len) > len {
         stage[len * dtype.size()..][..dtype.size()].fill(0);
     }
-    let staged = MatrixMut::over_mut(stage, dtype, [1, engine.padded_cols(len)], 0);
-    transfer(engine.isa, a, &staged.some_cols(0..len));
-    scale_up(engine.isa, &staged, format);
+    transfer(engine.isa, a, &MatrixMut::over_mut(stage, dtype, [1, len], 0));
     Matrix::over(stage, DType::F32, [1, engine.padded_depth(len) >> engine.group.ilog2()], 0)
 }

@@ -9,7 +9,7 @@ use super::pack::Form;
 use super::plan::{COMPACT, Plan, Problem, Way};
 use super::{CHUNK, dots, streams};
 use crate::kernels::even_step;
-use crate::parallel::room_for;
+use crate::parallel::{TASKS_FOR_THREAD, room_for};
 use crate::simd::cpu::second_level_cache;
 
 /// The most bytes of f32 sums that a task carries from chunk to chunk.
@@ -161,13 +161,13 @@ impl Plan {
             };
             let cost = |side: usize| again[side] * counts[side] as f32;
             let side = (0..2).filter(|&side| steps[side] > units[side]).min_by(|&a, &b| cost(a).total_cmp(&cost(b)));
-            let even = tasks.is_multiple_of(threads) || tasks >= 8 * threads;
+            let even = tasks.is_multiple_of(threads) || tasks >= TASKS_FOR_THREAD * threads;
             match side {
                 // Streams are slower the shorter they are.
                 Some(side)
                     if !even
                         || (self.way != Way::Streams
-                            && tasks < 8 * threads
+                            && tasks < TASKS_FOR_THREAD * threads
                             && self.total() > SHORTEST_TASK * (counts[0] * counts[1]) as f32
                             && 2.0 * cost(side) < 0.02 * self.total()) =>
                 {

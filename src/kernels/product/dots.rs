@@ -5,10 +5,9 @@
 
 use super::engine::Engine;
 use super::finish::Finish;
-use super::mend::{is_cast_quickly, mend, scale_up};
+use super::mend::{loses_infinities, mend};
 use super::method::reorder;
 use super::micro_dots::{self, LONGEST_TURN, Run, Tiles, WIDEST};
-use crate::dtype::DType;
 use crate::kernels::pieces;
 use crate::kernels::transfer::transfer;
 use crate::parallel::{carve, room_for};
@@ -84,7 +83,7 @@ pub fn multiply(
             (0..rows).for_each(|row| dots.gather(&spread[row * stride..], &mut sums[row * stride..][..count]));
         }
     }
-    if is_cast_quickly(b.format()) {
+    if loses_infinities(b.format()) {
         mend(a, (b, 0..depth), sums, stride);
     } else if depth & (dots.tiles.turn - 1) != 0 {
         // An infinity where two turns overlap meets a zero.
@@ -109,8 +108,7 @@ impl Dots<'_> {
     fn ready<'a>(&self, a: &Matrix<'a>, stage: &'a mut [u8]) -> Matrix<'a> {
         let ([rows, len], dtype, &Tiles { turn, splits, .. }) = (a.size(), self.engine.operand(), &self.tiles);
         let (whole, size, stride) = (len & !(turn - 1), dtype.size(), stage_stride(self.engine, len));
-        let is_changed = splits || (is_cast_quickly(self.b.format()) && dtype == DType::F32);
-        let is_ready = a.format() == Format::plain(dtype) && a.cols().is_contiguous() && whole == len && !is_changed;
+        let is_ready = a.format() == Format::plain(dtype) && a.cols().is_contiguous() && whole == len && !splits;
         // A copy has aligned rows that keep clear of each other's cache sets, which only repays many passes over much.
         if is_ready && ((!self.spreads && rows * len * size <= NEAR) || self.count() <= 4) {
             return *a;
@@ -123,7 +121,6 @@ impl Dots<'_> {
             last[..zeros].fill(0);
         }
         let staged = MatrixMut::over_mut(stage, dtype, [rows, if whole < len { whole + turn } else { len }], stride);
-        scale_up(self.engine.isa, &staged, self.b.format());
         if splits {
             reorder(self.engine.isa, &staged, false);
         }

@@ -1,57 +1,37 @@
-//! Makes up for the kernels' quick cast to bf16, which scales a weight down and makes NaN of an infinity.
+//! Puts right the sums that an infinite weight has spoilt, in kernels that make NaN of it.
 #![forbid(unsafe_code)]
 
 use crate::dtype::DType;
+use crate::simd::Simd;
 use crate::simd::portable::Portable;
-use crate::simd::{BF16_SCALE, Isa, Simd, dispatch};
-use crate::tensor::{Format, Matrix, MatrixMut, Span};
+use crate::tensor::{Format, Matrix, Span};
 use std::cell::OnceCell;
 use std::ops::Range;
 
-/// Whether kernels that read `format` where it lies may take that cast.
-pub fn is_cast_quickly(format: Format) -> bool {
+/// Whether the kernels' own cast of `format` makes NaN of an infinity.
+pub fn loses_infinities(format: Format) -> bool {
     format == Format { dtype: DType::F32, rounding: DType::Bf16 }
 }
 
-/// Scales a `staged` left operand up by as much as the kernels scale down a right one in `format`. Its rows are whole vectors.
-#[inline(always)]
-pub fn scale_up(isa: Isa, staged: &MatrixMut, format: Format) {
-    #[inline(always)]
-    fn on<S: Simd>(s: S, staged: MatrixMut) {
-        for row in (0..staged.rows().size).map(|row| staged.row(row).known_f32()) {
-            for span in (0..row.len() / S::LANES).map(|index| Span::full(index * S::LANES)) {
-                let [values] = row.load(s, span);
-                row.store(s, span, [s.mul(values, s.splat(BF16_SCALE))]);
-            }
-        }
-    }
-    // A native instruction has its own cast, and a left operand in bf16.
-    if is_cast_quickly(format) && staged.dtype() == DType::F32 {
-        dispatch!(isa, |s| on(s, *staged));
-    }
-}
-
-/// Sums again those `sums` of `a` by `b` that may be spoilt: all in a row that is too large to [scale up](scale_up), and each NaN
-/// whose own column has an infinity at one of these `steps` along the depth. Their rows are `stride` apart. Which other columns
-/// a task has depends on the threads, so they must have no bearing on it.
+/// Sums again each NaN among the `sums` of `a` by `b`, whose rows are `stride` apart, if its own column has an infinity at
+/// one of these `steps` along the depth. Which other columns a task has depends on the threads, so they must have no
+/// bearing on it.
 pub fn mend(a: &Matrix, (b, steps): (&Matrix, Range<usize>), sums: &mut [f32], stride: usize) {
     let ([depth, cols], suspects, any_infinity) = (b.size(), b.some_rows(steps), OnceCell::new());
     let value = |matrix: &Matrix, row: usize, col: usize| matrix.element(row, col).splat(Portable, 0)[0];
     for row in 0..a.rows().size {
-        let (sums, terms) = (&mut sums[row * stride..][..cols], || (0..depth).map(|step| value(a, row, step)));
-        if sums.iter().fold(true, |all, sum| all & sum.is_finite()) || terms().any(f32::is_nan) {
+        let sums = &mut sums[row * stride..][..cols];
+        let may_be_spoilt = sums.iter().fold(false, |any, sum| any | sum.is_nan())
+            && !(0..depth).any(|step| value(a, row, step).is_nan())
+            && *any_infinity.get_or_init(|| has_infinity(&suspects));
+        if !may_be_spoilt {
             continue;
         }
-        let overflows = terms().any(|term| term.is_finite() && (term * BF16_SCALE).is_infinite());
-        let meets_infinity = |col: usize| {
-            *any_infinity.get_or_init(|| has_infinity(&suspects)) && has_infinity(&suspects.some_cols(col..col + 1))
-        };
         for (col, sum) in sums.iter_mut().enumerate() {
-            if overflows || (sum.is_nan() && meets_infinity(col)) {
-                let add = |sum: f32, (step, term): (usize, f32)| {
-                    Some(sum + term * value(b, step, col)).filter(|sum| !sum.is_nan())
-                };
-                *sum = terms().enumerate().try_fold(0.0, add).unwrap_or(f32::NAN);
+            if sum.is_nan() && has_infinity(&suspects.some_cols(col..col + 1)) {
+                let add =
+                    |sum: f32, step| Some(sum + value(a, row, step) * value(b, step, col)).filter(|sum| !sum.is_nan());
+                *sum = (0..depth).try_fold(0.0, add).unwrap_or(*sum);
             }
         }
     }
@@ -76,5 +56,9 @@ mod tests {
         let mut sums = [f32::NAN; 2];
         mend(&a, (&b.cast(DType::Bf16), 0..1), &mut sums, 2);
         assert!(sums[0].is_nan() && sums[1] == f32::INFINITY);
+        // Nor does it beside a huge input.
+        let mut sums = [5.0, f32::INFINITY];
+        mend(&Matrix::of_f32(&[1e36], [1, 1]), (&b, 0..1), &mut sums, 2);
+        assert_eq!(sums, [5.0, f32::INFINITY]);
     }
 }

@@ -96,8 +96,8 @@ pub fn reorder(isa: Isa, matrix: &MatrixMut, back: bool) {
     dispatch!(isa, |s| on(s, *matrix, back));
 }
 
-/// Fused multiply-adds on a right operand in the format with these numbers of dtypes. A cast to bf16 is not a whole one:
-/// [`super::mend`] makes up for it.
+/// Fused multiply-adds on a right operand in the format with these numbers of dtypes. A cast to bf16 makes NaN of an
+/// infinity, so its sums go through [`super::mend`].
 pub struct Widening<S, const DTYPE: u8, const ROUNDING: u8>(S);
 
 impl<S: Simd, const DTYPE: u8, const ROUNDING: u8> Method for Widening<S, DTYPE, ROUNDING> {
@@ -118,7 +118,7 @@ impl<S: Simd, const DTYPE: u8, const ROUNDING: u8> Method for Widening<S, DTYPE,
         // SAFETY: the caller vouches for a vector of this dtype.
         let values = unsafe { s.load_as(Self::FORMAT.dtype, from) };
         match Self::FORMAT.rounding {
-            DType::Bf16 => s.round_scaled_bf16(values),
+            DType::Bf16 => s.round_finite_bf16(values),
             DType::F16 => s.round_f16_storing(values),
             DType::F32 | DType::F64 => values,
         }

@@ -105,27 +105,22 @@ impl Small {
     #[inline(always)]
     pub fn of(isa: Isa, dtype: DType, Item { a, b, finish, .. }: &Item, frozen: bool) -> Option<Self> {
         let (rows, size @ [depth, cols]) = (a.rows().size, b.size());
+        let by = |way, engine, form| Self { engine, form, way, widens: false, is_bare: false };
         if let Some(engine) = abreast::engine_for(isa, dtype, [a, b], frozen) {
-            return Some(Self {
-                engine,
-                form: Form::lasting(&engine, dtype, size),
-                way: Way::Abreast,
-                widens: false,
-                is_bare: false,
-            });
+            return Some(by(Way::Abreast, engine, Form::lasting(&engine, dtype, size)));
         }
         if !frozen && rows < WORTH_TRANSPOSING && cols.saturating_mul(depth) <= MAX_UNPACKED {
             let fastest = Engine::new(isa, dtype, size);
             let engine = if fastest.can_read(b.format()) { fastest } else { Engine::widening(isa) };
             let form = Form { dtype, size };
             if dots::can_take(&engine, rows, b) && depth >= DOTS_DEPTH * rows && cols <= dots::MAX_COLS {
-                return Some(Self { engine, form, way: Way::Dots, widens: false, is_bare: false });
+                return Some(by(Way::Dots, engine, form));
             }
             // One row has nothing to gain from pairing two of the operand's.
             let engine = if rows == 1 { Engine::widening(isa) } else { engine };
             let is_worth = !b.format().is_plain() && cols * depth >= WORTH_STREAMS && rows * cols <= streams::MAX_SUMS;
             if is_worth && streams::can_take(&engine, b) && bands::passes(&engine, b.format(), rows) == 1 {
-                return Some(Self { engine, form, way: Way::Streams, widens: false, is_bare: false });
+                return Some(by(Way::Streams, engine, form));
             }
         }
         (suits(isa, dtype, a, b, frozen) && finish.out.cols().is_contiguous()).then(|| {

@@ -9,7 +9,7 @@ use super::block::wide_stride;
 use super::engine::Engine;
 use super::finish::Finish;
 use super::lone;
-use super::mend::{is_cast_quickly, mend, scale_up};
+use super::mend::{loses_infinities, mend};
 use super::method::{reorder, splits};
 use super::plan::COMPACT;
 use crate::dtype::DType;
@@ -23,10 +23,10 @@ use std::ops::Range;
 pub const MAX_SUMS: usize = 32 << 10;
 /// The most terms in a span, which are summed apart from the rest.
 const MAX_DEPTH: usize = 2048;
-/// The shortest and the longest span of a product that threads may [share by spans](is_cut).
-const SPANS: [usize; 2] = [128, 512];
-/// The most rows of such a product, and columns.
-const CUT: [usize; 2] = [2, 16 << 10];
+/// The same of a product that threads may [share by spans](is_cut).
+const SHARED_DEPTH: usize = 512;
+/// Such a product's most rows, its most columns, and its least depth.
+const CUT: [usize; 3] = [2, 16 << 10, 256];
 
 /// A right operand needs at least so many columns.
 pub fn unit(engine: &Engine) -> usize {
@@ -43,13 +43,13 @@ pub fn can_take(engine: &Engine, b: &Matrix) -> bool {
 
 /// Whether the depth is cut into spans for threads to take. Where they take columns, the CPU fetches those of the others too.
 pub fn is_cut([rows, cols, depth]: [usize; 3]) -> bool {
-    rows <= CUT[0] && cols <= CUT[1] && depth >= 2 * SPANS[0] && cols.saturating_mul(depth) > COMPACT
+    rows <= CUT[0] && cols <= CUT[1] && depth >= CUT[2] && cols.saturating_mul(depth) > COMPACT
 }
 
 /// The terms in each span but the last.
 pub fn span_len(size @ [.., depth]: [usize; 3]) -> usize {
     match is_cut(size) {
-        true => depth.div_ceil(2 * depth.div_ceil(2 * SPANS[1])).next_multiple_of(lone::STEPS),
+        true => depth.div_ceil(2 * depth.div_ceil(2 * SHARED_DEPTH)).next_multiple_of(lone::STEPS),
         false => MAX_DEPTH,
     }
 }
@@ -94,14 +94,12 @@ pub fn sum_span(
     span: Range<usize>,
     [stage, sums]: [&mut [u8]; 2],
 ) {
-    let (a, b, stride) = (a.some_cols(span.clone()), b.some_rows(span.clone()), wide_stride(cols.len() + unit(engine)));
-    let size @ [rows, _] = [a.rows().size, engine.padded_cols(span.len())];
-    let padded = MatrixMut::over_mut(stage, engine.operand(), size, wide_stride(span.len()) * engine.group);
-    let (staged, sums) = (padded.some_cols(0..span.len()), &mut sums[..4 * rows * stride]);
-    transfer(engine.isa, &a, &staged);
-    scale_up(engine.isa, &padded, b.format());
-    sum_products(engine, &staged.reading(), (&b, cols, far), sums);
-    if is_cast_quickly(b.format()) {
+    let (size @ [rows, _], stride) = ([a.rows().size, span.len()], wide_stride(cols.len() + unit(engine)));
+    let staged = MatrixMut::over_mut(stage, engine.operand(), size, wide_stride(span.len()) * engine.group);
+    transfer(engine.isa, &a.some_cols(span.clone()), &staged);
+    let (a, b, sums) = (staged.reading(), b.some_rows(span.clone()), &mut sums[..4 * rows * stride]);
+    sum_products(engine, &a, (&b, cols, far), sums);
+    if loses_infinities(b.format()) {
         mend(&a, (&b.some_cols(cols.clone()), 0..span.len()), bytemuck::cast_slice_mut(sums), stride);
     }
 }

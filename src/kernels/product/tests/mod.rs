@@ -176,7 +176,7 @@ fn a_weight_is_cast_exactly_whatever_its_values() {
     ];
     for_cases(90, |isa, rng| {
         let (dtype, [m, n, k]) = (pick(rng, &[DType::Bf16, DType::F16]), cast_in_place(rng, 12));
-        // Each output is one weight, so it shows that weight's cast.
+        // Each output is a quarter of one weight, so it shows that weight's cast, and is infinite only if that is.
         let (step, mut weights) = (rng.usize(..k), vec![0f32; n * k]);
         let values: Vec<f32> = (0..n)
             .map(|_| if rng.bool() { pick(rng, &ODD) } else { rng.u32(..) & pick(rng, &[!0, !0x7fff]) } | u32::from(rng.bool()) << 31)
@@ -189,16 +189,19 @@ fn a_weight_is_cast_exactly_whatever_its_values() {
         for (col, &value) in values.iter().enumerate() {
             weights[step * layout.strides[1] as usize + col * layout.strides[2] as usize] = value;
         }
-        let a = Sample::from_fn(rng, dtype, &[1, m, k], |index| f64::from(index[2] == step));
+        let a = Sample::from_fn(rng, dtype, &[1, m, k], |index| f64::from(index[2] == step) / 4.0);
         let b = View::over(bytemuck::cast_slice(&weights), DType::F32, layout).cast(dtype);
         let got = product(isa.without_native(), rng, [&a.view(), &b], None, dtype, DType::F32);
         for (got, &value) in got.into_iter().zip(values.iter().cycle()) {
-            assert!(got == f64::from(dtype.round(value)) || (got.is_nan() && value.is_nan()), "{got:e} for {value:e}");
+            assert!(
+                4.0 * got == f64::from(dtype.round(value)) || (got.is_nan() && value.is_nan()),
+                "{got:e} for {value:e}"
+            );
         }
     });
 }
 
-/// That cast leaves a scale for the input to take, which would make its largest values infinite.
+/// That cast scales the weight down and up again, which the input must not be asked to make up for.
 #[test]
 fn a_huge_input_to_a_cast_weight_gives_a_finite_sum() {
     for_cases(90, |isa, rng| {
