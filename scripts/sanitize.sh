@@ -24,8 +24,9 @@ sanitize() {
     shift 2
     host=$(rustc --print host-tuple)
     runtime=$(find "$(rustc --print target-libdir)" -name "librustc*_rt.$checker.a")
-    # RUSTC_BOOTSTRAP lets a stable compiler use its sanitizers.
-    export RUSTC_BOOTSTRAP=1 RUSTFLAGS="-Zsanitizer=$sanitizer" AUTOCAST_TEST_FAULTS=1
+    # RUSTC_BOOTSTRAP lets a stable compiler use its sanitizers. With shared generics, the kernels would call the
+    # unoptimised crates' copies of the smallest functions.
+    export RUSTC_BOOTSTRAP=1 RUSTFLAGS="-Zsanitizer=$sanitizer -Zshare-generics=no" AUTOCAST_TEST_FAULTS=1
     grep -qw avx512f /proc/cpuinfo || RUSTFLAGS+=" --cfg autocast_without_avx512"
     CASES=${CASES:-$cases} "$cargo" test --locked --profile sanitized --features faults --target "$host" \
         --target-dir "$tree" --test arbitrary "$@"
