@@ -133,6 +133,12 @@ pub fn gains_from_fetching_outputs() -> bool {
     is_intel()
 }
 
+/// Whether tiles of 512-bit vectors wait for a panel in the second-level cache, unless they prefetch it. Skylake gains up to
+/// a tenth. Other cores have not been measured.
+pub fn gains_from_fetching_panels() -> bool {
+    is_intel_before_ice_lake()
+}
+
 /// Whether one core reads memory faster in many streams than in a few. On Ice Lake it gains three tenths. Streams of
 /// prefetches alone lose a sixth on what lies in the third-level cache. Skylake loses a tenth by them.
 pub fn gains_from_many_streams() -> bool {

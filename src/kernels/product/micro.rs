@@ -13,7 +13,7 @@ use std::ops::Range;
 
 /// The most vectors across a tile. One of few rows spans several panels, to have eight sums in flight.
 const MAX_VECTORS: usize = 8;
-/// How many bytes further on a tile of few rows prefetches, in one panel and in several.
+/// How many bytes further on a tile prefetches, in one panel and in several.
 const AHEAD: [usize; 2] = [1024, 4096];
 
 /// Some tiles of one size, and where their operands are.
@@ -37,6 +37,8 @@ pub struct Operands<'a> {
     /// The columns across a tile. Those of a slim one, and of AMX, are without their padding.
     #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
     pub cols: usize,
+    /// Whether tall tiles prefetch their own panel, if they [can](can_fetch).
+    pub fetches: bool,
     pub upcoming: &'a mut Upcoming,
     /// It starts at the first of the rows and at the first panel.
     pub sink: Sink,
@@ -89,6 +91,12 @@ const fn unroll<M: Method>(rows: usize, vectors: usize) -> usize {
     }
 }
 
+/// Whether a tile has a second loop for [`Operands::fetches`]. Those of fewer rows prefetch anyway, and narrower ones read
+/// their panel more slowly.
+const fn can_fetch<M: Method>(rows: usize, vectors: usize) -> bool {
+    M::Simd::LANES == 16 && !M::PAIRS && vectors == panel_vectors::<M::Simd>() && rows >= vectors
+}
+
 #[inline(always)]
 pub fn select<M: Method>(rows: usize, vectors: usize) -> Micro {
     macro_rules! table {
@@ -120,6 +128,22 @@ unsafe fn kernel<M: Method, const ROWS: usize, const VECTORS: usize>(isa: Isa, o
     });
 }
 
+/// Where a tile's vector `v` is, at the step whose first is at `b`. The tile's panels are so many bytes `apart`.
+#[inline(always)]
+fn column<M: Method>(b: *const u8, apart: isize, v: usize) -> *const u8 {
+    let panel = panel_vectors::<M::Simd>();
+    b.wrapping_offset((v / panel) as isize * apart).wrapping_add(v % panel * M::Simd::LANES * M::BYTES)
+}
+
+/// Prefetches what lies [ahead](AHEAD) of each [`column`] of a step.
+#[inline(always)]
+fn fetch_ahead<M: Method, const VECTORS: usize>(b: *const u8, apart: isize) {
+    let panel = panel_vectors::<M::Simd>();
+    for v in (0..VECTORS).filter(|v| (v % panel * M::Simd::LANES * M::BYTES).is_multiple_of(LINE)) {
+        prefetch::<1>(column::<M>(b, apart, v).wrapping_add(AHEAD[usize::from(VECTORS > panel)]));
+    }
+}
+
 /// # Safety
 /// As for [`Micro`], of whose tiles one starts at this row and this panel.
 #[inline(always)]
@@ -143,13 +167,10 @@ unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize>(
     macro_rules! step {
         (@ $b:expr, |$row:ident, $later:pat_param| $word:expr) => {{
             let b: *const u8 = $b;
-            let column =
-                |v: usize| b.wrapping_offset((v / panel) as isize * b_apart).wrapping_add(v % panel * lanes * M::BYTES);
+            let column = |v: usize| column::<M>(b, b_apart, v);
             // One pass has too few loads in flight, between its multiply-adds, to keep memory busy.
             if const { ROWS < VECTORS } && s.reads_ahead() {
-                for v in (0..VECTORS).filter(|v| (v % panel * lanes * M::BYTES).is_multiple_of(LINE)) {
-                    prefetch::<1>(column(v).wrapping_add(AHEAD[usize::from(VECTORS > panel)]));
-                }
+                fetch_ahead::<M, VECTORS>(b, b_apart);
             }
             for first in (0..VECTORS.div_ceil(held)).map(|group| group * held) {
                 let (mut values, end, $later) = ([s.zero(); VECTORS], VECTORS.min(first + held), first > 0);
@@ -187,21 +208,34 @@ unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize>(
         ([0, b_step, b_step.wrapping_mul(2), hidden!(reg, b_step.wrapping_mul(3))], 4 * unroll as isize);
     for segment in operands.segments {
         let (mut at, end) = (segment.offset as isize, (segment.offset + segment.bytes) as isize);
-        while at + turn <= end {
-            let stop = hidden!(reg, (at + operands.upcoming.advance()).min(end - turn + 1));
-            loop {
-                unrolled!(self::unroll::<M>(ROWS, VECTORS), at most 8, |step| {
-                    step!(b.wrapping_offset(b_steps[step % 4]), at, 4 * step as isize);
-                    if (step + 1).is_multiple_of(unroll.min(4)) {
-                        b = b.wrapping_offset(b_step.wrapping_mul(unroll.min(4) as isize));
-                        b = b.with_addr(hidden!(reg, b.addr()));
+        macro_rules! turns {
+            (fetching: $fetches:literal) => {
+                while at + turn <= end {
+                    let stop = hidden!(reg, (at + operands.upcoming.advance()).min(end - turn + 1));
+                    loop {
+                        unrolled!(self::unroll::<M>(ROWS, VECTORS), at most 8, |step| {
+                            let here = b.wrapping_offset(b_steps[step % 4]);
+                            if $fetches {
+                                fetch_ahead::<M, VECTORS>(here, b_apart);
+                            }
+                            step!(here, at, 4 * step as isize);
+                            if (step + 1).is_multiple_of(unroll.min(4)) {
+                                b = b.wrapping_offset(b_step.wrapping_mul(unroll.min(4) as isize));
+                                b = b.with_addr(hidden!(reg, b.addr()));
+                            }
+                        });
+                        at = hidden!(reg, at + turn);
+                        if at >= stop {
+                            break;
+                        }
                     }
-                });
-                at = hidden!(reg, at + turn);
-                if at >= stop {
-                    break;
                 }
-            }
+            };
+        }
+        if const { can_fetch::<M>(ROWS, VECTORS) } && operands.fetches {
+            turns!(fetching: true);
+        } else {
+            turns!(fetching: false);
         }
         while unroll > 1 && at + 4 <= end {
             step!(b, at, 0);

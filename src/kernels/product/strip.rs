@@ -10,6 +10,9 @@ use crate::simd::cpu::LINE;
 use crate::tensor::{Format, Matrix};
 use std::marker::PhantomData;
 
+/// Bytes of panels that stay in the first-level cache, beside a tile's rows.
+const NEAR: usize = 24 << 10;
+
 /// A run of adjacent elements in each row of a [`Strip`], in bytes from the row's start.
 #[derive(Clone, Copy, Debug, Default, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
@@ -207,6 +210,14 @@ impl<'a> Panels<'a> {
     #[inline(always)]
     pub fn is_packed(&self) -> bool {
         self.step.is_none()
+    }
+
+    /// Whether they are packed, and a strip of so many rows reads them from beyond the first-level cache. The tiles of a
+    /// taller strip come back to one panel, and a single tile passes over all.
+    #[inline(always)]
+    pub fn outgrow_cache(&self, engine: &Engine, rows: usize) -> bool {
+        let cols = if rows > engine.tile_rows { engine.panel } else { self.cols };
+        self.is_packed() && self.depth * cols * self.dtype.size() > NEAR
     }
 
     /// For tiles `width` columns wide, from the panel `index` on.

@@ -16,7 +16,7 @@ use crate::dtype::DType;
 use crate::kernels::elementwise::{self, STAGE, Stages};
 use crate::kernels::pieces;
 use crate::kernels::transfer::transfer;
-use crate::simd::{Native, Simd, with_token};
+use crate::simd::{Native, Simd, cpu, with_token};
 use crate::tensor::{Format, Matrix, MatrixMut, Row};
 use std::ops::Range;
 
@@ -239,6 +239,9 @@ impl<const WHOLE: bool> Grid<'_, WHOLE> {
     /// For a kernel that takes so many columns at once, from this place on.
     #[inline(always)]
     fn operands(&mut self, rows: Range<usize>, (place, cols): (Place, usize), sink: Sink) -> Operands<'_> {
+        // Products that are stored directly are too small to repay the question.
+        let fetches =
+            !WHOLE && self.panels.outgrow_cache(self.engine, self.strip.rows()) && cpu::gains_from_fetching_panels();
         let (strip, segments, upcoming) = (self.strip, self.strip.segments(), &mut *self.upcoming);
         let (b, b_step, b_next_panel) = place;
         Operands {
@@ -253,6 +256,7 @@ impl<const WHOLE: bool> Grid<'_, WHOLE> {
             next_tile: 1,
             apart: 1,
             cols,
+            fetches,
             upcoming,
             sink,
         }
