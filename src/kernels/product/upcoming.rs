@@ -103,6 +103,7 @@ impl Upcoming {
 
     /// For a kernel whose turns do not follow the pace: asks for what falls due in `bytes` more of each row. `due` starts
     /// at 0, and counts the bytes to the next burst.
+    #[cfg(target_arch = "x86_64")]
     #[inline(always)]
     pub fn keep_pace(&mut self, due: &mut isize, bytes: usize) {
         *due -= bytes as isize;
