@@ -3,6 +3,8 @@
 source c_tests/platforms/common.sh
 need_packages gcc-mingw-w64-x86-64-win32 wine wine64
 use_cross_toolchain
+# RUSTC_BOOTSTRAP has the procedural macros rebuilt, and with them the crate for every other target in the same folder.
+export CARGO_TARGET_DIR=$work/cargo-windows
 compiler=x86_64-w64-mingw32-gcc
 target=x86_64-pc-windows-gnu
 
