@@ -4,7 +4,7 @@
 
 use super::engine::Engine;
 use super::finish::Finish;
-use super::grid;
+use super::grid::{self, rolling};
 use super::pack::{Form, pack, packed_bytes, widen};
 use super::strip::{Panels, Strip};
 use super::upcoming::Upcoming;
@@ -23,6 +23,11 @@ pub const TALL_STRIP: usize = 96;
 pub trait Left {
     /// Some rows over a chunk of the depth. `again` says that the last pass over the rows had the same chunk.
     fn strip(&mut self, rows: Range<usize>, depth: Range<usize>, again: bool) -> Strip<'_>;
+
+    /// All the rows over a chunk of the depth, and a stage for [`rolling`], if they are a matrix.
+    fn whole(&mut self, _depth: Range<usize>) -> Option<(Matrix<'_>, &mut [u8])> {
+        None
+    }
 
     /// What to fetch from memory while `rows` are multiplied, if it is worth fetching.
     fn upcoming(&self, _rows: &Range<usize>, _depth: &Range<usize>, _again: bool) -> Option<Matrix<'_>> {
@@ -203,7 +208,12 @@ impl<'a> Workspace<'a> {
             };
             // The sums of earlier chunks have room for whole vectors.
             let width = if last { across.len() } else { engine.padded_cols(across.len()) };
-            for down in pieces(tiled, strip).chain(pieces_of(tiled..rows, strip)) {
+            // A later block may count on the stage, so only a single one rolls.
+            let rolled = (across.len() == cols && cols & (engine.panel - 1) == 0)
+                && left
+                    .whole(span.clone())
+                    .is_some_and(|a| rolling::multiply(engine, a, &panels, &whole, &mut upcoming));
+            for down in pieces(tiled, strip).chain(pieces_of(tiled..rows, strip)).take_while(|_| !rolled) {
                 let again = across.start > 0;
                 let next_rows = left.upcoming(&down, &span, again);
                 let mut sooner = next_rows.map(|matrix| Upcoming::matrix(&matrix, panels.steps(engine, down.len())));
@@ -250,6 +260,11 @@ impl Staged<'_> {
 }
 
 impl Left for Staged<'_> {
+    #[inline(always)]
+    fn whole(&mut self, depth: Range<usize>) -> Option<(Matrix<'_>, &mut [u8])> {
+        Some((self.matrix.some_cols(depth), self.stage))
+    }
+
     #[inline(always)]
     fn upcoming(&self, rows: &Range<usize>, depth: &Range<usize>, again: bool) -> Option<Matrix<'_>> {
         let end = self.matrix.rows().size;

@@ -4,6 +4,7 @@ use super::batch::{Batch, Item, Items};
 use super::block::{Right, Staged, Workspace};
 use super::dots;
 use super::finish::{Activation, Finish};
+use super::grid::rolling;
 use super::narrow::Narrow;
 use super::pack::Form;
 use super::plan::{Plan, Problem, Way};
@@ -134,7 +135,7 @@ fn run(plan: &Plan, problem: &Problem, items: &Items, threads: Option<usize>) ->
     let (down, across, units) = (count(rows, blocking.rows), count(cols, blocking.cols), plan.units([rows, cols]));
 
     let sizes = Workspace::sizes(engine, &blocking, depth, plan.way != Way::Frozen);
-    let staged_rows = if keeps { blocking.rows } else { blocking.strip };
+    let staged_rows = if keeps { blocking.rows } else { blocking.strip.max(rolling::STAGE_ROWS) };
     let stage = Staged::bytes(engine, staged_rows, blocking.chunk.min(depth));
     let bytes = match plan.way {
         Way::Dots => dots::scratch_bytes(engine, [rows, blocking.cols, depth]),

@@ -82,7 +82,7 @@ const fn exists<M: Method>(rows: usize, vectors: usize) -> bool {
 
 /// Steps in a turn of the loop, so that its own instructions are few beside the multiply-adds. They count most when two
 /// threads share a core. Large products spend their time in the tallest tiles, which get the longest turns.
-const fn unroll<M: Method>(rows: usize, vectors: usize) -> usize {
+pub const fn unroll<M: Method>(rows: usize, vectors: usize) -> usize {
     match () {
         () if !M::Simd::SPECIALISES => 1,
         () if vectors == 1 => 4,
@@ -119,7 +119,7 @@ unsafe fn kernel<M: Method, const ROWS: usize, const VECTORS: usize>(isa: Isa, o
         let (mut row, mut panel) = (operands.rows.start, 0);
         while panel < operands.end {
             // SAFETY: this is one of the tiles that the caller vouches for.
-            unsafe { tile::<M, ROWS, VECTORS>(s, operands, row, panel) };
+            unsafe { tile::<M, ROWS, VECTORS>(s, operands, [row, panel], |_, _, _| {}) };
             row += ROWS;
             if row == operands.rows.end {
                 (row, panel) = (operands.rows.start, panel + operands.next_tile);
@@ -144,14 +144,17 @@ fn fetch_ahead<M: Method, const VECTORS: usize>(b: *const u8, apart: isize) {
     }
 }
 
+/// After the first steps of each whole turn, one for each row, it does something `aside`. That is given the row's number, its
+/// start, and the turn's offset from there.
+///
 /// # Safety
 /// As for [`Micro`], of whose tiles one starts at this row and this panel.
 #[inline(always)]
-unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize>(
+pub unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize>(
     s: M::Simd,
     operands: &mut Operands,
-    top: usize,
-    first_panel: usize,
+    [top, first_panel]: [usize; 2],
+    mut aside: impl FnMut(usize, *const u8, isize),
 ) {
     let (lanes, panel, unroll) = (M::Simd::LANES, panel_vectors::<M::Simd>(), unroll::<M>(ROWS, VECTORS));
     // The shorter side stays in registers while the longer passes through one or two.
@@ -219,6 +222,9 @@ unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize>(
                                 fetch_ahead::<M, VECTORS>(here, b_apart);
                             }
                             step!(here, at, 4 * step as isize);
+                            if let Some(&start) = a.get(step) {
+                                aside(step, start, at);
+                            }
                             if (step + 1).is_multiple_of(unroll.min(4)) {
                                 b = b.wrapping_offset(b_step.wrapping_mul(unroll.min(4) as isize));
                                 b = b.with_addr(hidden!(reg, b.addr()));

@@ -359,6 +359,16 @@ fn products_that_end_in_one_vector_are_exact() {
     });
 }
 
+/// With AVX2, each tile stages the next. The last rows, and the last terms of each, are not whole.
+#[test]
+fn many_rows_by_a_few_whole_panels_are_exact() {
+    for_cases(40, |isa, rng| {
+        let (depth, panels) = pick(rng, &[(24, 8), (400, 3), (1030, 2)]);
+        let sizes = [(17_000 / depth).max(48) + rng.usize(..12), 16 * rng.usize(1..=panels), depth + rng.usize(..9)];
+        assert_exact(isa, rng, sizes);
+    });
+}
+
 /// Slim tiles leave rows that are whole pages apart to the usual ones, or have them staged.
 #[test]
 fn narrow_products_of_long_rows_are_exact() {
