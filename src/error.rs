@@ -6,6 +6,8 @@ use std::fmt::{self, Write};
 
 /// The kind of a failure. Its message waits in the failing thread for [`with_message`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+// Beside a single byte, the value in a `Result` is moved in unaligned pieces, which stall behind its stores.
+#[repr(usize)]
 pub enum Error {
     Argument,
     DType,
@@ -17,6 +19,12 @@ pub enum Error {
 }
 
 pub type Result<T = ()> = std::result::Result<T, Error>;
+
+/// Borrows the value of `result`, which `?` alone would move. Over 128 bytes, that is a call to `memcpy`.
+#[inline(always)]
+pub fn in_place<T>(result: &mut Result<T>) -> Result<&mut T> {
+    result.as_mut().map_err(|error| *error)
+}
 
 /// A line of text of bounded length, always followed by a NUL. What does not fit is cut off.
 pub struct Text {

@@ -3,7 +3,7 @@
 use super::constants::status_of;
 use super::descriptor::{output, write_back};
 use super::{AC_OK, ac_status, ac_tensor};
-use crate::error::{Error, Result, Text, ensure, with_message};
+use crate::error::{Error, Result, Text, ensure, in_place, with_message};
 use crate::ops::{Call, Output};
 use crate::process::float_env::DefaultFloatEnv;
 use crate::process::{self, panics};
@@ -72,10 +72,11 @@ pub unsafe fn operation_or_shortcut(
     #[inline(never)]
     unsafe fn run(function: &str, out: *mut ac_tensor, body: &dyn Fn(&mut Call, &mut Output) -> Result) -> Result {
         // SAFETY: the caller vouches for `out`.
-        let mut target = unsafe { output(out, "out") }?;
-        Call::run(function, |call| body(call, &mut target))?;
+        let mut target = unsafe { output(out, "out") };
+        let target = in_place(&mut target)?;
+        Call::run(function, |call| body(call, target))?;
         // SAFETY: as above.
-        unsafe { write_back(&target, out) };
+        unsafe { write_back(target, out) };
         Ok(())
     }
     guarded(

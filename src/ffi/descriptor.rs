@@ -10,6 +10,7 @@ use crate::tensor::registry::{Entry, Handle, Role};
 use crate::tensor::{Dims, Layout, MAX_DIMS, Shape, View};
 
 impl ac_tensor {
+    #[inline(always)]
     pub(super) fn describing(data: *mut u8, dtype: DType, layout: &Layout, handle: Handle) -> Self {
         let rank = layout.rank();
         let shape = std::array::from_fn(|dim| if dim < rank { layout.shape.array()[dim] as i64 } else { 0 });
@@ -27,11 +28,22 @@ impl ac_tensor {
     /// The shape and strides of the argument `name`.
     #[inline(always)]
     pub(super) fn layout(&self, name: &str) -> Result<Layout> {
+        self.checked_rank(name).map(|rank| self.layout_of(rank))
+    }
+
+    /// The rank, if it and the sizes can be a tensor's.
+    #[inline(always)]
+    fn checked_rank(&self, name: &str) -> Result<usize> {
         let rank = rank_from(self.ndim, name)?;
         let sizes = &self.shape[..rank];
         ensure!(sizes.iter().all(|&size| size >= 0), Argument, "{name} has a negative size in its shape, {sizes:?}");
+        Ok(rank)
+    }
+
+    #[inline(always)]
+    fn layout_of(&self, rank: usize) -> Layout {
         let shape = Shape::from_array(self.shape.map(|size| size as usize), rank);
-        Ok(Layout { shape, strides: Dims::from_array(self.strides.map(|stride| stride as isize), rank) })
+        Layout { shape, strides: Dims::from_array(self.strides.map(|stride| stride as isize), rank) }
     }
 
     /// Checks all that can be checked about the argument `name`, but for its handle.
@@ -48,11 +60,11 @@ impl ac_tensor {
                 error!(Argument, "{name} has dtype {code}, not AC_F32, AC_BF16, AC_F16 or AC_F64; is it initialised?")
             }
         })?;
-        let (layout, flags) = (self.layout(name)?, self.flags);
+        let (layout, flags) = (self.layout_of(self.checked_rank(name)?), self.flags);
         let Layout { shape, strides } = &layout;
         ensure!(flags & !AC_TENSOR_EXPANDED == 0, Argument, "{name} has unknown flags, {flags:#x}; is it initialised?");
         // SAFETY: the caller vouches for the elements.
-        let view = unsafe { View::new(self.data.cast(), dtype, layout) };
+        let view = unsafe { View::new(self.data.cast(), dtype, &layout) };
         let view = view
             .ok_or_else(|| error!(Argument, "the extent of {name} overflows: shape {shape:?}, strides {strides:?}"))?;
         ensure!(view.is_empty() || !self.data.is_null(), Argument, "{name} has shape {shape:?} but its data is NULL");

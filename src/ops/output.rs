@@ -2,7 +2,7 @@
 
 use super::Call;
 use crate::dtype::DType;
-use crate::error::{Result, ensure};
+use crate::error::{Result, ensure, in_place};
 use crate::kernels::copy::copy;
 use crate::simd::Isa;
 use crate::tensor::registry::Entry;
@@ -91,7 +91,8 @@ impl<'b> Output<'b> {
         kernel: impl FnOnce(Isa, &ViewMut) -> Result,
     ) -> Result {
         call.note(format_args!("computed={dtype}"));
-        let target = self.prepare(call, dtype, layout, reads)?;
+        let mut target = self.prepare(call, dtype, layout, reads);
+        let target = in_place(&mut target)?;
         target.fill(|view| kernel(call.isa, view))?;
         target.commit(call);
         Ok(())
@@ -107,7 +108,6 @@ impl<'b> Output<'b> {
     ) -> Result<Target<'a, 'b>> {
         let (name, shape) = (self.name, &layout.shape);
         call.note(format_args!("{name}={}{shape:?}", self.given_dtype().unwrap_or(dtype)));
-        let (mut pending, mut detour) = (None, None);
         if let Some(given) = &self.given {
             let (found, bytes) = (given.dtype(), given.bytes());
             ensure!(
@@ -122,13 +122,15 @@ impl<'b> Output<'b> {
                 "{name} is {found} but the result is {dtype}; a zeroed {name} lets the library allocate it"
             );
             if reads.clash(bytes.start, bytes.len(), given.data().addr(), found, given.layout()) {
-                detour = Some(Owned::new(found, given.layout().compacted())?);
+                let detour = Some(Owned::new(found, given.layout().compacted())?);
+                return Ok(Target { output: self, dtype, layout, pending: None, detour });
             }
+            Ok(Target { output: self, dtype, layout, pending: None, detour: None })
         } else {
             let may_overwrite = |start, len| !reads.clash(start, len, start, dtype, layout);
-            pending = Some(PendingResult::new(self.earlier, dense_bytes(dtype, layout)?, may_overwrite)?);
+            let pending = Some(PendingResult::new(self.earlier, dense_bytes(dtype, layout)?, may_overwrite)?);
+            Ok(Target { output: self, dtype, layout, pending, detour: None })
         }
-        Ok(Target { output: self, dtype, layout, pending, detour })
     }
 }
 
@@ -148,8 +150,8 @@ impl Target<'_, '_> {
         if view.is_empty() { Ok(()) } else { kernel(view) }
     }
 
-    pub fn commit(self, call: &Call) {
-        if let Some(pending) = self.pending {
+    pub fn commit(&mut self, call: &Call) {
+        if let Some(pending) = self.pending.take() {
             let (data, handle) = pending.commit();
             self.output.stored = Some(Stored { data, dtype: self.dtype, layout: *self.layout, handle });
         } else if let (Some(detour), Some(given)) = (&self.detour, &self.output.given) {

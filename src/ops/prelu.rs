@@ -75,6 +75,6 @@ pub fn prelu_backward<'a>(
             Ok(())
         })?;
     }
-    of_input.into_iter().chain(of_weight).for_each(|target| target.commit(call));
+    of_input.into_iter().chain(of_weight).for_each(|mut target| target.commit(call));
     Ok(())
 }

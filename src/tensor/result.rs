@@ -49,7 +49,7 @@ impl Owned {
             layout.axes().map(|axis| axis.size.saturating_mul(axis.stride as usize).saturating_mul(dtype.size()));
         let block = Block::new(spans.fold(dense_bytes(dtype, &layout)?, usize::max), "a temporary tensor")?;
         // SAFETY: the block is kept beside the view, which is lent out for no longer than `self`.
-        let view = unsafe { inside(block.as_ptr(), block.capacity(), dtype, layout) };
+        let view = unsafe { inside(block.as_ptr(), block.capacity(), dtype, &layout) };
         Ok(Self { block: Some(block), view })
     }
 
@@ -113,7 +113,7 @@ impl PendingResult {
     #[inline(always)]
     pub fn view(&self, dtype: DType, layout: &Layout) -> ViewMut<'_> {
         // SAFETY: the holdings, claimed for as long as `self` lives, are the sole owner of a block this long.
-        unsafe { inside(self.data, self.bytes, dtype, *layout) }
+        unsafe { inside(self.data, self.bytes, dtype, layout) }
     }
 
     /// The result's memory, as a row-major matrix.

@@ -1,7 +1,7 @@
 //! A tensor's elements, borrowed for the length of a call.
 
 use super::layout::reach;
-use super::{Axis, Format, Frozen, Layout, Matrix, Read, Shape, Stack, Start, Write};
+use super::{Axis, Dims, Format, Frozen, Layout, Matrix, Read, Shape, Stack, Start, Write};
 use crate::dtype::DType;
 use crate::process::checks::require;
 use std::ops::Range;
@@ -26,18 +26,18 @@ impl<'a, A: Copy> View<'a, A> {
     /// writes them. Views cut from it are checked against its range of bytes, so kernels must see to it themselves
     /// that they skip any gaps in that range.
     #[inline(always)]
-    pub unsafe fn new(data: *mut u8, dtype: DType, mut layout: Layout) -> Option<Self> {
+    pub unsafe fn new(data: *mut u8, dtype: DType, layout: &Layout) -> Option<Self> {
         if !layout.shape.fits(1) {
             return None;
         }
         let empty = layout.shape.contains(&0);
-        for (stride, &size) in layout.strides.iter_mut().zip(layout.shape.iter()) {
-            *stride = if empty || size == 1 { 0 } else { *stride };
-        }
         let (low, high) = if empty { (0, -1) } else { reach(layout.axes())? };
         let size = dtype.size() as isize;
         let bytes = high.checked_sub(low)?.checked_add(1)?.checked_mul(size)?;
         data.addr().checked_add_signed(low * size)?.checked_add_signed(bytes)?;
+        let stride = |dim: usize| if empty || layout.shape.array()[dim] == 1 { 0 } else { layout.strides.array()[dim] };
+        let layout =
+            Layout { shape: layout.shape, strides: Dims::from_array(std::array::from_fn(stride), layout.rank()) };
         Some(Self { start: Start::new(data, Format::plain(dtype)), layout, reach: (low, high), frozen: None })
     }
 
@@ -103,7 +103,7 @@ impl<'a, A: Copy> View<'a, A> {
     pub fn restrided(&self, offset: isize, layout: Layout) -> Self {
         let start = self.start.offset(offset);
         // SAFETY: the new view is checked to lie within this one.
-        let view = unsafe { Self::new(start.address, self.dtype(), layout) }.expect("a view of a view can be counted");
+        let view = unsafe { Self::new(start.address, self.dtype(), &layout) }.expect("a view of a view can be counted");
         require(view.is_empty() || self.covers(offset, view.reach));
         Self { start, frozen: self.frozen, ..view }
     }
@@ -135,7 +135,7 @@ impl<'a, A: Copy> View<'a, A> {
     pub fn along(mut self, dim: usize, rank: usize) -> Self {
         require(self.rank() <= 1);
         let axis = self.layout.axes().next().unwrap_or(Axis::UNIT);
-        self.layout = Layout { shape: Shape::filled(1, rank), strides: super::Dims::filled(0, rank) };
+        self.layout = Layout { shape: Shape::filled(1, rank), strides: Dims::filled(0, rank) };
         if axis.size != 1 {
             (self.layout.shape[dim], self.layout.strides[dim]) = (axis.size, axis.stride);
         }
@@ -191,7 +191,7 @@ impl<'a> View<'a> {
     /// A view of `bytes`, whose first element is at their start.
     pub fn over(bytes: &'a [u8], dtype: DType, layout: Layout) -> Self {
         // SAFETY: the view is checked to lie within the borrowed bytes.
-        unsafe { inside(bytes.as_ptr().cast_mut(), bytes.len(), dtype, layout) }
+        unsafe { inside(bytes.as_ptr().cast_mut(), bytes.len(), dtype, &layout) }
     }
 }
 
@@ -200,13 +200,13 @@ impl<'a> ViewMut<'a> {
     /// A view of `bytes`, whose first element is at their start.
     pub fn over_mut(bytes: &'a mut [u8], dtype: DType, layout: Layout) -> Self {
         // SAFETY: the view is checked to lie within the borrowed bytes.
-        unsafe { inside(bytes.as_mut_ptr(), bytes.len(), dtype, layout) }
+        unsafe { inside(bytes.as_mut_ptr(), bytes.len(), dtype, &layout) }
     }
 }
 
 /// # Safety
 /// The `len` bytes at `data` are as [`View::new`] needs them.
-pub(super) unsafe fn inside<'a, A: Copy>(data: *mut u8, len: usize, dtype: DType, layout: Layout) -> View<'a, A> {
+pub(super) unsafe fn inside<'a, A: Copy>(data: *mut u8, len: usize, dtype: DType, layout: &Layout) -> View<'a, A> {
     // SAFETY: the view is returned only if it lies within those bytes.
     let view = unsafe { View::new(data, dtype, layout) };
     view.filter(|view| view.reach.0 >= 0 && view.bytes().end <= data.addr() + len).expect("the layout fits its bytes")

@@ -12,7 +12,7 @@ const TRANSPOSED_COLS: usize = 64;
 struct Tiling<'a, const N: usize> {
     inputs: [&'a View<'a>; N],
     out: Disjoint<&'a ViewMut<'a>>,
-    outer: Nest<N>,
+    outer: &'a Nest<N>,
     rows: Loop<N>,
     cols: Loop<N>,
     /// Of a tile.
@@ -118,7 +118,7 @@ pub fn for_each_tile<const N: usize>(inputs: [&View; N], out: &ViewMut, cost: f3
     // SAFETY: tiles do not overlap, an output's elements are distinct, and an input that is the output is read only
     // by the task that writes the same element.
     let out = unsafe { Disjoint::new(out) };
-    let tiling = Tiling { inputs, out, outer, rows, cols, size, counts };
+    let tiling = Tiling { inputs, out, outer: &outer, rows, cols, size, counts };
     parallel::run(threads, tasks, &|tasks: &mut Tasks| work(Tiles { tiling: &tiling, tasks }));
 }
 
