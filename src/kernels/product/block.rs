@@ -213,13 +213,16 @@ impl<'a> Workspace<'a> {
                 && left
                     .whole(span.clone())
                     .is_some_and(|a| rolling::multiply(engine, a, &panels, &whole, &mut upcoming));
-            for down in pieces(tiled, strip).chain(pieces_of(tiled..rows, strip)).take_while(|_| !rolled) {
-                let again = across.start > 0;
-                let next_rows = left.upcoming(&down, &span, again);
-                let mut sooner = next_rows.map(|matrix| Upcoming::matrix(&matrix, panels.steps(engine, down.len())));
-                let operands = (&left.strip(down.clone(), span.clone(), again), &panels);
-                let upcoming = sooner.as_mut().unwrap_or(&mut upcoming);
-                grid::multiply(engine, operands, (&whole, [down.start, across.start], width), upcoming);
+            if !rolled {
+                for down in pieces(tiled, strip).chain(pieces_of(tiled..rows, strip)) {
+                    let again = across.start > 0;
+                    let next_rows = left.upcoming(&down, &span, again);
+                    let mut sooner =
+                        next_rows.map(|matrix| Upcoming::matrix(&matrix, panels.steps(engine, down.len())));
+                    let operands = (&left.strip(down.clone(), span.clone(), again), &panels);
+                    let upcoming = sooner.as_mut().unwrap_or(&mut upcoming);
+                    grid::multiply(engine, operands, (&whole, [down.start, across.start], width), upcoming);
+                }
             }
             let Some(next) = next else { return };
             (span, across) = next;

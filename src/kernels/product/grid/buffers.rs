@@ -4,7 +4,6 @@ use super::Grid;
 use crate::dtype::DType;
 use crate::kernels::product::finish::Finish;
 use crate::kernels::product::sink::Sink;
-use crate::kernels::transfer::transfer;
 use crate::kernels::{pieces, pieces_of};
 use crate::tensor::{Matrix, MatrixMut};
 use std::mem::MaybeUninit;
@@ -25,12 +24,9 @@ impl Grid<'_, false> {
     #[inline(never)]
     pub(super) fn narrow(&mut self, finish: &Finish, carry: Option<&Matrix>) {
         let ([rows, cols], dtype) = (finish.out.size(), finish.out.dtype());
-        let (mut room, mut bias) = (Room([MaybeUninit::uninit(); _]), [0.0; WIDEST_PANEL]);
+        let (mut room, mut bias_room) = (Room([MaybeUninit::uninit(); _]), None);
         let (start, width) = (room.0.as_mut_ptr().cast::<u8>(), self.engine.padded_cols(cols));
-        if let Some(from) = &finish.bias {
-            transfer(self.engine.isa, &from.some_rows(0..1), &MatrixMut::over_f32(&mut bias, [1, cols]));
-        }
-        let bias = if finish.bias.is_some() { bias.as_ptr() } else { std::ptr::null() };
+        let bias = self.widened_bias::<WIDEST_PANEL>(finish, &mut bias_room);
         let sink = Sink::at(start, dtype, cols as isize).with_bias(bias);
         self.check_dtype(dtype);
         assert!(width <= self.engine.panel && width <= WIDEST_PANEL && finish.out.rows().stride == cols as isize);

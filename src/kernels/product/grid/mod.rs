@@ -97,6 +97,15 @@ impl<const WHOLE: bool> Grid<'_, WHOLE> {
         assert!(out != DType::F64 && (own == DType::F32 || out == DType::F32 || out == own));
     }
 
+    /// The bias of `finish` for a [`Sink`]: as f32 in `room`, with zeros after it, or null if there is none.
+    #[inline(always)]
+    fn widened_bias<const COLS: usize>(&self, finish: &Finish, room: &mut Option<[f32; COLS]>) -> *const f32 {
+        let Some(bias) = &finish.bias else { return std::ptr::null() };
+        let room = room.insert([0.0; COLS]);
+        transfer(self.engine.isa, &bias.some_rows(0..1), &MatrixMut::over_f32(room, [1, finish.out.cols().size]));
+        room.as_ptr()
+    }
+
     /// How wide the next tile is, with so many columns to go.
     #[inline(always)]
     fn width(&self, left_over: usize) -> usize {

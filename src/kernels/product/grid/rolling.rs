@@ -57,16 +57,12 @@ fn run(
     let strip = strip_of(0..STAGE_ROWS);
     assert!(panels.matches(engine, &strip, cols) && cols & (engine.panel - 1) == 0 && a.rows().size == rows);
 
-    let carry = finish.carry.as_ref().map(|carry| carry.part(0..rows, 0..cols));
-    let (mut sink, mut bias) = (Sink::of(&finish.out).with_carry(carry.as_ref()), None);
-    if let Some(from) = &finish.bias {
-        let bias = bias.insert([0.0; MOST_COLS]);
-        transfer(engine.isa, &from.some_rows(0..1), &MatrixMut::over_f32(bias, [1, cols]));
-        sink = sink.with_bias(bias.as_ptr());
-    }
     transfer(engine.isa, &a.some_rows(0..TILE_ROWS), &stage.some_rows(0..TILE_ROWS));
     let mut grid = Grid::<true> { engine, strip: &strip, panels, upcoming };
     grid.check_dtype(finish.out.dtype());
+    let (carry, mut bias_room) = (finish.carry.as_ref().map(|carry| carry.part(0..rows, 0..cols)), None);
+    let bias = grid.widened_bias::<MOST_COLS>(finish, &mut bias_room);
+    let sink = Sink::of(&finish.out).with_carry(carry.as_ref()).with_bias(bias);
     let mut operands = grid.operands(0..STAGE_ROWS, (panels.place(engine, 0, engine.panel), engine.panel), sink);
     operands.end = cols >> engine.panel.ilog2();
     // SAFETY: the strip is the stage, the sink was made of these rows and columns, which the panels have too.
