@@ -23,6 +23,17 @@ pub(super) fn largest_of_eight(a: F) -> f32 {
     _mm_cvtss_f32(_mm_max_ss(two, _mm_movehdup_ps(two)))
 }
 
+/// The intrinsic for this always has SSE's encoding, which some of Intel's CPUs are very slow to mix with AVX's.
+///
+/// # Safety
+/// As for [`Simd::stream`].
+#[inline]
+#[target_feature(enable = "avx")]
+pub(super) unsafe fn stream_128(to: *mut u8, a: __m128i) {
+    // SAFETY: the caller vouches for the bytes and their alignment.
+    unsafe { std::arch::asm!("vmovntdq [{}], {}", in(reg) to, in(xmm_reg) a, options(nostack, preserves_flags)) }
+}
+
 #[inline]
 #[target_feature(enable = "avx")]
 fn opaque(a: __m256i) -> __m256i {
@@ -310,7 +321,7 @@ impl Simd for Avx2 {
             self.stream_half(to, cast(_mm256_castps256_ps128(a)));
             self.stream_half(to.add(16), cast(_mm256_extractf128_ps::<1>(a)));
         }
-        unsafe fn stream_half(self, to: *mut u8, a: Half) { _mm_stream_si128(to.cast(), a) }
+        unsafe fn stream_half(self, to: *mut u8, a: Half) { stream_128(to, a) }
         unsafe fn load(self, from: *const u8) -> F { _mm256_loadu_ps(from.cast()) }
         unsafe fn store(self, to: *mut u8, a: F) { _mm256_storeu_ps(to.cast(), a) }
         unsafe fn load_half(self, from: *const u8) -> Half { _mm_loadu_si128(from.cast()) }

@@ -1,5 +1,6 @@
 //! AVX-512 (F, BW, DQ and VL), and its bf16 extension.
 
+use super::avx2::{largest_of_eight, stream_128};
 use super::{EXACT_IN_F16, MAX_LANES, Simd, cpu, each, hidden, intrinsics, loads_group, settle_in};
 use crate::dtype::DType;
 use bytemuck::cast;
@@ -413,7 +414,7 @@ impl Simd for Avx512 {
         }
 
         fn largest(self, a: F) -> f32 {
-            super::avx2::largest_of_eight(_mm256_max_ps(_mm512_castps512_ps256(a), _mm512_extractf32x8_ps::<1>(a)))
+            largest_of_eight(_mm256_max_ps(_mm512_castps512_ps256(a), _mm512_extractf32x8_ps::<1>(a)))
         }
 
         fn transpose(self, square: &mut [F; MAX_LANES]) {
@@ -482,8 +483,8 @@ impl Simd for Avx512 {
             self.stream_half(to.add(32), cast(_mm512_extractf32x8_ps::<1>(a)));
         }
         unsafe fn stream_half(self, to: *mut u8, a: Half) {
-            _mm_stream_si128(to.cast(), _mm256_castsi256_si128(a));
-            _mm_stream_si128(to.add(16).cast(), _mm256_extracti128_si256::<1>(a));
+            stream_128(to, _mm256_castsi256_si128(a));
+            stream_128(to.add(16), _mm256_extracti128_si256::<1>(a));
         }
         unsafe fn load(self, from: *const u8) -> F { _mm512_loadu_ps(from.cast()) }
         unsafe fn store(self, to: *mut u8, a: F) { _mm512_storeu_ps(to.cast(), a) }
