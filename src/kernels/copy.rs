@@ -12,7 +12,7 @@ use crate::tensor::{Matrix, MatrixMut, View, ViewMut};
 /// Writes the values of `from` to `to`, rounded once. The shapes are as for [`super::elementwise::map`].
 pub fn copy(isa: Isa, from: &View, to: &ViewMut) {
     let wide = from.dtype() == DType::F64 || to.dtype() == DType::F64;
-    let stores = Stores::of(from, to);
+    let stores = Stores::of(isa, from, to);
     for_each_tile([from], to, if wide { 1.0 } else { 0.05 }, &|tiles| {
         tiles.for_each(&mut |[from], to| if wide { with_f64(from, to) } else { cast(isa, from, to, stores) });
     });

@@ -1,9 +1,9 @@
 //! Casts whose output outgrows a cache, so that memory sets their pace.
 
-use super::stores::{LONG_STREAM, Stores, fetch_ahead, fetch_in_streams};
+use super::stores::{LONG_STREAM, Stores, fetch_ahead, fetch_far};
 use super::transfer::transfer;
 use crate::dtype::{DType, with_dtype};
-use crate::simd::{Isa, Simd, cpu, dispatch};
+use crate::simd::{Isa, Patience, Simd, dispatch};
 use crate::tensor::{Format, Matrix, MatrixMut, Row, RowMut, Span};
 
 /// Vectors in a turn of the loop.
@@ -38,27 +38,22 @@ fn by_dtypes<S: Simd>(s: S, from: &Row, to: &RowMut, stores: Stores) -> usize {
 #[inline(always)]
 fn whole_turns<S: Simd>(s: S, from: Row, to: RowMut, stores: Stores) -> usize {
     let (turn, dtype) = (TURN * S::LANES, to.format().dtype);
-    let (turns, stores, spreads) = (to.len() / turn, stores.at(to.address(0)), cpu::gains_from_many_streams());
+    let (turns, stores) = (to.len() / turn, stores.at(to.address(0)));
+    let (spreads, mut patience) = (stores.spreads(), Patience::over(to.len()));
     for at in (0..turns).map(|index| index * turn) {
         if s.reads_ahead() {
             fetch_ahead(from.address(at), turn * from.format().dtype.size());
         }
+        fetch_far::<S>(spreads, from.address(at), turn * from.format().dtype.size());
         let (span, place) = (Span::<TURN>::full(at), |vector: usize| to.address(at + vector * S::LANES));
-        let values = from.load(s, span);
         if stores != Stores::Streamed {
             if stores == Stores::Fetched {
                 fetch_ahead(place(0), turn * dtype.size());
             }
-            if from.format().dtype == DType::F16 {
-                to.store_normal(s, span, values)
-            } else {
-                to.store(s, span, values)
-            }
+            to.store_from(s, span, &from, &mut patience);
             continue;
         }
-        if spreads {
-            fetch_in_streams(from.address(at), turn * from.format().dtype.size());
-        }
+        let values = from.load(s, span);
         let values = if dtype == DType::Bf16 { s.narrow_twos_bf16(values) } else { values };
         for i in 0..TURN {
             // SAFETY: the turn is inside the row and aligned as its start is. Nothing reads it before the streams end.
@@ -101,7 +96,7 @@ mod tests {
                 bytes[start..][..source.len()].to_vec()
             };
             let expected = written(Stores::Plain);
-            for stores in [Stores::Fetched, Stores::Streamed] {
+            for stores in [Stores::Far, Stores::Fetched, Stores::Streamed] {
                 assert!(written(stores) == expected, "{from} to {to}, {stores:?}, on {}", isa.name());
             }
         }

@@ -4,7 +4,7 @@
 use super::pieces;
 use super::transpose::transpose;
 use crate::dtype::{DType, with_dtype};
-use crate::simd::{Isa, Simd, dispatch};
+use crate::simd::{Isa, Patience, Simd, dispatch};
 use crate::tensor::{Format, Matrix, MatrixMut, for_spans};
 
 /// Rows of at least this many bytes are left to `memcpy` when nothing is converted.
@@ -56,14 +56,12 @@ pub fn fill(isa: Isa, value: f32, to: &MatrixMut) {
 #[inline(always)]
 fn by_rows<S: Simd>(s: S, from: &Matrix, to: &MatrixMut) {
     #[inline(always)]
-    fn rows<S: Simd>(s: S, from: Matrix, to: MatrixMut, is_normal: bool) {
+    fn rows<S: Simd>(s: S, from: Matrix, to: MatrixMut) {
         let from = from.part(0..to.rows().size, 0..to.cols().size);
+        let mut patience = Patience::over(to.rows().size * to.cols().size);
         for row in 0..to.rows().size {
             let (from, to) = (from.row(row), to.row(row));
-            for_spans!(S, to.len(), |span| {
-                let values = from.load_quickly(s, span);
-                if is_normal { to.store_normal(s, span, values) } else { to.store(s, span, values) }
-            });
+            for_spans!(S, to.len(), |span| to.store_from(s, span, &from, &mut patience));
         }
     }
     let (from, to) = (from.adjacent(), to.adjacent());
@@ -79,16 +77,15 @@ fn by_rows<S: Simd>(s: S, from: &Matrix, to: &MatrixMut) {
         return with_dtype!(from.format().rounding, |CAST| rows(
             s,
             from.known_as(Format { dtype: DType::F32, rounding: CAST }),
-            to,
-            false
+            to
         ));
     }
     if const { !S::SPECIALISES } || !from.format().is_plain() {
-        return rows(s, from, to, false);
+        return rows(s, from, to);
     }
     with_dtype!(from.dtype(), |FROM| with_dtype!(to.dtype(), |TO| {
         if FROM != TO {
-            rows(s, from.known_as(Format::plain(FROM)), to.known_as(Format::plain(TO)), FROM == DType::F16)
+            rows(s, from.known_as(Format::plain(FROM)), to.known_as(Format::plain(TO)))
         }
     }));
 }

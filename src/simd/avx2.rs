@@ -68,6 +68,8 @@ impl Avx2 {
             [_mm256_blend_epi16::<0xaa>(self.opaque(down), cast(second)), _mm256_blend_epi16::<0xaa>(cast(first), self.opaque(up))]
         }
 
+        fn add_halves(self, a: __m256i, each: i16) -> __m256i { _mm256_add_epi16(a, _mm256_set1_epi16(each)) }
+
         /// Keeps the compiler from making shuffles and shifts, which only two pipes run, of what any pipe can do.
         fn opaque(self, a: __m256i) -> __m256i { opaque(a) }
 
@@ -136,6 +138,8 @@ impl Simd for Avx2 {
 
     const LANES: usize = 8;
     const REGISTERS: usize = 16;
+    const CASTS_F16_TO_BF16: bool = true;
+    const READS_FAR_AHEAD: bool = true;
 
     #[inline(always)]
     fn enter<R>(self, kernel: impl FnOnce() -> R) -> R {
@@ -156,18 +160,41 @@ impl Simd for Avx2 {
 
     #[inline(always)]
     fn are_exact_in_f16<const N: usize>(self, halves: [F; N]) -> bool {
-        let [low, high] = EXACT_IN_F16.map(|bits| 2 * bits);
         // SAFETY: `self` proves that the CPU has the instructions.
         unsafe {
-            let mut inexact = _mm256_setzero_si256();
+            let mut any = _mm256_setzero_si256();
             for a in halves {
-                // Doubling drops the sign, and the offset takes the range to the lowest numbers.
-                let doubled = _mm256_add_epi16(cast(a), cast(a));
-                let moved = _mm256_add_epi16(doubled, _mm256_set1_epi16(0x8000_u16.wrapping_sub(low) as i16));
-                let outside = _mm256_cmpgt_epi16(moved, _mm256_set1_epi16((0x7fff + (high - low)) as i16));
-                inexact = _mm256_or_si256(inexact, _mm256_and_si256(outside, doubled));
+                // How far each is into the range, or nothing for a zero. Twelve bits hold all but its last binade.
+                let size = _mm256_and_si256(cast(a), _mm256_set1_epi16(0x7fff));
+                any = _mm256_or_si256(any, _mm256_sign_epi16(self.add_halves(size, -(EXACT_IN_F16[0] as i16)), size));
             }
-            _mm256_testz_si256(inexact, inexact) != 0
+            _mm256_testz_si256(any, _mm256_set1_epi16(!0xfff)) != 0
+        }
+    }
+
+    #[inline(always)]
+    fn f16_to_bf16<const N: usize>(self, halves: [F; N]) -> Option<[F; N]> {
+        // SAFETY: `self` proves that the CPU has the instructions.
+        unsafe {
+            let (splat, zero) = (|bits| _mm256_set1_epi16(bits), _mm256_setzero_si256());
+            let mut unusual = zero;
+            for a in halves {
+                // One more takes the highest exponent to 0 and the lowest to 1. Of those, only +0 comes out right.
+                let exponent = _mm256_and_si256(self.add_halves(cast(a), 0x400), splat(0x7800));
+                unusual = _mm256_or_si256(unusual, _mm256_and_si256(_mm256_cmpeq_epi16(exponent, zero), cast(a)));
+            }
+            if _mm256_testz_si256(unusual, unusual) == 0 {
+                rarely();
+                return None;
+            }
+            Some(each!(self, |i| {
+                // The multiplication drops three bits and rounds a tie up, so an even value starts from one less.
+                let a = cast(halves[i]);
+                let even = self.opaque(_mm256_cmpeq_epi16(_mm256_and_si256(a, splat(8)), zero));
+                let rounded = _mm256_mulhrs_epi16(_mm256_add_epi16(a, even), splat(1 << 12));
+                // It spreads the sign over the exponent's new bits, which negates the change of bias.
+                cast(_mm256_add_epi16(rounded, _mm256_sign_epi16(splat((127 - 15) << 7), a)))
+            }))
         }
     }
 

@@ -159,6 +159,15 @@ impl Isa {
         with_token!(self, |s| s.reads_ahead())
     }
 
+    /// See [`Simd::READS_FAR_AHEAD`].
+    #[inline(always)]
+    pub fn reads_far_ahead(self) -> bool {
+        fn of<S: Simd>(_: S) -> bool {
+            S::READS_FAR_AHEAD
+        }
+        with_token!(self, |s| of(s))
+    }
+
     fn is_portable(self) -> bool {
         matches!(self.vectors, Vectors::Portable(_))
     }

@@ -15,10 +15,12 @@ mod macros;
 #[cfg(target_arch = "aarch64")]
 pub mod neon;
 mod partial;
+mod patience;
 pub mod portable;
 
 pub use isa::{Isa, Native, Vectors};
 pub(crate) use macros::{dispatch, each, enter, hidden, intrinsics, settle_in, unrolled, with_token};
+pub use patience::Patience;
 
 use crate::dtype::{DType, with_dtype};
 
@@ -52,6 +54,13 @@ pub trait Simd: Copy + Send + Sync + 'static {
 
     /// Whether some CPUs with this set have an instruction that rounds to bf16. See [`Simd::are_normal`].
     const MAY_CONVERT_BF16: bool = false;
+
+    /// Whether [`Simd::f16_to_bf16`] ever succeeds.
+    const CASTS_F16_TO_BF16: bool = false;
+
+    /// Whether a set that never [reads ahead](Simd::reads_ahead) in the caches does so in memory. The CPU cannot look past
+    /// the many instructions of a conversion: Zen 3 gains up to a quarter.
+    const READS_FAR_AHEAD: bool = false;
 
     /// Runs `kernel`, which must be inlined, with this set's instructions enabled.
     fn enter<R>(self, kernel: impl FnOnce() -> R) -> R;
@@ -189,6 +198,12 @@ pub trait Simd: Copy + Send + Sync + 'static {
     #[inline(always)]
     fn are_exact_in_f16<const N: usize>(self, _halves: [Self::F; N]) -> bool {
         false
+    }
+
+    /// The nearest bf16 of the f16 in these vectors, if the set has a short way that suits them all.
+    #[inline(always)]
+    fn f16_to_bf16<const N: usize>(self, _halves: [Self::F; N]) -> Option<[Self::F; N]> {
+        None
     }
 
     /// Whether the CPU has a conversion to bf16, and these f32 hold no magnitude between 0 and 2^-63. It flushes

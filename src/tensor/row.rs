@@ -6,7 +6,7 @@
 use super::{Axis, Format, Matrix, Read, Start, Write};
 use crate::dtype::{DType, round_to_odd};
 use crate::process::checks::require;
-use crate::simd::{Simd, each};
+use crate::simd::{Patience, Simd, each};
 use half::{bf16, f16};
 
 #[derive(Clone, Copy, Debug)]
@@ -257,16 +257,28 @@ impl<'a> RowMut<'a> {
         }
     }
 
-    /// As [`RowMut::store`], of values that were widened from f16, which spares some checks in bf16.
+    /// Stores the values of `source` at the same span. From f16 to bf16, that spares some of the work of [`RowMut::store`].
     #[inline(always)]
-    pub fn store_normal<S: Simd, const N: usize>(&self, s: S, span: Span<N>, values: [S::F; N]) {
-        if !(S::MAY_CONVERT_BF16 && N.is_multiple_of(2) && self.start.format.dtype == DType::Bf16) {
-            return self.store(s, span, values);
+    pub fn store_from<S: Simd, const N: usize>(&self, s: S, span: Span<N>, source: &Row, patience: &mut Patience) {
+        let is_recast = source.format() == Format::plain(DType::F16) && self.start.format.dtype == DType::Bf16;
+        if !(S::SPECIALISES && N == 4 && is_recast) {
+            return self.store(s, span, source.load_quickly(s, span));
         }
-        require(span.at <= self.len && N * S::LANES <= self.len - span.at);
-        for i in (0..N / 2).map(|two| 2 * two) {
-            // SAFETY: the span is inside the row.
-            unsafe { s.store(self.address(span.at + i * S::LANES), s.narrow_normal_bf16(values[i], values[i + 1])) };
+        let len = self.len.min(source.len);
+        require(span.at <= len && N * S::LANES <= len - span.at);
+        let at = |two: usize| span.at + 2 * two * S::LANES;
+        // SAFETY: the span is inside both rows, whose elements are of 16 bits.
+        unsafe {
+            let twos: [S::F; 2] = match patience.f16_to_bf16(s, each!(s, |two| s.load(source.address(at(two))))) {
+                Some(twos) => twos,
+                None => {
+                    let values = source.load_uncast(s, span);
+                    each!(s, |two| s.narrow_normal_bf16(values[2 * two], values[2 * two + 1]))
+                }
+            };
+            for two in 0..2 {
+                s.store(self.address(at(two)), twos[two]);
+            }
         }
     }
 

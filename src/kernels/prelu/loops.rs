@@ -4,7 +4,7 @@ use super::steps::Line;
 use crate::dtype::DType;
 use crate::kernels::stores::Stores;
 use crate::process::checks::require;
-use crate::simd::{Isa, MAX_LANES, Simd, cpu, each, enter, hidden, with_token};
+use crate::simd::{Isa, MAX_LANES, Simd, each, enter, hidden, with_token};
 use crate::tensor::{Format, Matrix, MatrixMut, Row, RowMut, Span, for_spans};
 
 /// With less, two steps could span more slopes than a vector holds.
@@ -82,7 +82,7 @@ fn by_lines<S: Simd>(s: S, input: Matrix, out: MatrixMut, slopes: &mut Slopes, s
     }
     // The streams are waited for at the end, and after each line that ends in a part of a step.
     let stores = stores.over(if is_ragged { len } else { len * lines });
-    let spreads = stores == Stores::Streamed && cpu::gains_from_many_streams();
+    let spreads = stores.spreads();
     for index in 0..lines {
         let (from, to) = (input.row(index).address(0), out.row(index).address(0));
         let line = Line {

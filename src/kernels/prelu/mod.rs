@@ -20,7 +20,7 @@ const FEW_VECTORS: [usize; 2] = [28, 128];
 
 /// Writes PReLU of the input and the slopes to `out`, on the terms of [`elementwise::map`].
 pub fn prelu(isa: Isa, inputs: [&View; 2], out: &ViewMut) {
-    let stores = Stores::of(inputs[0], out);
+    let stores = Stores::of(isa, inputs[0], out);
     if let Some(images) = images::Images::of(isa, inputs, out) {
         return images.apply(isa, stores);
     }

@@ -6,8 +6,8 @@
 use super::Prelu;
 use crate::dtype::DType;
 use crate::kernels::elementwise::Lanewise;
-use crate::kernels::stores::{Stores, fetch_ahead, fetch_in_streams};
-use crate::simd::{Simd, each, rarely, unrolled};
+use crate::kernels::stores::{Stores, fetch_ahead, fetch_far};
+use crate::simd::{Patience, Simd, each, rarely, unrolled};
 use crate::tensor::Format;
 
 /// Two vectors for each step. A result in bf16 is the bits of all in the first, and any other is its values in f32.
@@ -27,14 +27,17 @@ pub struct Line {
     pub len: usize,
     /// If they are streamed, `to` is aligned for it.
     pub stores: Stores,
-    /// Whether the input of streamed stores is [fetched in streams](fetch_in_streams).
+    /// See [`Stores::spreads`].
     pub spreads: bool,
     /// Whether the output is bf16, and the slopes [are normal](Simd::are_normal).
     pub converts: bool,
 }
 
 /// The next two steps in bf16, where they are [cast ahead](Line::casts_ahead).
-pub struct Queue<S: Simd>([S::F; 2]);
+pub struct Queue<S: Simd> {
+    halves: [S::F; 2],
+    patience: Patience,
+}
 
 impl Line {
     /// Two roundings without the CPU's help are a longer chain than it can overlap with the next.
@@ -46,19 +49,27 @@ impl Line {
     /// For a loop that starts at the first step.
     #[inline(always)]
     pub unsafe fn queue<S: Simd>(self, s: S) -> Queue<S> {
-        if !self.casts_ahead::<S>() {
-            return Queue([s.zero(); 2]);
-        }
+        let mut patience = Patience::over(self.len);
         // SAFETY: the caller's promise.
-        Queue(each!(s, |step| unsafe { self.cast(s, 2 * step * S::LANES) }))
+        let halves = if self.casts_ahead::<S>() { unsafe { self.cast(s, 0, &mut patience) } } else { [s.zero(); 2] };
+        Queue { halves, patience }
     }
 
-    /// The step from `at` in bf16, or anything if the line has none there.
+    /// The steps from `at` in bf16, with anything for those that the line lacks.
     #[inline(always)]
-    unsafe fn cast<S: Simd>(self, s: S, at: usize) -> S::F {
-        // SAFETY: this step ends with the line at the latest.
-        let ([[first, second]], _) = unsafe { self.load::<S, 1>(s, at.min(self.len - 2 * S::LANES)) };
-        s.settle(s.narrow_two_bf16(first, second))
+    unsafe fn cast<S: Simd, const STEPS: usize>(self, s: S, at: usize, patience: &mut Patience) -> [S::F; STEPS] {
+        let step = 2 * S::LANES;
+        if self.format.dtype == DType::F16 && at + STEPS * step <= self.len {
+            // SAFETY: the line has these steps.
+            if let Some(halves) = patience.f16_to_bf16(s, unsafe { self.load::<S, STEPS>(s, at) }.1) {
+                return each!(s, |i| s.settle(halves[i]));
+            }
+        }
+        each!(s, |i| {
+            // SAFETY: this step ends with the line at the latest.
+            let ([[first, second]], _) = unsafe { self.load::<S, 1>(s, (at + i * step).min(self.len - step)) };
+            s.settle(s.narrow_two_bf16(first, second))
+        })
     }
 
     /// A loop applies it to each step in order.
@@ -68,7 +79,7 @@ impl Line {
         s: S,
         at: usize,
         slopes: Steps<S, STEPS>,
-        Queue(queue): &mut Queue<S>,
+        queue: &mut Queue<S>,
     ) {
         // SAFETY: the caller's promise.
         unsafe {
@@ -77,9 +88,9 @@ impl Line {
                 fetch_ahead(self.from.wrapping_add(at * size), 2 * STEPS * S::LANES * size);
             }
             if self.casts_ahead::<S>() {
-                let (halves, mut results) = (*queue, slopes);
-                *queue =
-                    each!(s, |i| if i + STEPS < 2 { halves[1] } else { self.cast(s, at + 2 * (i + STEPS) * S::LANES) });
+                let (halves, mut results) = (queue.halves, slopes);
+                let later = self.cast::<S, STEPS>(s, at + 4 * S::LANES, &mut queue.patience);
+                queue.halves = each!(s, |i| if i + STEPS < 2 { halves[1] } else { later[i + STEPS - 2] });
                 unrolled!(STEPS, at most 3, |step| results[step][0] = in_bf16(s, halves[step], slopes[step]));
                 return self.store(s, at, results);
             }
@@ -153,12 +164,11 @@ impl Line {
             });
             return results;
         }
-        let may_be_exact = stored == DType::Bf16 && self.dtype == DType::F16;
-        if !(may_be_exact && s.are_exact_in_f16(bits)) {
-            if may_be_exact {
-                rarely();
-            }
+        if (stored, self.dtype) != (DType::Bf16, DType::F16) {
             unrolled!(STEPS, at most 3, |step| wide[step] = s.round(self.format.rounding, wide[step]));
+        } else if !s.are_exact_in_f16(bits) {
+            rarely();
+            unrolled!(STEPS, at most 3, |step| wide[step] = s.round(DType::F16, wide[step]));
         }
         unrolled!(STEPS, at most 3, |step| results[step] = each!(s, |i| Prelu.apply(s, [wide[step][i], slopes[step][i]])));
         results
@@ -171,15 +181,15 @@ impl Line {
             if self.stores != Stores::Plain {
                 // Memory sets the pace, and a second branch would slow the loop in the cache.
                 rarely();
+                let size = self.format.dtype.size();
+                fetch_far::<S>(self.spreads, self.from.wrapping_add(at * size), 2 * STEPS * S::LANES * size);
                 if self.stores == Stores::Streamed {
-                    let size = self.format.dtype.size();
-                    if self.spreads {
-                        fetch_in_streams(self.from.wrapping_add(at * size), 2 * STEPS * S::LANES * size);
-                    }
                     unrolled!(STEPS, at most 3, |step| self.store_step(s, at + 2 * step * S::LANES, results[step], true));
                     return;
                 }
-                fetch_ahead(self.to.wrapping_add(at * self.dtype.size()), 2 * STEPS * S::LANES * self.dtype.size());
+                if self.stores == Stores::Fetched {
+                    fetch_ahead(self.to.wrapping_add(at * self.dtype.size()), 2 * STEPS * S::LANES * self.dtype.size());
+                }
             }
             unrolled!(STEPS, at most 3, |step| self.store_step(s, at + 2 * step * S::LANES, results[step], false));
         }

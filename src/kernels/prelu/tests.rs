@@ -3,6 +3,7 @@ use crate::dtype::DType;
 use crate::kernels::elementwise::{Room, Stages};
 use crate::kernels::stores::Stores;
 use crate::kernels::testing::{FLOATS, Sample, at, for_cases, indices, is_emulated, isas, pick, size};
+use crate::kernels::transfer::transfer;
 use crate::tensor::{Layout, Matrix, MatrixMut, Shape, View, ViewMut};
 
 fn expected(x: f32, slope: f32, dtype: DType, stored: DType) -> f32 {
@@ -67,7 +68,7 @@ fn lines_are_exact_in_place() {
         values.iter().enumerate().for_each(|(at, &value)| out.row(at / cols).set(at % cols, value.into()));
         let spread = Matrix::of_f32(&slopes, if by_rows { [rows, 1] } else { [1, cols] }).cast(dtype).broadcast(size);
         if isa.specialises() {
-            let stores = pick(rng, &[Stores::Plain, Stores::Fetched, Stores::Streamed]);
+            let stores = pick(rng, &[Stores::Plain, Stores::Far, Stores::Fetched, Stores::Streamed]);
             lines::apply(isa, &[out.reading(), spread], &out, stores, &mut Stages::new(&mut Room::new()));
             for (at, &x) in values.iter().enumerate() {
                 let slope = slopes[if by_rows { at / cols } else { at % cols }];
@@ -115,6 +116,40 @@ fn every_16_bit_value_meets_the_odd_slopes() {
                 );
             }
         }
+    }
+}
+
+/// Some sets cast a whole turn in a shorter way if its values allow. No value may slip through among ordinary ones.
+#[test]
+fn every_16_bit_value_is_cast_alone_among_ordinary_ones() {
+    const APART: usize = 67;
+    const ORDINARY: u16 = 0xbc00;
+    let every = (0..=u16::MAX).step_by(if is_emulated() { 251 } else { 1 }).chain([0x8000, 0x7c00, 0x7f80, 0x8001]);
+    let mut values = Vec::new();
+    for bits in every {
+        values.push(bits);
+        values.extend([ORDINARY; APART - 1]);
+    }
+    let line = |len: usize| Layout::row_major(&Shape::of(&[len]));
+    let (slope, size) = (-1.5f32, [1, values.len()]);
+    let (bits, mut bytes) = (slope.to_ne_bytes(), vec![0; 2 * values.len()]);
+    for (isa, [stored, dtype]) in
+        isas().into_iter().flat_map(|isa| [(isa, [DType::Bf16, DType::F16]), (isa, [DType::F16, DType::Bf16])])
+    {
+        let input = Matrix::over(bytemuck::cast_slice(&values), stored, size, 0);
+        let check = |bytes: &[u8], expected: &dyn Fn(f32) -> f32| {
+            let got = Matrix::over(bytes, dtype, size, 0).row(0);
+            for at in (0..values.len()).step_by(APART) {
+                let x = input.row(0).exact(at) as f32;
+                assert!(is_same(got.exact(at) as f32, expected(x)), "{x:e} in {dtype} on {}", isa.name());
+            }
+        };
+        transfer(isa, &input, &MatrixMut::over_mut(&mut bytes, dtype, size, values.len()));
+        check(&bytes, &|x| dtype.round(x));
+        let inputs = [(bytemuck::cast_slice(&values), stored, values.len()), (&bits[..], DType::F32, 1)]
+            .map(|(bytes, stored, len)| View::over(bytes, stored, line(len)).cast(dtype));
+        prelu(isa, inputs.each_ref(), &ViewMut::over_mut(&mut bytes, dtype, line(values.len())));
+        check(&bytes, &|x| expected(x, slope, dtype, dtype));
     }
 }
 
