@@ -3,11 +3,12 @@
 
 A loop is known by its content: it multiplies and accumulates, does no other floating-point arithmetic but to cast,
 and stores nothing outside the stack. Percentages are llvm-mca's: the cycles that the multiplications alone need, over
-those of the loop. It fails if a set of kernels has no such loop, if one makes a call, or if a main tile has more than
-one spill or reload of a vector for each 16 multiplications.
+those of the loop. It fails if a set of kernels has no such loop, if one makes a call or holds a loop that was not
+unrolled, or if a main tile has more than one spill or reload of a vector for each 16 multiplications.
 """
 
 import argparse
+import itertools
 import json
 import os
 import re
@@ -20,6 +21,8 @@ from functools import cached_property
 LLVM = os.environ.get("LLVM_SUFFIX", "-19")
 ITERATIONS = 50
 MULTIPLIES_PER_SPILL = 16
+# Instructions before and after a loop that count as its surroundings.
+NEARBY = 12
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,7 @@ class Architecture:
     branch: str
     call: str
     other_arithmetic: str
+    access: str
     store: str
     stack: str
     vector: str
@@ -61,6 +65,7 @@ X86 = Architecture(
     branch=r"^j\w+ ",
     call=r"^call",
     other_arithmetic=r"^v?(add|sub|mul|div|max|min|cmp\w*|fnmadd\d+|fmsub\d+)[ps][sd] ",
+    access=r"^(?!lea|prefetch|nop).*\(",
     store=r"^(v\w+|mov\w+|tilestored) .*, [^ ]*\(.*\)( \{%k\d\})?$",
     stack=r"\(%rsp\)",
     vector=r"%[xyz]mm",
@@ -82,6 +87,7 @@ ARM = Architecture(
     branch=r"^(b|b\.\w+|cbn?z|tbn?z) ",
     call=r"^blr? ",
     other_arithmetic=r"^f(add|sub|mul|div|max|min|cm|mls)",
+    access=r"^(ld|st)",
     store=r"^st",
     stack=r"\[(sp|x29)(, #[^\]]+)?\]",
     vector=r" [qdsv]\d",
@@ -126,6 +132,9 @@ class Loop:
     def calls(self) -> int:
         return len(self.having(self.architecture.call))
 
+    def only_counts(self) -> bool:
+        return not self.having(self.architecture.vector) and not self.having(self.architecture.access)
+
     def is_product(self) -> bool:
         store, stack = self.architecture.store, self.architecture.stack
         stores_results = self.having(store) != self.having(store, stack)
@@ -146,29 +155,38 @@ def llvm(tool: str, *arguments: str, source: str = "") -> str:
     return done.stdout
 
 
-def innermost_loops(listing: str, architecture: Architecture) -> Iterator[tuple[int, list[str]]]:
-    """The address and the code of each backward branch's span that holds no other, nor a return."""
-    code: list[str] = []
+def innermost_spans(listing: list[tuple[int, str]], architecture: Architecture) -> Iterator[range]:
+    """The places in the listing of each backward branch's span that holds no other, nor a return."""
     places: dict[int, int] = {}
     branch = re.compile(f"({architecture.branch}).*?0x(?P<target>[0-9a-f]+) <")
-    for address, text in re.findall(r"^ *([0-9a-f]+):\s+(.*)$", listing, re.MULTILINE):
-        places[int(address, 16)] = len(code)
-        text = " ".join(re.split(r"\s(#|//) ", text)[0].split())
-        code.append(text)
+    for place, (address, text) in enumerate(listing):
+        places[address] = place
         jump = branch.search(text)
         start = places.get(int(jump["target"], 16)) if jump else None
-        if jump and start is not None:
-            yield int(jump["target"], 16), code[start:]
+        if start is not None:
+            yield range(start, place + 1)
         if start is not None or text.startswith("ret"):
-            code, places = [], {}
+            places = {}
 
 
-def product_loops(library: str) -> tuple[Architecture, list[Loop]]:
+def product_loops(library: str) -> tuple[Architecture, list[Loop], list[Loop]]:
+    """The products' loops, and the loops that only count, and stand between two of their steps."""
     architecture = ARM if "aarch64" in llvm("objdump", "--file-headers", library).split("format")[-1] else X86
-    listing = llvm("objdump", "--disassemble", "--no-show-raw-insn", library)
-    spans = list(innermost_loops(listing, architecture))
-    loops = (Loop(architecture, kernels, *span) for kernels in architecture.kernels for span in spans)
-    return architecture, [loop for loop in loops if loop.is_product()]
+    lines = re.findall(r"^ *([0-9a-f]+):\s+(.*)$", llvm("objdump", "-d", "--no-show-raw-insn", library), re.MULTILINE)
+    listing = [(int(address, 16), " ".join(re.split(r"\s(#|//) ", text)[0].split())) for address, text in lines]
+    spans = list(innermost_spans(listing, architecture))
+    products, strays = [], []
+    for kernels, span in itertools.product(architecture.kernels, spans):
+        surroundings = (span.start - NEARBY, span.start), (span.stop, span.stop + NEARBY)
+        loop, before, after = (
+            Loop(architecture, kernels, listing[span.start][0], [text for _, text in listing[start:stop]])
+            for start, stop in [(span.start, span.stop), *surroundings]
+        )
+        if loop.is_product():
+            products.append(loop)
+        elif before.multiplies and after.multiplies and loop.only_counts():
+            strays.append(loop)
+    return architecture, products, strays
 
 
 def shares_of_limit(loops: list[Loop], cpu: str) -> list[float]:
@@ -209,8 +227,8 @@ def main() -> None:
     parser.add_argument("--code", action="store_true", help="print the instructions too")
     options = parser.parse_args()
 
-    architecture, found = product_loops(options.library)
-    faults = []
+    architecture, found, strays = product_loops(options.library)
+    faults = [f"The {loop.kernels.name} loop at {loop.address:x} was not unrolled." for loop in strays]
     for kernels in architecture.kernels:
         loops = [loop for loop in found if loop.kernels is kernels]
         print(f"{kernels.name}: {len(loops)} loops")

@@ -139,8 +139,10 @@ fn column<M: Method>(b: *const u8, apart: isize, v: usize) -> *const u8 {
 #[inline(always)]
 fn fetch_ahead<M: Method, const VECTORS: usize>(b: *const u8, apart: isize) {
     let panel = panel_vectors::<M::Simd>();
-    for v in (0..VECTORS).filter(|v| (v % panel * M::Simd::LANES * M::BYTES).is_multiple_of(LINE)) {
-        prefetch::<1>(column::<M>(b, apart, v).wrapping_add(AHEAD[usize::from(VECTORS > panel)]));
+    for v in 0..VECTORS {
+        if (v % panel * M::Simd::LANES * M::BYTES).is_multiple_of(LINE) {
+            prefetch::<1>(column::<M>(b, apart, v).wrapping_add(AHEAD[usize::from(VECTORS > panel)]));
+        }
     }
 }
 
