@@ -49,6 +49,8 @@ pub enum Feed {
     Direct,
     /// The same, for few rows that wait for memory. See [`Upcoming::spread`].
     Spread,
+    /// The same, for one pass. See [`Upcoming::in_panels`].
+    Fetched,
     Widened,
 }
 
@@ -77,7 +79,9 @@ impl<'a> Right<'a> {
         packed: &'b mut Room,
     ) -> Panels<'b> {
         let (part, in_place) = match self {
-            Self::Packed(form, bytes, Feed::Direct | Feed::Spread) => return form.panels(engine, bytes, depth, &cols),
+            Self::Packed(form, bytes, Feed::Direct | Feed::Spread | Feed::Fetched) => {
+                return form.panels(engine, bytes, depth, &cols);
+            }
             Self::Packed(form, bytes, Feed::Widened) => {
                 let (size, from) = ([depth.len(), cols.len()], &bytes[form.offset(engine, depth, cols.start)..]);
                 if !packed.is_of(from.as_ptr(), size) {
@@ -106,7 +110,7 @@ impl<'a> Right<'a> {
         [rows, steps]: [usize; 2],
     ) -> Upcoming {
         match self {
-            // One pass reads a packed operand in order, which needs no help.
+            // One pass reads a packed operand in order, and needs no help with the next block.
             Self::Packed(.., Feed::Direct | Feed::Widened) if rows <= engine.tile_rows => Upcoming::idle(),
             Self::Plain(..) if rows < 3 => Upcoming::idle(),
             Self::Packed(form, bytes, feed) => {
@@ -203,6 +207,7 @@ impl<'a> Workspace<'a> {
             };
             let panels = right.panels(engine, &span, own(&across), &mut self.packed);
             let mut upcoming = match &next {
+                _ if matches!(right, Right::Packed(.., Feed::Fetched)) => Upcoming::in_panels(),
                 Some((span, across)) => right.upcoming(engine, span, own(across), [rows, panels.steps(engine, rows)]),
                 None => Upcoming::idle(),
             };

@@ -24,7 +24,7 @@ pub const MAX_COLS: usize = 1536;
 const MAX_DEPTH: usize = 4096;
 
 /// How many bytes further along its rows a single pass prefetches. Widening values from memory needs the longer lead, as
-/// it leaves fewer loads in flight. On Intel's cores, so does all that comes from there.
+/// it leaves fewer loads in flight. On Intel's cores, so does all that comes from there. AVX2's few rows gain from the shorter.
 const AHEAD: [isize; 2] = [256, 1024];
 /// Bytes of either operand that stay in the first-level cache beside the other.
 const NEAR: usize = 8 << 10;
@@ -152,12 +152,13 @@ impl Dots<'_> {
                 (rows.div_ceil(passes), (NEAR / (width * padded * size)).max(1), LINE.div_ceil(passes), bytes / passes)
             }
         };
-        let widens = size == 2 && engine.native.is_none();
+        let is_starved = size == 2 && engine.native.is_none() && (rows > 3 || engine.isa.reads_ahead());
         let ahead = match passes {
-            1 => AHEAD[usize::from(self.far && (widens || cpu::gains_from_many_streams()))],
+            1 => AHEAD[usize::from(self.far && (is_starved || cpu::gains_from_many_streams()))],
             _ => step.wrapping_mul(longest as isize),
         };
-        let prefetches = (engine.isa.reads_ahead() && self.spreads) || (rows > 3 && self.far);
+        let prefetches =
+            (engine.isa.reads_ahead() && self.spreads) || ((rows > 3 || engine.isa.reads_far_ahead()) && self.far);
         let (null, overlap, pace) = (std::ptr::null(), overlap * size, pace as isize);
         let mut run =
             Run { tiles: 0, step, a: [null; _], b: [null; _], bytes, overlap, prefetches, ahead, pace, stride };

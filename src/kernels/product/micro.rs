@@ -13,8 +13,11 @@ use std::ops::Range;
 
 /// The most vectors across a tile. One of few rows spans several panels, to have eight sums in flight.
 const MAX_VECTORS: usize = 8;
+
 /// How many bytes further on a tile prefetches, in one panel and in several.
-const AHEAD: [usize; 2] = [1024, 4096];
+const fn ahead(lanes: usize) -> [usize; 2] {
+    if lanes == 8 { [2048, 1024] } else { [1024, 4096] }
+}
 
 /// Some tiles of one size, and where their operands are.
 pub struct Operands<'a> {
@@ -37,7 +40,7 @@ pub struct Operands<'a> {
     /// The columns across a tile. Those of a slim one, and of AMX, are without their padding.
     #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
     pub cols: usize,
-    /// Whether tall tiles prefetch their own panel, if they [can](can_fetch).
+    /// Whether tiles prefetch their own panels, which are then packed, if they [can](can_fetch).
     pub fetches: bool,
     pub upcoming: &'a mut Upcoming,
     /// It starts at the first of the rows and at the first panel.
@@ -91,10 +94,15 @@ pub const fn unroll<M: Method>(rows: usize, vectors: usize) -> usize {
     }
 }
 
-/// Whether a tile has a second loop for [`Operands::fetches`]. Those of fewer rows prefetch anyway, and narrower ones read
-/// their panel more slowly.
+/// Whether a tile has a second loop for [`Operands::fetches`]. Narrower ones read their panel more slowly. Those of fewer
+/// rows prefetch anyway with AVX-512, and with AVX2 they keep enough loads in flight.
 const fn can_fetch<M: Method>(rows: usize, vectors: usize) -> bool {
-    M::Simd::LANES == 16 && !M::PAIRS && vectors == panel_vectors::<M::Simd>() && rows >= vectors
+    let panel = panel_vectors::<M::Simd>();
+    match M::Simd::LANES {
+        16 => !M::PAIRS && vectors == panel && rows >= vectors,
+        8 => M::Simd::SPECIALISES && rows >= M::BYTES && rows <= TILE_ROWS && vectors == widest(rows, panel),
+        _ => false,
+    }
 }
 
 #[inline(always)]
@@ -135,13 +143,13 @@ fn column<M: Method>(b: *const u8, apart: isize, v: usize) -> *const u8 {
     b.wrapping_offset((v / panel) as isize * apart).wrapping_add(v % panel * M::Simd::LANES * M::BYTES)
 }
 
-/// Prefetches what lies [ahead](AHEAD) of each [`column`] of a step.
+/// Prefetches what lies [`ahead`] of each [`column`] of a step.
 #[inline(always)]
 fn fetch_ahead<M: Method, const VECTORS: usize>(b: *const u8, apart: isize) {
     let panel = panel_vectors::<M::Simd>();
     for v in 0..VECTORS {
         if (v % panel * M::Simd::LANES * M::BYTES).is_multiple_of(LINE) {
-            prefetch::<1>(column::<M>(b, apart, v).wrapping_add(AHEAD[usize::from(VECTORS > panel)]));
+            prefetch::<1>(column::<M>(b, apart, v).wrapping_add(ahead(M::Simd::LANES)[usize::from(VECTORS > panel)]));
         }
     }
 }
@@ -220,8 +228,9 @@ pub unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize>(
                     loop {
                         unrolled!(self::unroll::<M>(ROWS, VECTORS), at most 8, |step| {
                             let here = b.wrapping_offset(b_steps[step % 4]);
-                            if $fetches {
-                                fetch_ahead::<M, VECTORS>(here, b_apart);
+                            let packed = step * panel * lanes * M::BYTES;
+                            if $fetches && packed.is_multiple_of(LINE) {
+                                fetch_ahead::<M, VECTORS>(b.wrapping_add(packed % (4 * panel * lanes * M::BYTES)), b_apart);
                             }
                             step!(here, at, 4 * step as isize);
                             if let Some(&start) = a.get(step) {

@@ -286,6 +286,7 @@ impl Plan {
     pub fn feed(&self, problem: &Problem, [bytes, all]: [usize; 2]) -> Feed {
         let is_far = self.way == Way::Frozen && (bytes > FAR || all > LARGE_MODEL);
         let rows = problem.size()[0];
+        let is_one_pass = rows <= self.engine.tile_rows;
         let waits = is_far && self.engine.in_vectors && rows <= ROWS_PER_BYTE * problem.dtype.size();
         // One pass has no other prefetches, and from three rows on Skylake keeps too few of its loads in flight.
         let is_starved = || {
@@ -294,6 +295,9 @@ impl Plan {
         match () {
             () if self.way == Way::Widening => Feed::Widened,
             () if waits && (cpu::gains_from_many_streams() || is_starved()) => Feed::Spread,
+            () if self.way == Way::Frozen && all > FAR && is_one_pass && self.engine.isa.reads_far_ahead() => {
+                Feed::Fetched
+            }
             () => Feed::Direct,
         }
     }

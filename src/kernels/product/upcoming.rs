@@ -25,13 +25,25 @@ pub struct Upcoming {
     pace: isize,
     /// Unless it is 0, a burst is one line of the run, and one of each of the others that follow at this distance.
     gap: usize,
+    in_panels: bool,
 }
 
 impl Upcoming {
     /// Asks for nothing.
     #[inline(always)]
     pub fn idle() -> Self {
-        Self { next: 0, end: 0, run: 0, stride: 0, runs: 0, pace: NEVER, gap: 0 }
+        Self { next: 0, end: 0, run: 0, stride: 0, runs: 0, pace: NEVER, gap: 0, in_panels: false }
+    }
+
+    /// Leaves it to the tiles to prefetch further along their own panels, which are packed.
+    #[inline(always)]
+    pub fn in_panels() -> Self {
+        Self { in_panels: true, ..Self::idle() }
+    }
+
+    #[inline(always)]
+    pub fn is_in_panels(&self) -> bool {
+        self.in_panels
     }
 
     /// Spreads `bytes` over tiles that take `steps` steps between them.
@@ -46,7 +58,7 @@ impl Upcoming {
         let (next, bursts) = (bytes.as_ptr().addr(), bytes.len().div_ceil(STREAMS * LINE).max(1));
         // Memory would stand idle if the walk ended early, so the pace is rounded only to the turns of a kernel's loop.
         let (gap, pace) = (bursts * LINE, 4 * ((steps / bursts) & !3).clamp(1, NEVER as usize / 4) as isize);
-        Self { next, end: next.wrapping_add(gap), run: gap, stride: 0, runs: 1, pace, gap }
+        Self { next, end: next.wrapping_add(gap), run: gap, runs: 1, pace, gap, ..Self::idle() }
     }
 
     /// As [`Upcoming::bytes`], for a matrix whose rows or whose columns are adjacent in memory.
@@ -69,7 +81,7 @@ impl Upcoming {
         let steps = steps / (runs * run.div_ceil(BURST * LINE));
         // A power of two is whole turns of any kernel's loop, or less than one.
         let pace = 4 << steps.clamp(1, NEVER as usize / 4).ilog2();
-        Self { next: first.addr(), end: first.addr().wrapping_add(run), run, stride, runs, pace, gap: 0 }
+        Self { next: first.addr(), end: first.addr().wrapping_add(run), run, stride, runs, pace, ..Self::idle() }
     }
 
     /// Asks for the next few lines, and returns how many bytes further along its rows a kernel should call again.

@@ -250,8 +250,11 @@ impl<const WHOLE: bool> Grid<'_, WHOLE> {
     #[inline(always)]
     fn operands(&mut self, rows: Range<usize>, (place, cols): (Place, usize), sink: Sink) -> Operands<'_> {
         // Products that are stored directly are too small to repay the question.
-        let fetches =
-            !WHOLE && self.panels.outgrow_cache(self.engine, self.strip.rows()) && cpu::gains_from_fetching_panels();
+        let fetches = !WHOLE
+            && match self.engine.lanes {
+                16 => self.panels.outgrow_cache(self.engine, self.strip.rows()) && cpu::gains_from_fetching_panels(),
+                _ => self.upcoming.is_in_panels(),
+            };
         let (strip, segments, upcoming) = (self.strip, self.strip.segments(), &mut *self.upcoming);
         let (b, b_step, b_next_panel) = place;
         Operands {

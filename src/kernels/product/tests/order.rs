@@ -1,11 +1,11 @@
 //! What the bits of a sum may depend on.
 
-use super::{dense, product, sizes};
+use super::{batch_of_one, dense, product, sizes};
 use crate::dtype::DType;
 use crate::kernels::pieces_of;
 use crate::kernels::product::Product;
 use crate::kernels::product::matmul::multiply_on;
-use crate::kernels::testing::{FLOATS, Frozen, Sample, at, for_cases, indices, isas, pick, size};
+use crate::kernels::testing::{FLOATS, Frozen, Sample, at, for_cases, indices, is_emulated, isas, pick, size};
 use crate::simd::Isa;
 use crate::tensor::{Layout, Shape, View, ViewMut};
 use fastrand::Rng;
@@ -101,6 +101,28 @@ fn with_a_frozen_weight_a_row_does_not_depend_on_the_others() {
         let (sizes, dtype) = (sizes(rng), pick(rng, &[DType::Bf16, DType::Bf16, DType::F16, DType::F32]));
         assert_row_stands_alone(isa, rng, sizes, dtype);
     });
+}
+
+/// One pass over such a weight has loops of its own, which prefetch.
+#[test]
+fn few_rows_against_a_weight_in_memory_have_the_bits_of_more() {
+    if is_emulated() {
+        return;
+    }
+    let ([m, n, k], rng) = ([7, 2101, 3035], &mut Rng::with_seed(1));
+    for dtype in FLOATS {
+        let [a, b] = [m * k, k * n].map(|len| dense(dtype, len, || rng.f64() - 0.5));
+        let b = Frozen::new(View::over(&b, dtype, batch_of_one(k, n)));
+        for isa in isas() {
+            let mut first = |rows| {
+                product(isa, rng, [&View::over(&a, dtype, batch_of_one(rows, k)), &b.view], None, dtype, DType::F32)
+            };
+            let all = first(m);
+            for rows in 1..m {
+                assert!(first(rows) == all[..rows * n], "{rows} rows in {dtype} on {}", isa.name());
+            }
+        }
+    }
 }
 
 /// Threads cut the columns and the rows down to single panels and tiles, whatever the cores of this machine.
