@@ -2,16 +2,24 @@
 
 use super::engine::Engine;
 use super::method::{Method, with_method};
+use super::plan::COMPACT;
 use crate::dtype::DType;
-use crate::kernels::pieces;
+use crate::kernels::{pieces, pieces_of};
 use crate::simd::cpu::{self, LINE};
 use crate::simd::{Isa, Simd, each, enter, hidden, prefetch, unrolled};
 use crate::tensor::{Format, Matrix, MatrixMut};
+use std::ops::Range;
 
 /// The columns come in multiples of so many vectors.
 pub const UNIT: usize = 4;
 /// Bytes from one row to the next up to which several share a page.
 const CLOSE: usize = 2048;
+/// Rows in a band whose rows are [spaced](spaces). With more, they would drive each other out of the first-level cache.
+const SPACED: usize = 8;
+/// Such bands in one call of a kernel.
+const SPACED_BANDS: usize = 16;
+/// Bytes in a row that is a long enough stream by itself, for a left operand of more than two rows.
+const LONG_ROW: usize = 8 << 10;
 
 /// Some columns of the right operand and their sums, which are pairs of vectors in the kernels' order.
 pub type Part<'a> = (Matrix<'a>, MatrixMut<'a>);
@@ -22,6 +30,8 @@ pub struct Bands<'a> {
     pub parts: &'a [Part<'a>],
     /// Whether the right operand is taken to come from memory.
     pub far: bool,
+    /// See [`spaces`].
+    pub spaced: bool,
 }
 
 /// The most rows in a tile, with so many registers, on a right operand in `format`.
@@ -38,12 +48,30 @@ pub fn passes(engine: &Engine, format: Format, rows: usize) -> usize {
     rows.div_ceil(most_rows(engine.registers(), format))
 }
 
-/// One band of a part, and how many bytes further along its rows to prefetch.
+/// Whether each band takes rows from all over the right operand, so that each of its streams goes on into the next
+/// band. Adjacent rows that are short make a single stream, which a Zen 3 reads from memory at under half the speed.
+#[inline(always)]
+pub fn spaces(engine: &Engine, rows: usize, b: &Matrix) -> bool {
+    let [depth, cols] = b.size();
+    let is_long = cols.saturating_mul(depth) > COMPACT && depth >= 8 * SPACED;
+    let has_streams = rows > 2 && cols >= LONG_ROW >> b.dtype().size().ilog2();
+    can_space(engine.lanes, rows) && !has_streams && is_long && !cpu::follows_many_rows(engine.lanes)
+}
+
+/// With more rows, storing the sums so often would cost more than it gains.
+const fn can_space(lanes: usize, rows: usize) -> bool {
+    lanes == 8 && rows <= 4
+}
+
+/// One or more bands of a part, and how many bytes further along its rows to prefetch.
 struct Band<'a> {
     a: Matrix<'a>,
     b: Matrix<'a>,
     sums: &'a MatrixMut<'a>,
     ahead: usize,
+    /// Each of the first `count` rows starts a band of rows that are `spacing` apart. Both are 1 unless it [`can_space`].
+    spacing: usize,
+    count: usize,
 }
 
 /// # Safety
@@ -55,6 +83,7 @@ impl Bands<'_> {
     pub fn accumulate(&self, engine: &Engine) {
         let (a, first) = (self.a.adjacent().known_as(Format::plain(engine.operand())), &self.parts[0].0);
         let ([rows, depth], format) = (a.size(), first.format());
+        assert!(!self.spaced || can_space(engine.lanes, rows));
         assert!(engine.can_read(format) && depth.is_multiple_of(engine.group));
         for (b, sums) in self.parts {
             let ([steps, cols], sums) = (b.adjacent().known_as(format).size(), sums.adjacent());
@@ -68,15 +97,26 @@ impl Bands<'_> {
         let runs = [(tall > 0).then(|| (0..tall, kernel(low + 1))), Some((tall..rows, kernel(low)))];
         let apart = first.rows().stride.unsigned_abs().saturating_mul(format.dtype.size());
         let [height, ahead] = self.band(engine, apart, passes == 1);
-        for band in pieces(depth, height) {
+        // An odd distance keeps rows in different sets of the cache, if adjacent ones are.
+        let spacing = if self.spaced && depth >= SPACED { (depth / SPACED - 1) | 1 } else { 0 };
+        let run = |steps: Range<usize>, spacing: usize, count: usize| {
             for (b, sums) in self.parts {
                 for (down, kernel) in runs.iter().flatten() {
-                    let (a, b) = (a.part(down.clone(), band.clone()), b.some_rows(band.clone()));
+                    let (a, b, sums) = (
+                        a.part(down.clone(), steps.clone()),
+                        b.some_rows(steps.clone()),
+                        &sums.some_rows(down.clone()),
+                    );
                     // SAFETY: the sizes and dtypes were checked, and the kernel was chosen for them and for this engine.
-                    unsafe { kernel(engine.isa, &Band { a, b, sums: &sums.some_rows(down.clone()), ahead }) };
+                    unsafe { kernel(engine.isa, &Band { a, b, sums, ahead, spacing, count }) };
                 }
             }
+        };
+        // The second part reads some lines of the first, which should still be in the cache.
+        for firsts in pieces(spacing, SPACED_BANDS) {
+            run(firsts.start..firsts.end + (SPACED - 1) * spacing, spacing, firsts.len());
         }
+        pieces_of(spacing * SPACED..depth, height).for_each(|band| run(band, 1, 1));
     }
 
     /// The rows in a band, and how many bytes further along to prefetch them, where they are so many bytes `apart`. The
@@ -120,42 +160,49 @@ unsafe fn kernel<M: Method, const ROWS: usize, const VECTORS: usize>(isa: Isa, b
 }
 
 /// # Safety
-/// The matrices have adjacent columns, are in the method's dtypes, and make a product of whole tiles and words.
+/// The matrices have adjacent columns, are in the method's dtypes, and make a product of whole tiles and words. The last
+/// band ends with them.
 #[inline(always)]
-unsafe fn across<M: Method, const ROWS: usize, const VECTORS: usize>(s: M::Simd, &Band { a, b, sums, ahead }: &Band) {
+unsafe fn across<M: Method, const ROWS: usize, const VECTORS: usize>(s: M::Simd, band: &Band) {
     let (lanes, size, group) = (M::Simd::LANES, M::FORMAT.dtype.size(), 1 + usize::from(M::PAIRS));
+    let (&Band { a, b, sums, ahead, .. }, [spacing, count]) =
+        (band, if can_space(lanes, ROWS) { [band.spacing, band.count] } else { [1; 2] });
     let (a_stride, b_stride, sums_stride) =
         (a.rows().stride * (4 / group) as isize, b.rows().stride * size as isize, sums.rows().stride * 4);
-    let ([rows, cols], end, starts) = (sums.size(), b.rows().size / group * 4, [a.data(), b.data(), sums.data()]);
-    let (mut top, mut col) = (0, 0);
-    while col < cols {
-        // SAFETY: every load and store is of this tile's part of the matrices.
-        unsafe {
-            let (left, mut right) = (starts[0].offset(top as isize * a_stride), starts[1].add(col * size));
-            let corner = starts[2].offset(top as isize * sums_stride).add(4 * col);
-            let place = |row: usize, v: usize| corner.offset(row as isize * sums_stride).add(4 * v * lanes);
-            let (mut tile, mut at) = ([[s.zero(); VECTORS]; ROWS], 0);
-            unrolled!(ROWS, at most 8, |row| tile[row] = each!(s, |v| s.load(place(row, v))));
-            while at < end {
-                for line in 0..if s.reads_ahead() { (VECTORS * lanes * size).div_ceil(LINE) } else { 0 } {
-                    for row in 0..group as isize {
-                        prefetch::<1>(right.wrapping_offset(row * b_stride).wrapping_add(ahead + line * LINE));
+    let ([rows, cols], mut starts) = (sums.size(), [a.data(), b.data(), sums.data()]);
+    let (end, b_step) = ((b.rows().size + 1 - count) / group * 4, b_stride.wrapping_mul((group * spacing) as isize));
+    for _ in 0..count {
+        let (mut top, mut col) = (0, 0);
+        while col < cols {
+            // SAFETY: every load and store is of this tile's part of the matrices.
+            unsafe {
+                let (left, mut right) = (starts[0].offset(top as isize * a_stride), starts[1].add(col * size));
+                let corner = starts[2].offset(top as isize * sums_stride).add(4 * col);
+                let place = |row: usize, v: usize| corner.offset(row as isize * sums_stride).add(4 * v * lanes);
+                let (mut tile, mut at) = ([[s.zero(); VECTORS]; ROWS], 0);
+                unrolled!(ROWS, at most 8, |row| tile[row] = each!(s, |v| s.load(place(row, v))));
+                while at < end {
+                    for line in 0..if s.reads_ahead() { (VECTORS * lanes * size).div_ceil(LINE) } else { 0 } {
+                        for row in 0..group as isize {
+                            prefetch::<1>(right.wrapping_offset(row * b_stride).wrapping_add(ahead + line * LINE));
+                        }
                     }
+                    let mut values = [s.zero(); VECTORS];
+                    for v in (0..VECTORS / 2).map(|two| 2 * two) {
+                        [values[v], values[v + 1]] = M::load_across(s, right.add(v * lanes * size), b_stride);
+                    }
+                    unrolled!(ROWS, at most 8, |row| {
+                        let value = s.load_splat(left.offset(row as isize * a_stride).add(at));
+                        tile[row] = each!(s, |v| M::multiply(s, value, values[v], tile[row][v]));
+                    });
+                    (at, right) = (hidden!(reg, at + 4 * spacing), right.wrapping_offset(b_step));
                 }
-                let mut values = [s.zero(); VECTORS];
-                for v in (0..VECTORS / 2).map(|two| 2 * two) {
-                    [values[v], values[v + 1]] = M::load_across(s, right.add(v * lanes * size), b_stride);
-                }
-                unrolled!(ROWS, at most 8, |row| {
-                    let word = s.load_splat(left.offset(row as isize * a_stride).add(at));
-                    tile[row] = each!(s, |v| M::multiply(s, word, values[v], tile[row][v]));
+                unrolled!(ROWS, at most 8, |row| for v in 0..VECTORS {
+                    s.store(place(row, v), tile[row][v]);
                 });
-                (at, right) = (hidden!(reg, at + 4), right.wrapping_offset(group as isize * b_stride));
             }
-            unrolled!(ROWS, at most 8, |row| for v in 0..VECTORS {
-                s.store(place(row, v), tile[row][v]);
-            });
+            (top, col) = if top + ROWS < rows { (top + ROWS, col) } else { (0, col + VECTORS * lanes) };
         }
-        (top, col) = if top + ROWS < rows { (top + ROWS, col) } else { (0, col + VECTORS * lanes) };
+        (starts[0], starts[1]) = (starts[0].wrapping_add(4), starts[1].wrapping_offset(b_stride));
     }
 }

@@ -14,6 +14,9 @@ const B: usize = 1;
 const BIAS: usize = 2;
 const PACKED: usize = 3;
 
+/// See [`Items::is_far`].
+const FAR: usize = 2 << 20;
+
 /// One product, and what becomes of it.
 #[derive(Clone, Copy)]
 pub struct Item<'a> {
@@ -153,6 +156,17 @@ impl<'a> Items<'a> {
     #[inline(always)]
     pub fn count(&self) -> usize {
         self.batch.map_or(1, |batch| batch.outer.steps() * batch.inner.size)
+    }
+
+    /// Whether each product has a right operand of its own, and together they outgrow the nearer caches. Such are the keys
+    /// and values of a decoder, which its weights have driven out to memory.
+    #[inline(always)]
+    pub fn is_far(&self) -> bool {
+        let ([depth, cols], size) = (self.first.b.size(), self.first.b.dtype().size());
+        self.batch.is_some_and(|batch| {
+            let matrices = self.count() / if batch.inner.others[B] == 0 { batch.inner.size } else { 1 };
+            [depth, cols, size].into_iter().fold(matrices, usize::saturating_mul) > FAR
+        })
     }
 
     /// [`Items::copy`] in `form`.

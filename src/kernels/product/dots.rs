@@ -28,7 +28,7 @@ const MAX_DEPTH: usize = 4096;
 const AHEAD: [isize; 2] = [256, 1024];
 /// Bytes of either operand that stay in the first-level cache beside the other.
 const NEAR: usize = 8 << 10;
-/// The most elements of the right operand for which a tile takes adjacent rows.
+/// The most elements of the right operand for which a tile takes adjacent rows. From memory, it is the most bytes.
 const ADJACENT: usize = 64 << 10;
 
 /// Whether this path can multiply so many rows by `b`. Its depth must fill a turn of the kernels' loop.
@@ -63,7 +63,9 @@ pub fn multiply(
 ) {
     let ([rows, depth], count) = (a.size(), cols.len());
     // With rows that are far apart in a tile, each of its streams goes on into the next tile.
-    let spreads = b.cols().size.saturating_mul(depth) > ADJACENT || depth > MAX_DEPTH;
+    let elements = b.cols().size.saturating_mul(depth);
+    let far = far && elements.saturating_mul(b.dtype().size()) >= ADJACENT;
+    let spreads = elements > ADJACENT || depth > MAX_DEPTH || far;
     let (b, stride) = (&b.some_cols(cols), sums_stride(count));
     let stage = carve(&mut scratch, rows * stage_stride(engine, depth) * engine.operand().size());
     let sums = bytemuck::cast_slice_mut(carve(&mut scratch, 4 * rows * stride));

@@ -68,7 +68,8 @@ fn multiply_items(isa: Isa, dtype: DType, items: &Items, threads: Option<usize>)
 
 fn in_order(isa: Isa, dtype: DType, items: &Items, threads: Option<usize>) -> Result<&'static str> {
     let Items { first: Item { a, b, finish, .. }, frozen, .. } = items;
-    if let Some(small) = Small::of(isa, dtype, &items.first, frozen.is_some()) {
+    if let Some(mut small) = Small::of(isa, dtype, &items.first, frozen.is_some()) {
+        small.is_far = items.is_far();
         return run_small(&small, items, threads).map(|()| "small");
     }
     let problem =
@@ -145,6 +146,7 @@ fn run(plan: &Plan, problem: &Problem, items: &Items, threads: Option<usize>) ->
     let is_slim = across == 1 && problem.is_slim(engine, plan.way);
     let left_bytes = [rows, depth, problem.a.dtype().size()].into_iter().fold(steps, usize::saturating_mul);
     let is_near = threads == 1 && !plan.swapped && left_bytes <= second_level_cache() / 2;
+    let far = problem.is_far() || (plan.way == Way::Dots && !plan.swapped && items.is_far());
     // SAFETY: each task writes its own rows and columns of one product, and the output overlaps no operand.
     let items = unsafe { Disjoint::new(items) };
     let operands = |task: usize| {
@@ -164,7 +166,7 @@ fn run(plan: &Plan, problem: &Problem, items: &Items, threads: Option<usize>) ->
         if !plan.way.is_tiled() {
             let multiply = if plan.way == Way::Dots { dots::multiply } else { streams::multiply };
             for (a, b, finish, cols, _) in tasks.map(operands) {
-                multiply(engine, &a, (&b, cols, problem.is_far()), &finish, scratch);
+                multiply(engine, &a, (&b, cols, far), &finish, scratch);
             }
             return;
         }

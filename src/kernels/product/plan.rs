@@ -225,7 +225,7 @@ impl<'a> Problem<'a> {
     /// can cast it on the way.
     fn suits_streams(&self, engine: &Engine) -> bool {
         let [rows, cols, depth] = self.size();
-        let is_large = cols >= 256 && cols.saturating_mul(depth) > COMPACT;
+        let is_large = (cols >= 256 && cols.saturating_mul(depth) > COMPACT) || bands::spaces(engine, rows, &self.b);
         // On AVX2, a tile of one row waits for each line that it steps to. Ragged columns would be packed with slow partial
         // loads, and then wait for a chain of their own.
         let is_ragged = depth > CHUNK && engine.padded_cols(cols) > cols;

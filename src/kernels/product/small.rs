@@ -98,6 +98,8 @@ pub struct Small {
     widens: bool,
     /// Whether the sums are one vector or whole panels, and are stored as they are.
     is_bare: bool,
+    /// Whether the right operands of the batch are taken to come from memory.
+    pub is_far: bool,
 }
 
 impl Small {
@@ -105,7 +107,7 @@ impl Small {
     #[inline(always)]
     pub fn of(isa: Isa, dtype: DType, Item { a, b, finish, .. }: &Item, frozen: bool) -> Option<Self> {
         let (rows, size @ [depth, cols]) = (a.rows().size, b.size());
-        let by = |way, engine, form| Self { engine, form, way, widens: false, is_bare: false };
+        let by = |way, engine, form| Self { engine, form, way, widens: false, is_bare: false, is_far: false };
         if let Some(engine) = abreast::engine_for(isa, dtype, [a, b], frozen) {
             return Some(by(Way::Abreast, engine, Form::lasting(&engine, dtype, size)));
         }
@@ -135,7 +137,7 @@ impl Small {
                 && is_whole
                 && engine.in_vectors
                 && isa.specialises();
-            Self { engine, form, way: Way::Grid, widens, is_bare }
+            Self { engine, form, way: Way::Grid, widens, is_bare, is_far: false }
         })
     }
 
@@ -169,7 +171,7 @@ impl Small {
     pub fn multiply(&self, item: &Item, copies: Option<&[u8]>, scratch: &mut [u8], packed: &mut Option<usize>) {
         let (Item { a, b, finish, .. }, cols) = (item, 0..self.form.size[1]);
         match self.way {
-            Way::Dots => dots::multiply(&self.engine, a, (b, cols, false), finish, scratch),
+            Way::Dots => dots::multiply(&self.engine, a, (b, cols, self.is_far), finish, scratch),
             Way::Streams => streams::multiply(&self.engine, a, (b, cols, false), finish, scratch),
             Way::Abreast => {
                 let copy = copies.map(|copies| (self.form, &copies[item.matrix * self.form.bytes(&self.engine)..]));

@@ -4,7 +4,7 @@
 //! CPU's prefetchers follow, and keep the sums in the cache.
 #![forbid(unsafe_code)]
 
-use super::bands::{Bands, UNIT};
+use super::bands::{self, Bands, UNIT};
 use super::block::wide_stride;
 use super::engine::Engine;
 use super::finish::Finish;
@@ -23,7 +23,7 @@ use std::ops::Range;
 pub const MAX_SUMS: usize = 32 << 10;
 /// The most terms in a span, which are summed apart from the rest.
 const MAX_DEPTH: usize = 2048;
-/// The same of a product that threads may [share by spans](is_cut).
+/// The same of a product that threads may [share by spans](is_cut), unless its rows are so short that a span would be compact.
 const SHARED_DEPTH: usize = 512;
 /// Such a product's most rows, its most columns, and its least depth.
 const CUT: [usize; 3] = [2, 16 << 10, 256];
@@ -47,9 +47,12 @@ pub fn is_cut([rows, cols, depth]: [usize; 3]) -> bool {
 }
 
 /// The terms in each span but the last.
-pub fn span_len(size @ [.., depth]: [usize; 3]) -> usize {
+pub fn span_len(size @ [_, cols, depth]: [usize; 3]) -> usize {
     match is_cut(size) {
-        true => depth.div_ceil(2 * depth.div_ceil(2 * SHARED_DEPTH)).next_multiple_of(lone::STEPS),
+        true => {
+            let most = (COMPACT / cols).clamp(SHARED_DEPTH, MAX_DEPTH);
+            depth.div_ceil(2 * depth.div_ceil(2 * most)).next_multiple_of(lone::STEPS)
+        }
         false => MAX_DEPTH,
     }
 }
@@ -97,8 +100,9 @@ pub fn sum_span(
     let (size @ [rows, _], stride) = ([a.rows().size, span.len()], wide_stride(cols.len() + unit(engine)));
     let staged = MatrixMut::over_mut(stage, engine.operand(), size, wide_stride(span.len()) * engine.group);
     transfer(engine.isa, &a.some_cols(span.clone()), &staged);
+    let spaced = bands::spaces(engine, rows, b);
     let (a, b, sums) = (staged.reading(), b.some_rows(span.clone()), &mut sums[..4 * rows * stride]);
-    sum_products(engine, &a, (&b, cols, far), sums);
+    sum_products(engine, &a, (&b, cols, far), spaced, sums);
     if loses_infinities(b.format()) {
         mend(&a, (&b.some_cols(cols.clone()), 0..span.len()), bytemuck::cast_slice_mut(sums), stride);
     }
@@ -120,7 +124,13 @@ pub fn finish_spans(engine: &Engine, total: &mut [u8], finish: &Finish) {
 
 /// Writes `a`, which is staged, times its `own` columns of `b` to `sums`, whose rows have a [`wide_stride`] with room
 /// for a unit more.
-fn sum_products(engine: &Engine, a: &Matrix, (b, own, far): (&Matrix, &Range<usize>, bool), sums: &mut [u8]) {
+fn sum_products(
+    engine: &Engine,
+    a: &Matrix,
+    (b, own, far): (&Matrix, &Range<usize>, bool),
+    spaced: bool,
+    sums: &mut [u8],
+) {
     let ([rows, depth], cols, unit) = (a.size(), own.len(), unit(engine));
     // The kernels take whole units, so the last columns are summed in one that overlaps the unit before.
     let (whole, stride) = (cols & !(unit - 1), wide_stride(cols + unit));
@@ -136,7 +146,7 @@ fn sum_products(engine: &Engine, a: &Matrix, (b, own, far): (&Matrix, &Range<usi
         0
     };
     let parts = &parts_from(done)[..count];
-    Bands { a: a.some_cols(done..depth), parts, far }.accumulate(engine);
+    Bands { a: a.some_cols(done..depth), parts, far, spaced }.accumulate(engine);
     if splits(engine.isa.specialises(), b.dtype()) {
         parts.iter().for_each(|(_, sums)| reorder(engine.isa, sums, true));
     }

@@ -388,6 +388,36 @@ fn few_rows_against_a_wide_weight_are_exact() {
     });
 }
 
+/// With AVX2, each band has rows from all over such a weight, and the last few rows and columns are left over.
+#[test]
+fn few_rows_against_a_deep_weight_are_exact() {
+    for_cases(24, |isa, rng| {
+        let cols = pick(rng, &[32, 64, 80, 128, 203]);
+        let sizes = [rng.usize(1..=4), cols, 66_000 / cols + rng.usize(1..400)];
+        assert_exact(isa, rng, sizes);
+    });
+}
+
+/// The keys of such a batch are read in several streams, however small each matrix is.
+#[test]
+fn a_batch_from_memory_has_the_sums_of_each_product() {
+    for_cases(6, |isa, rng| {
+        let (dtype, [m, n, k]) = (pick(rng, &FLOATS), [rng.usize(1..=4), rng.usize(40..300), rng.usize(48..140)]);
+        let (batch, mut values) = ((1 << 20) / (n * k) + 2, rng.fork());
+        let [a, b] = [m * k, n * k].map(|len| dense(dtype, batch * len, || values.i8(-3..=3).into()));
+        let some = |bytes, rows: usize, count: usize| {
+            View::over(bytes, dtype, Layout::row_major(&Shape::of(&[count, rows, k])))
+        };
+        let all =
+            product(isa, rng, [&some(&a, m, batch), &some(&b, n, batch).transposed(1, 2)], None, dtype, DType::F32);
+        for (index, sums) in all.chunks(m * n).enumerate() {
+            let [a, b] =
+                [(&a, m), (&b, n)].map(|(bytes, rows)| some(&bytes[index * rows * k * dtype.size()..], rows, 1));
+            assert!(product(isa, rng, [&a, &b.transposed(1, 2)], None, dtype, DType::F32) == sums);
+        }
+    });
+}
+
 /// The carry of a rounding would turn one whose payload is all ones into a zero.
 #[test]
 fn a_nan_in_any_operand_reaches_the_output() {
