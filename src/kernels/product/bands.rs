@@ -2,7 +2,6 @@
 
 use super::engine::Engine;
 use super::method::{Method, with_method};
-use super::plan::COMPACT;
 use crate::dtype::DType;
 use crate::kernels::{pieces, pieces_of};
 use crate::simd::cpu::{self, LINE};
@@ -16,6 +15,8 @@ pub const UNIT: usize = 4;
 const CLOSE: usize = 2048;
 /// Rows in a band whose rows are [spaced](spaces). With more, they would drive each other out of the first-level cache.
 const SPACED: usize = 8;
+/// The fewest bytes of a right operand that make so many streams of two pages.
+const SPACED_BYTES: usize = 2 * SPACED * cpu::PAGE;
 /// Such bands in one call of a kernel.
 const SPACED_BANDS: usize = 16;
 /// Bytes in a row that is a long enough stream by itself, for a left operand of more than two rows.
@@ -53,7 +54,7 @@ pub fn passes(engine: &Engine, format: Format, rows: usize) -> usize {
 #[inline(always)]
 pub fn spaces(engine: &Engine, rows: usize, b: &Matrix) -> bool {
     let [depth, cols] = b.size();
-    let is_long = cols.saturating_mul(depth) > COMPACT && depth >= 8 * SPACED;
+    let is_long = cols.saturating_mul(depth) >= SPACED_BYTES >> b.dtype().size().ilog2() && depth >= 8 * SPACED;
     let has_streams = rows > 2 && cols >= LONG_ROW >> b.dtype().size().ilog2();
     can_space(engine.lanes, rows) && !has_streams && is_long && !cpu::follows_many_rows(engine.lanes)
 }

@@ -68,8 +68,7 @@ fn multiply_items(isa: Isa, dtype: DType, items: &Items, threads: Option<usize>)
 
 fn in_order(isa: Isa, dtype: DType, items: &Items, threads: Option<usize>) -> Result<&'static str> {
     let Items { first: Item { a, b, finish, .. }, frozen, .. } = items;
-    if let Some(mut small) = Small::of(isa, dtype, &items.first, frozen.is_some()) {
-        small.is_far = items.is_far();
+    if let Some(small) = Small::of(isa, dtype, &items.first, frozen.is_some(), items.is_far()) {
         return run_small(&small, items, threads).map(|()| "small");
     }
     let problem =

@@ -98,16 +98,16 @@ pub struct Small {
     widens: bool,
     /// Whether the sums are one vector or whole panels, and are stored as they are.
     is_bare: bool,
-    /// Whether the right operands of the batch are taken to come from memory.
-    pub is_far: bool,
+    /// See [`super::batch::Items::is_far`].
+    is_far: bool,
 }
 
 impl Small {
     /// For products in `dtype` that are laid out like `item`, if they are small.
     #[inline(always)]
-    pub fn of(isa: Isa, dtype: DType, Item { a, b, finish, .. }: &Item, frozen: bool) -> Option<Self> {
+    pub fn of(isa: Isa, dtype: DType, Item { a, b, finish, .. }: &Item, frozen: bool, is_far: bool) -> Option<Self> {
         let (rows, size @ [depth, cols]) = (a.rows().size, b.size());
-        let by = |way, engine, form| Self { engine, form, way, widens: false, is_bare: false, is_far: false };
+        let by = |way, engine, form| Self { engine, form, way, widens: false, is_bare: false, is_far };
         if let Some(engine) = abreast::engine_for(isa, dtype, [a, b], frozen) {
             return Some(by(Way::Abreast, engine, Form::lasting(&engine, dtype, size)));
         }
@@ -120,7 +120,9 @@ impl Small {
             }
             // One row has nothing to gain from pairing two of the operand's.
             let engine = if rows == 1 { Engine::widening(isa) } else { engine };
-            let is_worth = !b.format().is_plain() && cols * depth >= WORTH_STREAMS && rows * cols <= streams::MAX_SUMS;
+            let is_worth = (!b.format().is_plain() || (is_far && bands::spaces(&engine, rows, b)))
+                && cols * depth >= WORTH_STREAMS
+                && rows * cols <= streams::MAX_SUMS;
             if is_worth && streams::can_take(&engine, b) && bands::passes(&engine, b.format(), rows) == 1 {
                 return Some(by(Way::Streams, engine, form));
             }
@@ -137,7 +139,7 @@ impl Small {
                 && is_whole
                 && engine.in_vectors
                 && isa.specialises();
-            Self { engine, form, way: Way::Grid, widens, is_bare, is_far: false }
+            Self { engine, form, way: Way::Grid, widens, is_bare, is_far }
         })
     }
 
@@ -258,7 +260,7 @@ mod tests {
             let mut sums = vec![0.0; rows * cols];
             let finish = Finish::plain(MatrixMut::over_f32(&mut sums, [rows, cols]));
             let whole = Item { a, b: b.transposed(), finish, matrix: 0 };
-            let (small, mut packed) = (Small::of(isa, dtype, &whole, false).unwrap(), None);
+            let (small, mut packed) = (Small::of(isa, dtype, &whole, false, false).unwrap(), None);
             with_scratch(small.scratch_bytes(&whole, false), |scratch| {
                 for down in [0..10, 10..46, 46..rows] {
                     let part = Item { a: a.some_rows(down.clone()), finish: finish.part(down, 0..cols), ..whole };

@@ -398,22 +398,24 @@ fn few_rows_against_a_deep_weight_are_exact() {
     });
 }
 
-/// The keys of such a batch are read in several streams, however small each matrix is.
+/// The keys and values of such a batch are read in several streams, though each is small.
 #[test]
 fn a_batch_from_memory_has_the_sums_of_each_product() {
-    for_cases(6, |isa, rng| {
-        let (dtype, [m, n, k]) = (pick(rng, &FLOATS), [rng.usize(1..=4), rng.usize(40..300), rng.usize(48..140)]);
-        let (batch, mut values) = ((1 << 20) / (n * k) + 2, rng.fork());
+    for_cases(12, |isa, rng| {
+        let (dtype, m, [tokens, width]) =
+            (pick(rng, &FLOATS), rng.usize(1..=4), [rng.usize(200..460), rng.usize(60..140)]);
+        let (batch, is_keys, mut values) = ((1 << 20) / (tokens * width) + 2, rng.bool(), rng.fork());
+        let [n, k] = if is_keys { [tokens, width] } else { [width, tokens] };
         let [a, b] = [m * k, n * k].map(|len| dense(dtype, batch * len, || values.i8(-3..=3).into()));
-        let some = |bytes, rows: usize, count: usize| {
-            View::over(bytes, dtype, Layout::row_major(&Shape::of(&[count, rows, k])))
+        let mut some = |first: usize, count: usize| {
+            let [a, b] = [(&a, [m, k]), (&b, [tokens, width])].map(|(bytes, [rows, cols])| {
+                let layout = Layout::row_major(&Shape::of(&[count, rows, cols]));
+                View::over(&bytes[first * rows * cols * dtype.size()..], dtype, layout)
+            });
+            product(isa, rng, [&a, &if is_keys { b.transposed(1, 2) } else { b }], None, dtype, DType::F32)
         };
-        let all =
-            product(isa, rng, [&some(&a, m, batch), &some(&b, n, batch).transposed(1, 2)], None, dtype, DType::F32);
-        for (index, sums) in all.chunks(m * n).enumerate() {
-            let [a, b] =
-                [(&a, m), (&b, n)].map(|(bytes, rows)| some(&bytes[index * rows * k * dtype.size()..], rows, 1));
-            assert!(product(isa, rng, [&a, &b.transposed(1, 2)], None, dtype, DType::F32) == sums);
+        for (index, sums) in some(0, batch).chunks(m * n).enumerate() {
+            assert!(some(index, 1) == sums);
         }
     });
 }
