@@ -9,7 +9,7 @@ use crate::tensor::{Format, Matrix, MatrixMut, Row, RowMut, Span};
 /// Vectors in a turn of the loop.
 const TURN: usize = 4;
 
-/// As [`transfer`], with the same bits. Unless `stores` is plain, the two do not overlap.
+/// As [`transfer`], with the same bits. If `stores` are fetched or streamed, the two do not overlap.
 pub fn cast(isa: Isa, from: &Matrix, to: &MatrixMut, stores: Stores) {
     let is_cast = from.dtype() != to.dtype() && from.format().is_plain();
     let is_long = from.cols().stride == 1 && to.cols().stride == 1 && to.cols().size >= LONG_STREAM;

@@ -110,6 +110,14 @@ impl<'a> Batch<'a> {
         Cursor { batch: self, line: self.line(0) }
     }
 
+    /// Bytes in the distinct matrices of `b`.
+    #[inline(never)]
+    fn right_bytes(&self) -> usize {
+        let b = self.product.b;
+        let moving = (0..b.rank()).map(|dim| b.axis(dim)).filter(|axis| axis.stride != 0);
+        moving.fold(b.dtype().size(), |bytes, axis| bytes.saturating_mul(axis.size))
+    }
+
     #[inline(never)]
     fn line(&self, index: usize) -> Line<'a> {
         let (Product { a, b, bias, activation, .. }, Self { inner, rows, .. }) = (self.product, self);
@@ -158,15 +166,11 @@ impl<'a> Items<'a> {
         self.batch.map_or(1, |batch| batch.outer.steps() * batch.inner.size)
     }
 
-    /// Whether each product has a right operand of its own, and together they outgrow the nearer caches. Such are the keys
-    /// and values of a decoder, which its weights have driven out to memory.
+    /// Whether the distinct right operands of a batch outgrow the nearer caches. Such are the keys and values of a decoder,
+    /// which its weights have driven out to memory.
     #[inline(always)]
     pub fn is_far(&self) -> bool {
-        let ([depth, cols], size) = (self.first.b.size(), self.first.b.dtype().size());
-        self.batch.is_some_and(|batch| {
-            let matrices = self.count() / if batch.inner.others[B] == 0 { batch.inner.size } else { 1 };
-            [depth, cols, size].into_iter().fold(matrices, usize::saturating_mul) > FAR
-        })
+        self.batch.is_some_and(|batch| batch.right_bytes() > FAR)
     }
 
     /// [`Items::copy`] in `form`.

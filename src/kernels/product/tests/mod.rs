@@ -1,5 +1,6 @@
 mod order;
 
+use super::batch::Batch;
 use super::matmul::multiply_on;
 use super::{Activation, Product, multiply};
 use crate::dtype::DType;
@@ -418,6 +419,19 @@ fn a_batch_from_memory_has_the_sums_of_each_product() {
             assert!(some(index, 1) == sums);
         }
     });
+}
+
+#[test]
+fn a_shared_right_operand_counts_once_towards_a_far_batch() {
+    let (bytes, mut sums) = (vec![0; 4 << 20], vec![0; 1 << 20]);
+    let layout = |shape: [usize; 4]| Layout::row_major(&Shape::of(&shape));
+    let (a, out) = (View::over(&bytes, DType::F32, layout([8, 8, 2, 256])), layout([8, 8, 2, 64]));
+    let out = ViewMut::over_mut(&mut sums, DType::F32, out);
+    for ([outer, inner], is_far) in [([8, 8], true), ([1, 8], false), ([8, 1], false)] {
+        let b = View::over(&bytes, DType::F32, layout([outer, inner, 256, 64]));
+        let product = Product { a: &a, b: &b, bias: None, activation: None, dtype: DType::F32 };
+        assert_eq!(Batch::new(&product, &out).items().is_far(), is_far);
+    }
 }
 
 /// The carry of a rounding would turn one whose payload is all ones into a zero.
