@@ -8,7 +8,7 @@ use super::strip::{Segment, Strip};
 use super::upcoming::Upcoming;
 use crate::dtype::{DType, with_dtype};
 use crate::simd::cpu::LINE;
-use crate::simd::{Isa, Simd, enter, hidden, prefetch, unrolled};
+use crate::simd::{Isa, Simd, enter, hidden, prefetch, rarely, unrolled};
 use std::ops::Range;
 
 /// The most vectors across a tile. One of few rows spans several panels, to have eight sums in flight.
@@ -127,7 +127,7 @@ unsafe fn kernel<M: Method, const ROWS: usize, const VECTORS: usize>(isa: Isa, o
         let (mut row, mut panel) = (operands.rows.start, 0);
         while panel < operands.end {
             // SAFETY: this is one of the tiles that the caller vouches for.
-            unsafe { tile::<M, ROWS, VECTORS>(s, operands, [row, panel], |_, _, _| {}) };
+            unsafe { tile::<M, ROWS, VECTORS, true>(s, operands, [row, panel], |_, _, _| {}) };
             row += ROWS;
             if row == operands.rows.end {
                 (row, panel) = (operands.rows.start, panel + operands.next_tile);
@@ -155,12 +155,12 @@ fn fetch_ahead<M: Method, const VECTORS: usize>(b: *const u8, apart: isize) {
 }
 
 /// After the first steps of each whole turn, one for each row, it does something `aside`. That is given the row's number, its
-/// start, and the turn's offset from there.
+/// start, and the turn's offset from there. Without `MAY_FETCH`, it ignores [`Operands::fetches`].
 ///
 /// # Safety
 /// As for [`Micro`], of whose tiles one starts at this row and this panel.
 #[inline(always)]
-pub unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize>(
+pub unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize, const MAY_FETCH: bool>(
     s: M::Simd,
     operands: &mut Operands,
     [top, first_panel]: [usize; 2],
@@ -224,7 +224,9 @@ pub unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize>(
         macro_rules! turns {
             (fetching: $fetches:literal) => {
                 while at + turn <= end {
-                    let stop = hidden!(reg, (at + operands.upcoming.advance()).min(end - turn + 1));
+                    // With AVX2, a tile that fetches its own panels has nothing else to fetch.
+                    let (is_alone, last) = ($fetches && lanes == 8, end - turn + 1);
+                    let stop = hidden!(reg, if is_alone { last } else { (at + operands.upcoming.advance()).min(last) });
                     loop {
                         unrolled!(self::unroll::<M>(ROWS, VECTORS), at most 8, |step| {
                             let here = b.wrapping_offset(b_steps[step % 4]);
@@ -249,7 +251,11 @@ pub unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize>(
                 }
             };
         }
-        if const { can_fetch::<M>(ROWS, VECTORS) } && operands.fetches {
+        if const { MAY_FETCH && can_fetch::<M>(ROWS, VECTORS) && M::Simd::LANES == 8 } && operands.fetches {
+            // Small products would otherwise jump over this loop in every tile.
+            rarely();
+            turns!(fetching: true);
+        } else if const { M::Simd::LANES != 8 && MAY_FETCH && can_fetch::<M>(ROWS, VECTORS) } && operands.fetches {
             turns!(fetching: true);
         } else {
             turns!(fetching: false);

@@ -67,7 +67,7 @@ unsafe fn kernel<M: Method, const DTYPE: u8>(isa: Isa, operands: &mut Operands, 
                     }
                 }
                 operands.rows = top..top + TILE_ROWS;
-                micro::tile::<M, TILE_ROWS, VECTORS>(
+                micro::tile::<M, TILE_ROWS, VECTORS, false>(
                     s,
                     operands,
                     [top, 0],
@@ -81,7 +81,7 @@ unsafe fn kernel<M: Method, const DTYPE: u8>(isa: Isa, operands: &mut Operands, 
                     },
                 );
                 for panel in 1..operands.end {
-                    micro::tile::<M, TILE_ROWS, VECTORS>(s, operands, [top, panel], |_, _, _| {});
+                    micro::tile::<M, TILE_ROWS, VECTORS, false>(s, operands, [top, panel], |_, _, _| {});
                 }
             }
             (top, to_other_half, operands.sink) = (TILE_ROWS - top, -to_other_half, operands.sink.moved(TILE_ROWS, 0));
