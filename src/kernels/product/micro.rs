@@ -95,7 +95,8 @@ pub const fn unroll<M: Method>(rows: usize, vectors: usize) -> usize {
 }
 
 /// Whether a tile has a second loop for [`Operands::fetches`]. Narrower ones read their panel more slowly. Those of fewer
-/// rows prefetch anyway with AVX-512, and with AVX2 they keep enough loads in flight.
+/// rows prefetch anyway with AVX-512, and with AVX2 those of fewer rows than an element has bytes keep enough loads
+/// in flight.
 const fn can_fetch<M: Method>(rows: usize, vectors: usize) -> bool {
     let panel = panel_vectors::<M::Simd>();
     match M::Simd::LANES {

@@ -163,13 +163,15 @@ fn any_cut_gives_the_same_bits() {
         let stored = [(); 2].map(|()| pick(rng, &[dtype, DType::F32]));
         same_on(isa, rng, sizes, dtype, stored, is_linear);
     });
-    // One or two rows, whose tasks are spans of the depth; and up to four, whose bands may be spaced along it.
-    for_cases(50, |isa, rng| {
-        let (dtype, cols) = (pick(rng, &FLOATS), rng.usize(65..400));
-        let sizes = [rng.usize(1..=4), cols, 66_000 / cols + rng.usize(90..1500)];
-        let stored = [(); 2].map(|()| pick(rng, &[dtype, DType::F32]));
-        same_on(isa, rng, sizes, dtype, stored, false);
-    });
+    // One or two rows, whose tasks are spans of the depth; and three or four, whose bands may be spaced along it.
+    for rows in [1..=2, 3..=4] {
+        for_cases(30, |isa, rng| {
+            let (dtype, cols) = (pick(rng, &FLOATS), rng.usize(65..400));
+            let sizes = [rng.usize(rows.clone()), cols, 66_000 / cols + rng.usize(90..1500)];
+            let stored = [(); 2].map(|()| pick(rng, &[dtype, DType::F32]));
+            same_on(isa, rng, sizes, dtype, stored, false);
+        });
+    }
     let rng = &mut Rng::with_seed(1);
     for isa in isas() {
         // Tasks that are narrower than a stream's unit, and a last one whose slim tiles leave more rows than a strip.
