@@ -182,6 +182,17 @@ impl Avx512 {
         /// The CPU has the bf16 extension.
         pub unsafe fn join_flushing(self, first: F, second: F) -> F { self.in_turn(convert_two(first, second)) }
 
+        /// As [`Simd::narrow_two_bf16`] with no branch, but what would be subnormal becomes zero.
+        ///
+        /// # Safety
+        /// The CPU has the bf16 extension.
+        pub unsafe fn narrow_two_flushing(self, a: F, b: F) -> F { cast(convert_two(self.round_subnormals(a), self.round_subnormals(b))) }
+
+        /// Makes normal those that round to the least normal bf16, which the extension would flush with the others.
+        fn round_subnormals(self, a: F) -> F {
+            cast(_mm512_mask_add_epi32(cast(a), _mm512_fpclass_ps_mask::<SUBNORMAL>(a), cast(a), _mm512_set1_epi32(0x8000)))
+        }
+
         /// Of two rows of 16-bit values, the pairs in the even columns and those in the odd.
         pub fn pair_rows(self, first: F, second: F) -> [F; 2] {
             [
@@ -306,12 +317,12 @@ impl Simd for Avx512 {
     }
 
     #[inline(always)]
-    fn are_normal<const N: usize>(self, values: [F; N]) -> bool {
+    fn are_normal(self, values: &[F]) -> bool {
         // SAFETY: `self` proves that the CPU has the instructions.
         self.bf16
             && unsafe {
                 let mut least = _mm512_set1_epi32(-1);
-                for a in values {
+                for &a in values {
                     // As above.
                     least = _mm512_min_epu32(
                         least,
@@ -337,7 +348,7 @@ impl Simd for Avx512 {
 
     #[inline(always)]
     fn narrow_twos_bf16<const N: usize>(self, mut a: [F; N]) -> [F; N] {
-        if self.are_normal(a) {
+        if self.are_normal(&a) {
             for i in 0..N / 2 {
                 a[2 * i] = self.narrow_normal_bf16(a[2 * i], a[2 * i + 1]);
             }
@@ -352,7 +363,7 @@ impl Simd for Avx512 {
     #[inline(always)]
     fn narrow_each_bf16<const N: usize>(self, a: [F; N]) -> [Half; N] {
         let mut halves = [bytemuck::Zeroable::zeroed(); N];
-        if self.are_normal(a) {
+        if self.are_normal(&a) {
             for i in 0..N {
                 // SAFETY: `self` proves that the CPU has the instruction.
                 halves[i] = unsafe { _mm512_castsi512_si256(cast(self.narrow_normal_bf16(a[i], a[i]))) };

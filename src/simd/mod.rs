@@ -209,7 +209,7 @@ pub trait Simd: Copy + Send + Sync + 'static {
     /// Whether the CPU has a conversion to bf16, and these f32 hold no magnitude between 0 and 2^-63. It flushes
     /// subnormals, which neither such values nor the products of two are.
     #[inline(always)]
-    fn are_normal<const N: usize>(self, _values: [Self::F; N]) -> bool {
+    fn are_normal(self, _values: &[Self::F]) -> bool {
         false
     }
 

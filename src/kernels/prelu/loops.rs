@@ -78,7 +78,7 @@ fn by_lines<S: Simd>(s: S, input: Matrix, out: MatrixMut, slopes: &mut Slopes, s
     let mut converts = splits && S::MAY_CONVERT_BF16;
     if converts {
         let row = Row::over(values);
-        for_spans!(S, row.len(), |span| converts &= s.are_normal(row.known_f32().load(s, span)));
+        for_spans!(S, row.len(), |span| converts &= s.are_normal(&row.known_f32().load(s, span)));
     }
     // The streams are waited for at the end, and after each line that ends in a part of a step.
     let stores = stores.over(if is_ragged { len } else { len * lines });

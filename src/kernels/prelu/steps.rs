@@ -129,11 +129,11 @@ impl Line {
         let (stored, (wide, bits)) = (self.format.dtype, unsafe { self.load::<S, STEPS>(s, at) });
         // The slopes have shown that there is such a conversion; asking again tells the compiler.
         let is_safe = self.converts
-            && s.are_normal([])
+            && s.are_normal(&[])
             && match stored {
                 DType::F16 => true,
                 DType::Bf16 => s.are_normal_or_positive_bf16(bits),
-                _ => s.are_normal::<4>(each!(s, |i| wide[i / 2 % STEPS][i % 2])),
+                _ => s.are_normal(wide.as_flattened()),
             };
         if !is_safe {
             return None;

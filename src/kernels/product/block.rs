@@ -24,8 +24,9 @@ pub trait Left {
     /// Some rows over a chunk of the depth. `again` says that the last pass over the rows had the same chunk.
     fn strip(&mut self, rows: Range<usize>, depth: Range<usize>, again: bool) -> Strip<'_>;
 
-    /// All the rows over a chunk of the depth, and a stage for [`rolling`], if they are a matrix.
-    fn whole(&mut self, _depth: Range<usize>) -> Option<(Matrix<'_>, &mut [u8])> {
+    /// All the rows over a chunk of the depth, and a stage for [`rolling`], if they are a matrix. `is_once` says that
+    /// no other block has that chunk.
+    fn whole(&mut self, _depth: Range<usize>, _is_once: bool) -> Option<(Matrix<'_>, &mut [u8])> {
         None
     }
 
@@ -213,11 +214,9 @@ impl<'a> Workspace<'a> {
             };
             // The sums of earlier chunks have room for whole vectors.
             let width = if last { across.len() } else { engine.padded_cols(across.len()) };
-            // A later block may count on the stage, so only a single one rolls.
-            let rolled = (across.len() == cols && cols & (engine.panel - 1) == 0)
-                && left
-                    .whole(span.clone())
-                    .is_some_and(|a| rolling::multiply(engine, a, &panels, &whole, &mut upcoming));
+            let rolled = left
+                .whole(span.clone(), across.len() == cols)
+                .is_some_and(|a| rolling::multiply(engine, a, &panels, (&whole, across.clone()), &mut upcoming));
             if !rolled {
                 for down in pieces(tiled, strip).chain(pieces_of(tiled..rows, strip)) {
                     let again = across.start > 0;
@@ -269,8 +268,9 @@ impl Staged<'_> {
 
 impl Left for Staged<'_> {
     #[inline(always)]
-    fn whole(&mut self, depth: Range<usize>) -> Option<(Matrix<'_>, &mut [u8])> {
-        Some((self.matrix.some_cols(depth), self.stage))
+    fn whole(&mut self, depth: Range<usize>, is_once: bool) -> Option<(Matrix<'_>, &mut [u8])> {
+        // A later block counts on the rows that are kept.
+        (is_once || !self.keeps).then(|| (self.matrix.some_cols(depth), &mut *self.stage))
     }
 
     #[inline(always)]

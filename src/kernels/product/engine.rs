@@ -262,6 +262,8 @@ impl Engine {
             (DType::F16, 16, true) => 32,
             (DType::Bf16, 16, true) => 96,
             (DType::F16 | DType::Bf16, _, true) => 192,
+            // Only then do so few columns have rolling tiles.
+            (DType::F16, 16, false) if (2 * self.lanes..self.panel).contains(&cols) => 96,
             (DType::F16, 16, false) => 512,
             // In a tile it takes a quarter of the time, and a tile is slow beside the widening pass.
             (DType::F16, _, false) if cpu::is_amd_before_zen3() => 12,

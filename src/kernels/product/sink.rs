@@ -5,7 +5,7 @@ use super::finish::add;
 use super::method::{Method, Vector};
 use crate::dtype::{DType, with_dtype};
 use crate::simd::cpu::LINE;
-use crate::simd::{Simd, each, prefetch_lines, unrolled};
+use crate::simd::{Simd, each, enter, prefetch_lines, unrolled};
 use crate::tensor::{Format, Matrix, MatrixMut};
 
 /// The addresses of matrices with adjacent columns. Whoever runs a kernel vouches for their size.
@@ -114,6 +114,9 @@ impl Sink {
             };
             with_dtype!(dtype, |DTYPE| {
                 let mut out = self.out_rows([top, left], DTYPE);
+                if const { M::PAIRS && matches!(DTYPE, DType::Bf16) } {
+                    return store_converted(s, out, apart, sums, self.carry.is_null() && self.bias.is_null());
+                }
                 if const { N == 1 && matches!(DTYPE, DType::Bf16) } {
                     let halves: [_; ROWS] = s.narrow_each_bf16(each!(s, |row| sums[row][0]));
                     return unrolled!(ROWS, at most 12, |row| s.store_half(out.next(), halves[row]));
@@ -273,6 +276,55 @@ unsafe fn store<S: Simd, const N: usize>(s: S, to: *mut u8, apart: usize, dtype:
             }
         }
     }
+}
+
+/// Stores a tile of a method for [pairs](Method::PAIRS) by the CPU's own conversion, unless that would flush a value. Sums that
+/// are `bare` have been flushed already.
+///
+/// # Safety
+/// The tile is writable at `out`, in bf16.
+#[inline(always)]
+unsafe fn store_converted<S: Simd, const ROWS: usize, const N: usize>(
+    s: S,
+    mut out: Rows,
+    apart: usize,
+    sums: [[S::F; N]; ROWS],
+    is_bare: bool,
+) {
+    // SAFETY: the caller's promise. Two vectors from an even one are in the same panel.
+    unsafe {
+        if !(s.are_normal(&[]) && (is_bare || s.are_normal(sums.as_flattened()))) {
+            let mut spilled = [[s.zero(); N]; ROWS];
+            unrolled!(ROWS, at most 12, |row| spilled[row] = each!(s, |v| s.settle(sums[row][v])));
+            return store_each(s, out, apart, spilled.as_flattened(), N);
+        }
+        unrolled!(ROWS, at most 12, |row| {
+            let to = out.next();
+            unrolled!(N.div_ceil(2), at most 4, |two| {
+                let (to, last) = (to.add(2 * place::<S>(2 * two, apart)), (2 * two + 1).min(N - 1));
+                let halves = s.narrow_normal_bf16(sums[row][2 * two], sums[row][last]);
+                if last > 2 * two { s.store(to, halves) } else { s.store_some(to, S::LANES / 2, halves) }
+            });
+        });
+    }
+}
+
+/// The same of any sums, in rows of so many `vectors`. In every kernel, this would be a third of its code.
+///
+/// # Safety
+/// As for [`store_converted`].
+#[cold]
+#[inline(never)]
+unsafe fn store_each<S: Simd>(s: S, mut out: Rows, apart: usize, sums: &[S::F], vectors: usize) {
+    enter!(s, {
+        for row in sums.chunks(vectors) {
+            let to = out.next();
+            for v in 0..row.len() {
+                // SAFETY: the caller's promise.
+                unsafe { s.store_as(DType::Bf16, to.add(2 * place::<S>(v, apart)), row[v]) };
+            }
+        }
+    });
 }
 
 /// Sums of the even and of the odd columns are already where their bf16 go.

@@ -2,6 +2,7 @@
 
 use super::Grid;
 use crate::dtype::DType;
+use crate::kernels::elementwise::{self, Stages};
 use crate::kernels::product::finish::Finish;
 use crate::kernels::product::sink::Sink;
 use crate::kernels::{pieces, pieces_of};
@@ -11,8 +12,6 @@ use std::ops::Range;
 
 /// Sums that are finished together: some tiles' worth, within the first-level cache.
 const SUMS: usize = 3072;
-/// The most columns in a panel.
-const WIDEST_PANEL: usize = 64;
 
 #[repr(align(64))]
 struct Room([MaybeUninit<f32>; SUMS]);
@@ -24,12 +23,14 @@ impl Grid<'_, false> {
     #[inline(never)]
     pub(super) fn narrow(&mut self, finish: &Finish, carry: Option<&Matrix>) {
         let ([rows, cols], dtype) = (finish.out.size(), finish.out.dtype());
-        let (mut room, mut bias_room) = (Room([MaybeUninit::uninit(); _]), None);
+        let (mut room, mut bias_room) = (Room([MaybeUninit::uninit(); _]), elementwise::Room::new());
         let (start, width) = (room.0.as_mut_ptr().cast::<u8>(), self.engine.padded_cols(cols));
-        let bias = self.widened_bias::<WIDEST_PANEL>(finish, &mut bias_room);
+        let mut stages = Stages::new(&mut bias_room);
+        let bias =
+            finish.bias.as_ref().map_or(std::ptr::null(), |bias| self.widened(&bias.some_rows(0..1), &mut stages));
         let sink = Sink::at(start, dtype, cols as isize).with_bias(bias);
         self.check_dtype(dtype);
-        assert!(width <= self.engine.panel && width <= WIDEST_PANEL && finish.out.rows().stride == cols as isize);
+        assert!(width <= self.engine.panel && finish.out.rows().stride == cols as isize);
         // The first rows go straight to the output, as long as there are others for their ends to fall on.
         let (height, out) = (self.engine.usual_rows(cols), &finish.out);
         let direct = if rows < 4 * height { 0 } else { rows.saturating_sub(width.div_ceil(cols)) / height * height };

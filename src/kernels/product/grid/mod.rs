@@ -97,13 +97,12 @@ impl<const WHOLE: bool> Grid<'_, WHOLE> {
         assert!(out != DType::F64 && (own == DType::F32 || out == DType::F32 || out == own));
     }
 
-    /// The bias of `finish` for a [`Sink`]: as f32 in `room`, with zeros after it, or null if there is none.
+    /// A row of biases for a [`Sink`]: as f32 in `stages`, and on to a whole vector.
     #[inline(always)]
-    fn widened_bias<const COLS: usize>(&self, finish: &Finish, room: &mut Option<[f32; COLS]>) -> *const f32 {
-        let Some(bias) = &finish.bias else { return std::ptr::null() };
-        let room = room.insert([0.0; COLS]);
-        transfer(self.engine.isa, &bias.some_rows(0..1), &MatrixMut::over_f32(room, [1, finish.out.cols().size]));
-        room.as_ptr()
+    fn widened(&self, bias: &Matrix, stages: &mut Stages<1>) -> *const f32 {
+        let staged = stages.get_mut(0, self.engine.padded_cols(bias.cols().size));
+        transfer(self.engine.isa, bias, &MatrixMut::over_f32(staged, bias.size()));
+        staged.as_ptr()
     }
 
     /// How wide the next tile is, with so many columns to go.
@@ -331,16 +330,10 @@ impl<const WHOLE: bool> Grid<'_, WHOLE> {
         let mut room = elementwise::Room::<1>::new();
         let mut stages = Stages::new(&mut room);
         for across in pieces(cols, if is_ready { cols } else { STAGE }) {
-            let mut wide = bias.data().cast_const().cast();
-            if !is_ready {
-                let staged = stages.get_mut(0, across.len());
-                transfer(
-                    self.engine.isa,
-                    &bias.some_cols(across.clone()),
-                    &MatrixMut::over_f32(staged, [1, across.len()]),
-                );
-                wide = staged.as_ptr();
-            }
+            let wide = match is_ready {
+                true => bias.data().cast_const().cast(),
+                false => self.widened(&bias.some_cols(across.clone()), &mut stages),
+            };
             // SAFETY: the caller's promise, and the bias has those columns.
             unsafe { self.run(across.clone(), sink.moved(0, across.start).with_bias(wide)) };
         }

@@ -1,11 +1,10 @@
-//! The micro kernel of [`super::grid::rolling`]. Its tiles are those of [`super::micro`], and so are its sums. On the first
-//! panel, each widens the rows of the next between its steps, on the pipes that its multiply-adds leave idle.
+//! Rolling tiles for AVX2, whose turn is a vector of each row. On the first panel, each of its first steps widens one of those.
 
-use super::engine::TILE_ROWS;
-use super::method::{Method, Widening};
-use super::micro::{self, Operands};
 use crate::dtype::DType;
-use crate::simd::{Isa, Simd, enter, hidden, prefetch, with_token};
+use crate::kernels::product::engine::TILE_ROWS;
+use crate::kernels::product::method::Method;
+use crate::kernels::product::micro::{self, Operands};
+use crate::simd::{Isa, Simd, enter, hidden, prefetch};
 use crate::tensor::{Matrix, MatrixMut};
 
 /// Vectors across a tile.
@@ -13,40 +12,9 @@ const VECTORS: usize = 2;
 /// How many rows after those that are staged to prefetch.
 const AHEAD: isize = 2 * TILE_ROWS as isize;
 
-/// Multiplies the whole tiles of a matrix, taking turns with the two halves of a stage. It starts on the first half, which has
-/// the first tile. The half that would come next is left with the last rows.
-///
 /// # Safety
-/// As for [`micro::Micro`], of each whole tile of the matrix by the panels. The strip is the stage, whose rows are as long as
-/// those of the matrix, for which the kernel was chosen.
-pub type Kernel = unsafe fn(Isa, &mut Operands, &Matrix, &MatrixMut);
-
-/// The kernel for `a` and `panels` of this dtype, if there is one. Only with AVX2 is a tile's turn a vector of each row, and a
-/// cast has too many instructions to hide in it.
-#[inline(always)]
-pub fn select(isa: Isa, a: &Matrix, panels: DType) -> Option<Kernel> {
-    #[inline(always)]
-    fn on<S: Simd>(_: S, rows: DType, panels: DType) -> Option<Kernel> {
-        macro_rules! kernels {
-            ($($rows:ident by $panels:ident),*) => {
-                match (rows, panels) {
-                    $((DType::$rows, DType::$panels) if const { S::LANES == 8 && S::SPECIALISES } => Some(
-                        kernel::<Widening<S, { DType::$panels as u8 }, { DType::F32 as u8 }>, { DType::$rows as u8 }>,
-                    ),)*
-                    _ => None,
-                }
-            };
-        }
-        kernels!(Bf16 by Bf16, Bf16 by F32, F16 by F16, F16 by F32)
-    }
-    let is_readable = a.format().is_plain() && a.cols().stride == 1;
-    let has_tile = a.rows().size >= TILE_ROWS && a.cols().size >= isa.lanes();
-    with_token!(isa, |s| on(s, a.dtype(), panels)).filter(|_| is_readable && has_tile)
-}
-
-/// # Safety
-/// As for [`Kernel`].
-unsafe fn kernel<M: Method, const DTYPE: u8>(isa: Isa, operands: &mut Operands, a: &Matrix, stage: &MatrixMut) {
+/// As for [`super::Kernel`].
+pub unsafe fn kernel<M: Method, const DTYPE: u8>(isa: Isa, operands: &mut Operands, a: &Matrix, stage: &MatrixMut) {
     assert!(const { micro::unroll::<M>(TILE_ROWS, VECTORS) == M::Simd::LANES && TILE_ROWS <= M::Simd::LANES });
     let s = M::token(isa);
     enter!(s, {

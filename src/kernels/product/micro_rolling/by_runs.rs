@@ -1,0 +1,137 @@
+//! Rolling tiles for AVX-512, whose turn is less than a vector of each row. Each turn stages a run of one row.
+
+use super::Kernel;
+use crate::dtype::DType;
+use crate::kernels::product::engine::{Engine, TILE_ROWS};
+use crate::kernels::product::method::{Method, Pairs, Widening};
+use crate::kernels::product::micro::{self, Operands};
+use crate::simd::avx512::Avx512;
+use crate::simd::cpu::{self, LINE};
+use crate::simd::{Isa, Simd, enter, prefetch_lines};
+use crate::tensor::{Matrix, MatrixMut};
+
+/// Staged vectors in a run. The turns on one panel are then enough for a tile's rows.
+const RUN: usize = 2;
+
+type Wide = Widening<Avx512, { DType::F32 as u8 }, { DType::F32 as u8 }>;
+type FromF16 = Widening<Avx512, { DType::F16 as u8 }, { DType::F32 as u8 }>;
+type ToF16 = Widening<Avx512, { DType::F32 as u8 }, { DType::F16 as u8 }>;
+
+/// See [`super::select`]. Intel's cores have no idle pipes, and AMD's widen bf16 only for reproducible results.
+#[inline(always)]
+pub fn select(engine: &Engine, a: &Matrix, panels: DType, width: usize) -> Option<Kernel> {
+    if cpu::widening_delays_multiplies() || !engine.in_vectors || a.cols().size < RUN * Avx512::LANES * engine.group {
+        return None;
+    }
+    let is_f16 = a.format() == ToF16::FORMAT || a.format() == FromF16::FORMAT;
+    let kernels: &[Kernel] = match (engine.native, panels) {
+        (Some(_), _) if a.format() == Pairs::<true>::FORMAT => {
+            &[kernel::<Pairs<false>, 4>, kernel::<Pairs<false>, 3>, kernel::<Pairs<false>, 2>]
+        }
+        (None, DType::F32) if is_f16 => &[kernel::<Wide, 4>, kernel::<Wide, 3>, kernel::<Wide, 2>],
+        (None, DType::F16) if is_f16 => &[kernel::<FromF16, 4>],
+        _ => &[],
+    };
+    kernels.get((engine.panel - width) / Avx512::LANES).copied()
+}
+
+/// # Safety
+/// As for [`Kernel`].
+unsafe fn kernel<M: Method<Simd = Avx512>, const VECTORS: usize>(
+    isa: Isa,
+    operands: &mut Operands,
+    a: &Matrix,
+    stage: &MatrixMut,
+) {
+    let s = M::token(isa);
+    enter!(s, {
+        let ([rows, depth], mut top) = (a.size(), 0);
+        let strides =
+            [a.rows().stride * a.dtype().size() as isize, stage.rows().stride * stage.dtype().size() as isize];
+        for done in (1..=rows / TILE_ROWS).map(|tiles| tiles * TILE_ROWS) {
+            let mut next = Staging {
+                from: a.data().wrapping_offset(done.min(rows - TILE_ROWS) as isize * strides[0]),
+                to: stage.data().wrapping_offset((TILE_ROWS - top) as isize * strides[1]),
+                strides,
+                is_cast: a.dtype() == DType::F32,
+                rows: if done < rows { TILE_ROWS } else { 0 },
+                at: 0,
+                depth,
+            };
+            operands.rows = top..top + TILE_ROWS;
+            // SAFETY: these are tiles that the caller vouches for. `next` has a tile's rows of the matrix, for which the
+            // kernel was chosen, and the other half has room for them.
+            unsafe {
+                for panel in 0..operands.end {
+                    micro::tile::<M, TILE_ROWS, VECTORS, false>(
+                        s,
+                        operands,
+                        [top, panel],
+                        #[inline(always)]
+                        |step, _, _| {
+                            if step == 0 && next.rows > 0 {
+                                next.advance::<M>(s);
+                            }
+                        },
+                    );
+                }
+                while next.rows > 0 {
+                    next.advance::<M>(s);
+                }
+            }
+            (top, operands.sink) = (TILE_ROWS - top, operands.sink.moved(TILE_ROWS, 0));
+        }
+    });
+}
+
+/// The rows that are still to be staged, of which the first is done up to the element `at`.
+struct Staging {
+    from: *const u8,
+    to: *mut u8,
+    /// Of both, in bytes.
+    strides: [isize; 2],
+    /// Whether they are f32.
+    is_cast: bool,
+    rows: usize,
+    at: usize,
+    depth: usize,
+}
+
+impl Staging {
+    /// Stages one run, and prefetches the same of the tile after. The last run of a row overlaps the one before.
+    ///
+    /// # Safety
+    /// There is a row on both sides, and a kernel of `M` was [chosen](select) for it.
+    #[inline(always)]
+    unsafe fn advance<M: Method<Simd = Avx512>>(&mut self, s: Avx512) {
+        let group = 1 + usize::from(M::PAIRS);
+        let len = RUN * Avx512::LANES * group;
+        let at = self.at.min(self.depth - len);
+        macro_rules! run {
+            ($dtype:ident, |$from:ident| $vector:expr) => {{
+                let (size, to) = (DType::$dtype.size(), self.to.add(4 * at / group));
+                let from = self.from.add(at * size);
+                let ahead = from.wrapping_offset(self.strides[0].wrapping_mul(TILE_ROWS as isize));
+                prefetch_lines::<2>(ahead, len * size / LINE);
+                for v in 0..RUN {
+                    let $from = from.add(v * len * size / RUN);
+                    s.store(to.add(v * LINE), $vector);
+                }
+            }};
+        }
+        // SAFETY: the caller's promise.
+        unsafe {
+            match (M::PAIRS, self.is_cast) {
+                (true, _) => run!(F32, |from| s.narrow_two_flushing(s.load(from), s.load(from.add(LINE)))),
+                (false, true) => run!(F32, |from| ToF16::load(s, from)),
+                (false, false) => run!(F16, |from| FromF16::load(s, from)),
+            }
+        }
+        self.at += len;
+        if self.at >= self.depth {
+            self.from = self.from.wrapping_offset(self.strides[0]);
+            self.to = self.to.wrapping_offset(self.strides[1]);
+            (self.rows, self.at) = (self.rows - 1, 0);
+        }
+    }
+}
