@@ -383,6 +383,8 @@ impl Simd for Avx512 {
         unsafe {
             match (N, dtype) {
                 (_, DType::Bf16) => self.widen_bf16(_mm256_broadcastsi128_si256(_mm_loadu_si128(from.cast()))),
+                (4, DType::F16) => self.widen_f16(in_register(_mm256_set1_epi64x(from.cast::<i64>().read_unaligned()))),
+                (_, DType::F16) => self.widen_f16(_mm256_broadcastsi128_si256(_mm_loadu_si128(from.cast()))),
                 (4, _) => _mm512_broadcast_f32x4(_mm_loadu_ps(from.cast())),
                 _ => cast(_mm512_broadcast_f64x4(_mm256_loadu_pd(from.cast()))),
             }

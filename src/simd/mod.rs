@@ -361,12 +361,12 @@ pub trait Simd: Copy + Send + Sync + 'static {
 }
 
 /// Whether [`Simd::load_group`] takes `len` values of `dtype`, where that is 4 or 8. Values that are repeated across a vector
-/// would be widened as often, and f16 is slow to widen from a register.
+/// would be widened as often, and AVX2 is slow to widen f16 from a register.
 #[inline(always)]
 pub const fn loads_group<S: Simd>(len: usize, dtype: DType) -> bool {
     match dtype {
         DType::Bf16 => S::SPECIALISES && S::LANES <= 2 * len,
-        DType::F16 => S::SPECIALISES && S::LANES <= len,
+        DType::F16 => S::SPECIALISES && (S::LANES <= len || S::LANES == 16),
         DType::F32 => true,
         DType::F64 => false,
     }

@@ -2,7 +2,7 @@
 
 use super::{MAX_COLS, chains_for};
 use crate::dtype::{DType, with_dtype};
-use crate::simd::cpu::LINE;
+use crate::simd::cpu::{self, LINE};
 use crate::simd::{Isa, MAX_LANES, Simd, each, enter, hidden, loads_group, prefetch_lines, unrolled, with_token};
 use crate::tensor::{Format, Matrix};
 
@@ -48,7 +48,10 @@ impl Tile {
     pub fn of(isa: Isa, cols: usize) -> Self {
         #[inline(always)]
         fn on<S: Simd>(_: S, cols: usize) -> Tile {
-            Tile::on::<S>(cols)
+            let mut tile = Tile::on::<S>(cols);
+            // A group is widened as often as it is repeated, which for f16 pays only beside the multiply-adds.
+            tile.widens[1] &= S::LANES <= tile.chains || !cpu::widening_delays_multiplies();
+            tile
         }
         with_token!(isa, |s| on(s, cols))
     }
