@@ -73,6 +73,37 @@ macro_rules! enter {
     };
 }
 
+/// Defines a constant function that gives the address of a kernel, compiled for the set of its first parameter's `Simd`. A
+/// kernel that is called through [`enter!`] takes one more function, and hundreds of those add up.
+macro_rules! entry {
+    (const fn $name:ident = $kernel:ident<$method:ident: $bound:ident, $(const $size:ident),*>$arguments:tt) => {
+        $crate::simd::entry!(@ $name, $kernel, [$method: $bound, $(const $size: usize),*], [$method, $($size),*], $method, $arguments);
+    };
+    (@ $name:ident, $kernel:ident, [$($generics:tt)*], [$($values:tt)*], $method:ident, ($($argument:ident: $type:ty),*)) => {
+        const fn $name<$($generics)*>() -> unsafe fn(Isa, $($type),*) {
+            #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl"))]
+            unsafe fn avx512<$($generics)*>(isa: Isa, $($argument: $type),*) {
+                // SAFETY: the caller's promise.
+                unsafe { $kernel::<$($values)*>($method::token(isa), $($argument),*) }
+            }
+            #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,fma,f16c"))]
+            unsafe fn avx2<$($generics)*>(isa: Isa, $($argument: $type),*) {
+                // SAFETY: the caller's promise.
+                unsafe { $kernel::<$($values)*>($method::token(isa), $($argument),*) }
+            }
+            unsafe fn baseline<$($generics)*>(isa: Isa, $($argument: $type),*) {
+                // SAFETY: the caller's promise.
+                unsafe { $kernel::<$($values)*>($method::token(isa), $($argument),*) }
+            }
+            match () {
+                () if const { $method::Simd::LANES == 16 } => avx512::<$($values)*>,
+                () if const { $method::Simd::LANES == 8 } => avx2::<$($values)*>,
+                () => baseline::<$($values)*>,
+            }
+        }
+    };
+}
+
 /// Defines methods of a token whose bodies call that token's intrinsics.
 macro_rules! intrinsics {
     ($($(#[$doc:meta])* $($word:ident)+ ($($parameter:tt)*) $(-> $result:ty)? $body:block)*) => {$(
@@ -117,4 +148,4 @@ macro_rules! hidden {
     }};
 }
 
-pub(crate) use {dispatch, each, enter, hidden, intrinsics, settle_in, unrolled, with_token};
+pub(crate) use {dispatch, each, enter, entry, hidden, intrinsics, settle_in, unrolled, with_token};

@@ -19,7 +19,7 @@ mod patience;
 pub mod portable;
 
 pub use isa::{Isa, Native, Vectors};
-pub(crate) use macros::{dispatch, each, enter, hidden, intrinsics, settle_in, unrolled, with_token};
+pub(crate) use macros::{dispatch, each, enter, entry, hidden, intrinsics, settle_in, unrolled, with_token};
 pub use patience::Patience;
 
 use crate::dtype::{DType, with_dtype};

@@ -5,7 +5,7 @@ use super::method::{Method, with_method};
 use crate::dtype::DType;
 use crate::kernels::{pieces, pieces_of};
 use crate::simd::cpu::{self, LINE};
-use crate::simd::{Isa, Simd, each, enter, hidden, prefetch, unrolled};
+use crate::simd::{Isa, Simd, each, entry, hidden, prefetch, unrolled};
 use crate::tensor::{Format, Matrix, MatrixMut};
 use std::ops::Range;
 
@@ -143,7 +143,7 @@ fn select<M: Method>(rows: usize) -> Kernel {
             match rows {
                 $($rows if const { M::Simd::SPECIALISES && $rows <= most_rows(M::Simd::REGISTERS, M::FORMAT) } => {
                     // Wide tiles are for as many rows as leave a third of the registers free.
-                    if const { 3 * $rows * UNIT <= 2 * M::Simd::REGISTERS } { kernel::<M, $rows, UNIT> as Kernel } else { kernel::<M, $rows, 2> }
+                    if const { 3 * $rows * UNIT <= 2 * M::Simd::REGISTERS } { const { kernel::<M, $rows, UNIT>() } } else { const { kernel::<M, $rows, 2>() } }
                 })*
                 _ => unreachable!("a pass has no more rows than a tile"),
             }
@@ -152,13 +152,7 @@ fn select<M: Method>(rows: usize) -> Kernel {
     tiles!(1 2 3 4 5 6 7 8)
 }
 
-/// # Safety
-/// As for [`Kernel`].
-unsafe fn kernel<M: Method, const ROWS: usize, const VECTORS: usize>(isa: Isa, band: &Band) {
-    let s = M::token(isa);
-    // SAFETY: the caller's promise.
-    enter!(s, unsafe { across::<M, ROWS, VECTORS>(s, band) });
-}
+entry!(const fn kernel = across<M: Method, const ROWS, const VECTORS>(band: &Band));
 
 /// # Safety
 /// The matrices have adjacent columns, are in the method's dtypes, and make a product of whole tiles and words. The last

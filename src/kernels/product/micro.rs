@@ -8,7 +8,7 @@ use super::strip::{Segment, Strip};
 use super::upcoming::Upcoming;
 use crate::dtype::{DType, with_dtype};
 use crate::simd::cpu::LINE;
-use crate::simd::{Isa, Simd, enter, hidden, prefetch, rarely, unrolled};
+use crate::simd::{Isa, Simd, entry, hidden, prefetch, rarely, unrolled};
 use std::ops::Range;
 
 /// The most vectors across a tile. One of few rows spans several panels, to have eight sums in flight.
@@ -111,30 +111,30 @@ pub fn select<M: Method>(rows: usize, vectors: usize) -> Micro {
     macro_rules! table {
         ($($rows:literal)*) => { [$(table!($rows: 1 2 3 4 5 6 7 8)),*] };
         ($rows:literal: $($vectors:literal)*) => {
-            [$(if const { exists::<M>($rows, $vectors) } { Some(kernel::<M, $rows, $vectors> as Micro) } else { None }),*]
+            [$(if const { exists::<M>($rows, $vectors) } { Some(kernel::<M, $rows, $vectors>()) } else { None }),*]
         };
     }
     let table: &[[Option<Micro>; MAX_VECTORS]; TALLEST_TILE] = const { &table!(1 2 3 4 5 6 7 8 9 10 11 12) };
     table[rows - 1][vectors - 1].expect("tiles have the sizes that there are kernels for")
 }
 
+entry!(const fn kernel = tiles<M: Method, const ROWS, const VECTORS>(operands: &mut Operands));
+
 /// Goes down each panel in turn, so that it stays in the nearest cache that can hold it.
 ///
 /// # Safety
 /// As for [`Micro`].
-unsafe fn kernel<M: Method, const ROWS: usize, const VECTORS: usize>(isa: Isa, operands: &mut Operands) {
-    let s = M::token(isa);
-    enter!(s, {
-        let (mut row, mut panel) = (operands.rows.start, 0);
-        while panel < operands.end {
-            // SAFETY: this is one of the tiles that the caller vouches for.
-            unsafe { tile::<M, ROWS, VECTORS, true>(s, operands, [row, panel], |_, _, _| {}) };
-            row += ROWS;
-            if row == operands.rows.end {
-                (row, panel) = (operands.rows.start, panel + operands.next_tile);
-            }
+#[inline(always)]
+unsafe fn tiles<M: Method, const ROWS: usize, const VECTORS: usize>(s: M::Simd, operands: &mut Operands) {
+    let (mut row, mut panel) = (operands.rows.start, 0);
+    while panel < operands.end {
+        // SAFETY: this is one of the tiles that the caller vouches for.
+        unsafe { tile::<M, ROWS, VECTORS, true>(s, operands, [row, panel], |_, _, _| {}) };
+        row += ROWS;
+        if row == operands.rows.end {
+            (row, panel) = (operands.rows.start, panel + operands.next_tile);
         }
-    });
+    }
 }
 
 /// Where a tile's vector `v` is, at the step whose first is at `b`. The tile's panels are so many bytes `apart`.
@@ -225,8 +225,8 @@ pub unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize, const MAY
         macro_rules! turns {
             (fetching: $fetches:literal) => {
                 while at + turn <= end {
-                    // With AVX2, a tile that fetches its own panels has nothing else to fetch.
-                    let (is_alone, last) = ($fetches && lanes == 8, end - turn + 1);
+                    // With AVX2, a tile that fetches its own panels has nothing else to fetch. Portable ones are slower than memory.
+                    let (is_alone, last) = (($fetches && lanes == 8) || !M::Simd::SPECIALISES, end - turn + 1);
                     let stop = hidden!(reg, if is_alone { last } else { (at + operands.upcoming.advance()).min(last) });
                     loop {
                         unrolled!(self::unroll::<M>(ROWS, VECTORS), at most 8, |step| {

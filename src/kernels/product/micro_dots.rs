@@ -5,7 +5,7 @@ use super::method::{Method, Vector, with_method};
 use crate::dtype::DType;
 use crate::process::checks::sure;
 use crate::simd::cpu::{self, LINE};
-use crate::simd::{Isa, MAX_LANES, Simd, each, enter, hidden, prefetch, unrolled};
+use crate::simd::{Isa, MAX_LANES, Simd, each, entry, hidden, prefetch, unrolled};
 use crate::tensor::{Format, RowMut, Span};
 
 /// The most rows of the left operand in a tile, and of the right one.
@@ -79,7 +79,7 @@ fn tiles<M: Method>([rows, depth]: [usize; 2]) -> Tiles {
     macro_rules! kernels {
         ($([$rows:literal, $cols:literal])*) => {$(
             if const { $rows <= tile_size::<M>()[0] && $cols == tile_size::<M>()[1] } {
-                kernels[$rows - 1] = Some(kernel::<M, $rows, $cols> as Kernel);
+                kernels[$rows - 1] = Some(const { kernel::<M, $rows, $cols>() });
             }
         )*};
     }
@@ -88,7 +88,7 @@ fn tiles<M: Method>([rows, depth]: [usize; 2]) -> Tiles {
     macro_rules! alone {
         ($rows:literal, $cols:expr) => {{
             (kernels, size) = ([None; TALLEST], [$rows, $cols]);
-            kernels[$rows - 1] = Some(kernel::<M, $rows, { $cols }> as Kernel);
+            kernels[$rows - 1] = Some(const { kernel::<M, $rows, { $cols }>() });
         }};
     }
     match rows {
@@ -110,45 +110,45 @@ fn tiles<M: Method>([rows, depth]: [usize; 2]) -> Tiles {
     Tiles { kernels, size, turn: step_bytes::<M>().max(LINE) >> M::FORMAT.dtype.size().ilog2(), splits: M::SPLITS }
 }
 
+entry!(const fn kernel = along<M: Method, const ROWS, const COLS>(run: &Run, results: &mut [f32]));
+
 /// # Safety
 /// As for [`Kernel`].
-unsafe fn kernel<M: Method, const ROWS: usize, const COLS: usize>(isa: Isa, run: &Run, results: &mut [f32]) {
-    let s = M::token(isa);
-    enter!(s, {
-        let length = step_bytes::<M>();
-        let (turn, mut right) = (length.max(LINE), run.b);
-        for tile in 0..run.tiles {
-            let (mut sums, mut ahead) = ([[s.zero(); COLS]; ROWS], run.ahead);
-            let (mut at, mut end, mut overlap) = (0, run.bytes, run.overlap);
-            loop {
-                while at < end {
-                    if run.prefetches {
-                        for _ in 0..turn / LINE {
-                            unrolled!(COLS, at most 6, |col| prefetch::<1>(right[col].wrapping_offset(ahead)));
-                            ahead = ahead.wrapping_add(run.pace);
-                        }
-                    }
-                    for _ in 0..turn / length {
-                        let left_at = if M::BYTES > 4 { at / (M::BYTES / 4) } else { at * (4 / M::BYTES) };
-                        // SAFETY: the caller vouches for each turn.
-                        unsafe { step::<M, ROWS, COLS>(s, (&run.a, left_at), (&right, at), &mut sums) };
-                        at += length;
+#[inline(always)]
+unsafe fn along<M: Method, const ROWS: usize, const COLS: usize>(s: M::Simd, run: &Run, results: &mut [f32]) {
+    let length = step_bytes::<M>();
+    let (turn, mut right) = (length.max(LINE), run.b);
+    for tile in 0..run.tiles {
+        let (mut sums, mut ahead) = ([[s.zero(); COLS]; ROWS], run.ahead);
+        let (mut at, mut end, mut overlap) = (0, run.bytes, run.overlap);
+        loop {
+            while at < end {
+                if run.prefetches {
+                    for _ in 0..turn / LINE {
+                        unrolled!(COLS, at most 6, |col| prefetch::<1>(right[col].wrapping_offset(ahead)));
+                        ahead = ahead.wrapping_add(run.pace);
                     }
                 }
-                if overlap == 0 {
-                    break;
+                for _ in 0..turn / length {
+                    let left_at = if M::BYTES > 4 { at / (M::BYTES / 4) } else { at * (4 / M::BYTES) };
+                    // SAFETY: the caller vouches for each turn.
+                    unsafe { step::<M, ROWS, COLS>(s, (&run.a, left_at), (&right, at), &mut sums) };
+                    at += length;
                 }
-                unrolled!(COLS, at most 6, |col| right[col] = right[col].wrapping_sub(overlap));
-                (end, overlap) = (end + turn, 0);
             }
-            unrolled!(ROWS, at most 6, |row| {
-                let place = sure(results.get_mut(row * run.stride + tile * COLS..));
-                add_lanes(s, sums[row], sure(place.get_mut(..MAX_LANES)))
-            });
-            let step = run.step.wrapping_add_unsigned(run.overlap);
-            unrolled!(COLS, at most 6, |col| right[col] = right[col].wrapping_offset(step));
+            if overlap == 0 {
+                break;
+            }
+            unrolled!(COLS, at most 6, |col| right[col] = right[col].wrapping_sub(overlap));
+            (end, overlap) = (end + turn, 0);
         }
-    });
+        unrolled!(ROWS, at most 6, |row| {
+            let place = sure(results.get_mut(row * run.stride + tile * COLS..));
+            add_lanes(s, sums[row], sure(place.get_mut(..MAX_LANES)))
+        });
+        let step = run.step.wrapping_add_unsigned(run.overlap);
+        unrolled!(COLS, at most 6, |col| right[col] = right[col].wrapping_offset(step));
+    }
 }
 
 /// # Safety

@@ -103,8 +103,11 @@ impl Sink {
                     sums[row] = add(s, reordered::<M, N>(s, load(s, carry.next(), apart), false), sums[row]);
                 });
             }
+            // The instruction for pairs flushes its sums, and adding a normal bias makes none subnormal.
+            let mut is_normal = self.carry.is_null();
             if const { M::Simd::SPECIALISES } && !self.bias.is_null() {
                 let bias = reordered::<M, N>(s, load(s, self.bias.add(left).cast(), apart), false);
+                is_normal = M::PAIRS && is_normal && s.are_normal(&bias);
                 unrolled!(ROWS, at most 12, |row| sums[row] = add(s, sums[row], bias));
             }
             let dtype = match M::FORMAT.dtype {
@@ -115,7 +118,7 @@ impl Sink {
             with_dtype!(dtype, |DTYPE| {
                 let mut out = self.out_rows([top, left], DTYPE);
                 if const { M::PAIRS && matches!(DTYPE, DType::Bf16) } {
-                    return store_converted(s, out, apart, sums, self.carry.is_null() && self.bias.is_null());
+                    return store_converted(s, out, apart, sums, is_normal);
                 }
                 if const { N == 1 && matches!(DTYPE, DType::Bf16) } {
                     let halves: [_; ROWS] = s.narrow_each_bf16(each!(s, |row| sums[row][0]));
@@ -278,8 +281,8 @@ unsafe fn store<S: Simd, const N: usize>(s: S, to: *mut u8, apart: usize, dtype:
     }
 }
 
-/// Stores a tile of a method for [pairs](Method::PAIRS) by the CPU's own conversion, unless that would flush a value. Sums that
-/// are `bare` have been flushed already.
+/// Stores a tile of a method for [pairs](Method::PAIRS) by the CPU's own conversion, unless that might flush a value.
+/// `is_normal` says that none is subnormal.
 ///
 /// # Safety
 /// The tile is writable at `out`, in bf16.
@@ -289,11 +292,11 @@ unsafe fn store_converted<S: Simd, const ROWS: usize, const N: usize>(
     mut out: Rows,
     apart: usize,
     sums: [[S::F; N]; ROWS],
-    is_bare: bool,
+    is_normal: bool,
 ) {
     // SAFETY: the caller's promise. Two vectors from an even one are in the same panel.
     unsafe {
-        if !(s.are_normal(&[]) && (is_bare || s.are_normal(sums.as_flattened()))) {
+        if !(s.are_normal(&[]) && (is_normal || s.are_normal(sums.as_flattened()))) {
             let mut spilled = [[s.zero(); N]; ROWS];
             unrolled!(ROWS, at most 12, |row| spilled[row] = each!(s, |v| s.settle(sums[row][v])));
             return store_each(s, out, apart, spilled.as_flattened(), N);

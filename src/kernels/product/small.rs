@@ -96,7 +96,7 @@ pub struct Small {
     way: Way,
     /// Whether a 16-bit right operand is widened once, though the kernels could read it as it is.
     widens: bool,
-    /// Whether the sums are one vector or whole panels, and are stored as they are.
+    /// Whether the sums are whole vectors for the usual tiles, and are stored as they are.
     is_bare: bool,
     /// See [`super::batch::Items::is_far`].
     is_far: bool,
@@ -133,7 +133,9 @@ impl Small {
                 if frozen { Form::lasting(&engine, dtype, size) } else { Form { dtype: engine.operand(), size } };
             let repays = frozen || depth >= WORTH_RAGGED || cols < engine.panel || engine.padded_cols(cols) == cols;
             let widens = repays && engine.widens_apart(if frozen { form.dtype } else { b.dtype() }, [rows, cols]);
-            let is_whole = cols == engine.lanes || cols & (engine.panel - 1) == 0;
+            // With AVX2, a last vector has tiles of its own.
+            let is_whole =
+                cols == engine.lanes || cols & (if engine.lanes == 16 { engine.lanes } else { engine.panel } - 1) == 0;
             let is_bare = finish.bias.is_none()
                 && finish.activation.is_none()
                 && is_whole
