@@ -365,8 +365,7 @@ impl Simd for Avx512 {
         let mut halves = [bytemuck::Zeroable::zeroed(); N];
         if self.are_normal(&a) {
             for i in 0..N {
-                // SAFETY: `self` proves that the CPU has the instruction.
-                halves[i] = unsafe { _mm512_castsi512_si256(cast(self.narrow_normal_bf16(a[i], a[i]))) };
+                halves[i] = self.narrow_one_normal_bf16(a[i]);
             }
         } else {
             for i in 0..N {
@@ -488,6 +487,7 @@ impl Simd for Avx512 {
         }
 
         fn narrow_normal_bf16(self, a: F, b: F) -> F { cast(if self.bf16 { convert_two(a, b) } else { self.narrow_quiet_two(a, b) }) }
+        fn narrow_one_normal_bf16(self, a: F) -> Half { _mm512_castsi512_si256(cast(self.narrow_normal_bf16(a, a))) }
         fn join_normal_bf16(self, first: F, second: F) -> F { self.in_turn(cast(self.narrow_normal_bf16(first, second))) }
         fn end_streams(self) { _mm_sfence() }
 

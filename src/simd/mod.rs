@@ -225,6 +225,12 @@ pub trait Simd: Copy + Send + Sync + 'static {
         self.narrow_two_bf16(a, b)
     }
 
+    /// The same of one vector.
+    #[inline(always)]
+    fn narrow_one_normal_bf16(self, a: Self::F) -> Self::Half {
+        self.narrow_bf16(a)
+    }
+
     /// As [`Simd::join_products_bf16`], of values that are not subnormal.
     #[inline(always)]
     fn join_normal_bf16(self, first: Self::F, second: Self::F) -> Self::F {

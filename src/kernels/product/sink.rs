@@ -304,9 +304,11 @@ unsafe fn store_converted<S: Simd, const ROWS: usize, const N: usize>(
         unrolled!(ROWS, at most 12, |row| {
             let to = out.next();
             unrolled!(N.div_ceil(2), at most 4, |two| {
-                let (to, last) = (to.add(2 * place::<S>(2 * two, apart)), (2 * two + 1).min(N - 1));
-                let halves = s.narrow_normal_bf16(sums[row][2 * two], sums[row][last]);
-                if last > 2 * two { s.store(to, halves) } else { s.store_some(to, S::LANES / 2, halves) }
+                let (to, first) = (to.add(2 * place::<S>(2 * two, apart)), sums[row][2 * two]);
+                match sums[row].get(2 * two + 1) {
+                    Some(&second) => s.store(to, s.narrow_normal_bf16(first, second)),
+                    None => s.store_half(to, s.narrow_one_normal_bf16(first)),
+                }
             });
         });
     }
