@@ -104,6 +104,11 @@ pub fn is_amd_before_zen5() -> bool {
     amd_family().is_some_and(|family| family < ZEN5)
 }
 
+/// Such a core loads and converts 512 bits beside two multiply-adds. Of these, Zen 5 has been measured.
+pub fn is_amd_since_zen5() -> bool {
+    is_amd() && !is_amd_before_zen5()
+}
+
 /// The family in a CPU's signature, whose extension counts only once the first field is full.
 #[cfg(any(target_arch = "x86_64", test))]
 fn family(signature: u32) -> u32 {

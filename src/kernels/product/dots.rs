@@ -8,8 +8,10 @@ use super::finish::Finish;
 use super::mend::{loses_infinities, mend};
 use super::method::reorder;
 use super::micro_dots::{self, LONGEST_TURN, Run, Tiles, WIDEST};
-use crate::kernels::pieces;
+use super::streams::add_span;
 use crate::kernels::transfer::transfer;
+use crate::kernels::transpose::transpose;
+use crate::kernels::{even_step, pieces};
 use crate::parallel::{carve, room_for};
 use crate::simd::MAX_LANES;
 use crate::simd::cpu::{self, LINE};
@@ -28,6 +30,8 @@ const MAX_DEPTH: usize = 4096;
 const AHEAD: [isize; 2] = [256, 1024];
 /// Bytes of either operand that stay in the first-level cache beside the other.
 const NEAR: usize = 8 << 10;
+/// Bytes of each row of a tile that stay there for several passes. Rows of up to twice as many are not worth cutting.
+const REVISITED: usize = 2 << 10;
 /// The most elements of the right operand for which a tile takes adjacent rows. From memory, it is the most bytes.
 const ADJACENT: usize = 64 << 10;
 
@@ -50,7 +54,7 @@ fn sums_stride(cols: usize) -> usize {
 }
 
 pub fn scratch_bytes(engine: &Engine, [rows, cols, depth]: [usize; 3]) -> usize {
-    rows * stage_stride(engine, depth) * engine.operand().size() + 2 * room_for(4 * rows * sums_stride(cols))
+    rows * stage_stride(engine, depth) * engine.operand().size() + 3 * room_for(4 * rows * sums_stride(cols))
 }
 
 /// Finishes the product of `a` and some columns of `b`, which may be `far`, in memory, if it [can](can_take).
@@ -62,29 +66,36 @@ pub fn multiply(
     mut scratch: &mut [u8],
 ) {
     let ([rows, depth], count) = (a.size(), cols.len());
-    // With rows that are far apart in a tile, each of its streams goes on into the next tile.
-    let elements = b.cols().size.saturating_mul(depth);
+    let (tiles, elements) = (micro_dots::select(engine, b.format(), a.size()), b.cols().size.saturating_mul(depth));
     let far = far && elements.saturating_mul(b.dtype().size()) >= ADJACENT;
-    let spreads = elements > ADJACENT || depth > MAX_DEPTH || far;
+    let fetches = engine.isa.reads_ahead() && (elements > ADJACENT || depth > MAX_DEPTH || far);
+    // With rows that are far apart in a tile, each of its streams goes on into the next tile. Several passes that prefetch
+    // that tile have no need of it, and such rows may share the cache's sets.
+    let is_revisited = fetches && !far && rows > tiles.size[0];
+    let spreads = (far || depth > MAX_DEPTH || elements > ADJACENT) && !is_revisited;
+    let longest = match is_revisited && depth > 2 * REVISITED >> b.dtype().size().ilog2() {
+        true => even_step(depth, REVISITED / b.dtype().size(), LONGEST_TURN),
+        false => MAX_DEPTH,
+    };
     let (b, stride) = (&b.some_cols(cols), sums_stride(count));
     let stage = carve(&mut scratch, rows * stage_stride(engine, depth) * engine.operand().size());
-    let sums = bytemuck::cast_slice_mut(carve(&mut scratch, 4 * rows * stride));
-    let spread = bytemuck::cast_slice_mut(carve(&mut scratch, 4 * rows * stride));
-    let dots =
-        Dots { engine, tiles: micro_dots::select(engine, b.format(), a.size()), b: b.transposed(), far, spreads };
-    if spreads {
-        sums.fill(0.0);
-    } else {
+    let [sums, later, spread] = [(); 3].map(|()| carve(&mut scratch, 4 * rows * stride));
+    let dots = Dots { engine, tiles, b: b.transposed(), far, fetches, spreads };
+    for span in pieces(depth, longest) {
+        let (a, is_first) = (dots.ready(&a.some_cols(span.clone()), stage), span.start == 0);
+        let (own, spread) =
+            (bytemuck::cast_slice_mut(if is_first { sums } else { later }), bytemuck::cast_slice_mut(spread));
         // The last vector of each row is finished whole.
-        (0..rows).for_each(|row| sums[row * stride + count..][..MAX_LANES].fill(0.0));
-    }
-    for span in pieces(depth, MAX_DEPTH) {
-        let a = dots.ready(&a.some_cols(span.clone()), stage);
-        dots.write(&a, span, (if spreads { spread } else { sums }, stride));
+        (0..rows).for_each(|row| own[row * stride + count..][..MAX_LANES].fill(0.0));
+        dots.write(&a, span, (if spreads { spread } else { own }, stride));
         if spreads {
-            (0..rows).for_each(|row| dots.gather(&spread[row * stride..], &mut sums[row * stride..][..count]));
+            (0..rows).for_each(|row| dots.gather(&spread[row * stride..], &mut own[row * stride..]));
+        }
+        if !is_first {
+            add_span(sums, later);
         }
     }
+    let sums = bytemuck::cast_slice_mut(sums);
     if loses_infinities(b.format()) {
         mend(a, (b, 0..depth), sums, stride);
     } else if depth & (dots.tiles.turn - 1) != 0 {
@@ -100,6 +111,8 @@ struct Dots<'a> {
     /// With a row for each column of the output.
     b: Matrix<'a>,
     far: bool,
+    /// Whether even an operand that is not far is prefetched.
+    fetches: bool,
     /// Whether the rows of `b` are cut into as many streams as a tile is wide, of which the last may overlap.
     spreads: bool,
 }
@@ -112,7 +125,7 @@ impl Dots<'_> {
         let (whole, size, stride) = (len & !(turn - 1), dtype.size(), stage_stride(self.engine, len));
         let is_ready = a.format() == Format::plain(dtype) && a.cols().is_contiguous() && whole == len && !splits;
         // A copy has aligned rows that keep clear of each other's cache sets, which only repays many passes over much.
-        if is_ready && ((!self.spreads && rows * len * size <= NEAR) || self.count() <= 4) {
+        if is_ready && ((!self.spreads && !self.fetches && rows * len * size <= NEAR) || self.count() <= 4) {
             return *a;
         }
         transfer(self.engine.isa, a, &MatrixMut::over_mut(stage, dtype, [rows, len], stride));
@@ -159,8 +172,7 @@ impl Dots<'_> {
             1 => AHEAD[usize::from(self.far && (is_starved || cpu::gains_from_many_streams()))],
             _ => step.wrapping_mul(longest as isize),
         };
-        let prefetches =
-            (engine.isa.reads_ahead() && self.spreads) || ((rows > 3 || engine.isa.reads_far_ahead()) && self.far);
+        let prefetches = self.fetches || ((rows > 3 || engine.isa.reads_far_ahead()) && self.far);
         let (null, overlap, pace) = (std::ptr::null(), overlap * size, pace as isize);
         let mut run =
             Run { tiles: 0, step, a: [null; _], b: [null; _], bytes, overlap, prefetches, ahead, pace, stride };
@@ -188,13 +200,16 @@ impl Dots<'_> {
         }
     }
 
-    /// Adds a row of results that are [spread](Self::spreads) to `sums`, in the order of the columns.
+    /// Writes a row of results that are [spread](Self::spreads) to `sums`, in the order of the columns.
     #[inline(never)]
     fn gather(&self, results: &[f32], sums: &mut [f32]) {
-        let (width, count) = (self.tiles.size[1], self.count());
-        for (col, sums) in sums.chunks_mut(count).enumerate() {
-            let results = results[(count - sums.len()) * width + col..].iter().step_by(width);
-            sums.iter_mut().zip(results).for_each(|(sum, result)| *sum += result);
-        }
+        let (width, count, cols) = (self.tiles.size[1], self.count(), self.b.rows().size);
+        transpose(
+            self.engine.isa,
+            &Matrix::of_f32(results, [count, width]),
+            &MatrixMut::over_f32(sums, [width, count]),
+        );
+        // The last stream ends with the columns, and so may start among those of the one before.
+        sums.copy_within((width - 1) * count..width * count, cols - count);
     }
 }

@@ -189,7 +189,17 @@ impl Engine {
     /// few sums in flight.
     #[inline(always)]
     pub fn narrow_cost(&self) -> f32 {
-        if self.lanes == 16 && self.in_vectors && cpu::loads_delay_multiplies() { 1.75 } else { 1.25 }
+        match () {
+            () if self.lanes == 16 && self.in_vectors && cpu::loads_delay_multiplies() => 1.75,
+            () if self.hides_loads() => 1.6,
+            () => 1.25,
+        }
+    }
+
+    /// Whether a wide tile's loads and conversions take next to no time from its multiply-adds.
+    #[inline(always)]
+    pub fn hides_loads(&self) -> bool {
+        self.lanes == 16 && cpu::is_amd_since_zen5()
     }
 
     /// About how many columns of a wide tile take as long as `cols` of a slim one.

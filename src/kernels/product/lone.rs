@@ -4,60 +4,69 @@
 use super::bands::Part;
 use super::method::{Method, Vector, with_widening};
 use crate::dtype::DType;
-use crate::simd::cpu::LINE;
+use crate::simd::cpu::{self, LINE};
 use crate::simd::{Isa, Simd, each, enter, hidden, prefetch, unrolled, with_token};
 use crate::tensor::{Matrix, MatrixMut, Span};
 
-/// Rows of the right operand that are read side by side.
-pub const STEPS: usize = 8;
+/// Rows of the right operand that are read side by side, and the same on Zen 5, which gains a tenth by fewer.
+pub const MOST_STEPS: usize = 8;
+const FEW_STEPS: usize = 4;
 /// Fewer columns do not repay starting a band.
 pub const FEWEST_COLS: usize = 160;
-/// How many bytes further along the rows to prefetch.
-const AHEAD: usize = 1024;
+/// How many bytes further on to prefetch, in all those rows together.
+const AHEAD: usize = 8 << 10;
 
 /// Adds the products of `a`, in f32, to the sums of each part, which may be `far`, in memory. Returns over how
 /// much of the depth it did so.
 pub fn accumulate(isa: Isa, a: &Matrix, parts: &[Part], far: bool) -> usize {
-    fn on<S: Simd>(_: S, isa: Isa, a: &Matrix, parts: &[Part], far: bool) {
-        assert!(S::SPECIALISES);
-        if const { S::SPECIALISES } {
-            with_widening!(S, parts[0].0.format(), by_bands::<_>(isa, a, parts, far));
-        }
+    fn on<S: Simd>(_: S, isa: Isa, a: &Matrix, parts: &[Part], far: bool) -> usize {
+        with_widening!(S, parts[0].0.format(), choose::<_>(isa, a, parts, far))
     }
-    with_token!(isa, |s| on(s, isa, a, parts, far));
-    a.cols().size / STEPS * STEPS
+    with_token!(isa, |s| on(s, isa, a, parts, far))
 }
 
-fn by_bands<M: Method>(isa: Isa, a: &Matrix, parts: &[Part], far: bool) {
+fn choose<M: Method>(isa: Isa, a: &Matrix, parts: &[Part], far: bool) -> usize {
+    if const { !M::Simd::SPECIALISES } {
+        unreachable!("the portable kernels take no streams")
+    } else if const { M::Simd::LANES == 16 } && cpu::is_amd_since_zen5() {
+        // From the caches, its own prefetchers do better.
+        by_bands::<M, FEW_STEPS>(isa, a, parts, far)
+    } else {
+        // From memory, they do better for a loop that converts nothing.
+        by_bands::<M, MOST_STEPS>(isa, a, parts, M::BYTES == 2 || !M::FORMAT.is_plain() || !far)
+    }
+}
+
+fn by_bands<M: Method, const STEPS: usize>(isa: Isa, a: &Matrix, parts: &[Part], fetches: bool) -> usize {
     let (s, bands) = (M::token(isa), a.cols().size / STEPS);
     enter!(s, {
         for band in 0..bands {
             let values: [_; STEPS] = each!(s, |step| a.row(0).known_f32().splat(s, band + step * bands));
             for (b, sums) in parts {
-                add_band::<M>(s, values, (&b.spaced_rows(band, bands, STEPS), b.rows().stride), sums, far);
+                add_band::<M, STEPS>(s, values, (&b.spaced_rows(band, bands, STEPS), b.rows().stride), sums, fetches);
             }
         }
     });
+    bands * STEPS
 }
 
 /// Each row of `b` is followed, `next` elements on, by that of the next band.
 #[inline(always)]
-fn add_band<M: Method>(
+fn add_band<M: Method, const STEPS: usize>(
     s: M::Simd,
     values: [Vector<M>; STEPS],
     (b, next): (&Matrix, isize),
     sums: &MatrixMut,
-    far: bool,
+    fetches: bool,
 ) {
     let (b, sums, turn) = (b.adjacent().known_as(M::FORMAT), sums.row(0).known_f32(), 2 * M::Simd::LANES);
     assert!(b.size() == [STEPS, sums.len()]);
     let mut starts = [std::ptr::null::<u8>(); STEPS];
     unrolled!(STEPS, at most 8, |step| starts[step] = b.row(step).address(0));
     for col in (0..sums.len() / turn).map(|index| index * turn) {
-        // From memory, the CPU's own prefetchers do better for a loop that converts nothing.
-        if s.reads_ahead() && (M::BYTES == 2 || !M::FORMAT.is_plain() || !far) {
+        if s.reads_ahead() && fetches {
             // What lies after these columns may be another thread's.
-            let (ahead, cols) = (col + AHEAD / M::BYTES, sums.len());
+            let (ahead, cols) = (col + AHEAD / (STEPS * M::BYTES), sums.len());
             let ahead =
                 if ahead < cols { ahead } else { (ahead - cols).wrapping_add_signed(next) }.wrapping_mul(M::BYTES);
             for at in (0..(turn * M::BYTES).div_ceil(LINE)).map(|line| ahead.wrapping_add(line * LINE)) {

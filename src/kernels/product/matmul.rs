@@ -145,7 +145,8 @@ fn run(plan: &Plan, problem: &Problem, items: &Items, threads: Option<usize>) ->
     let is_slim = across == 1 && problem.is_slim(engine, plan.way);
     let left_bytes = [rows, depth, problem.a.dtype().size()].into_iter().fold(steps, usize::saturating_mul);
     let is_near = threads == 1 && !plan.swapped && left_bytes <= second_level_cache() / 2;
-    let far = problem.is_far() || (plan.way == Way::Dots && !plan.swapped && items.is_far());
+    let reads_each_once = plan.way == Way::Dots || (rows == 1 && engine.lanes == 16);
+    let far = problem.is_far() || (reads_each_once && !plan.swapped && items.is_far());
     // SAFETY: each task writes its own rows and columns of one product, and the output overlaps no operand.
     let items = unsafe { Disjoint::new(items) };
     let operands = |task: usize| {

@@ -42,6 +42,8 @@ pub struct Operands<'a> {
     pub cols: usize,
     /// Whether tiles prefetch their own panels, which are then packed, if they [can](can_fetch).
     pub fetches: bool,
+    /// Whether the panels are in the second-level cache at the furthest, from which few rows are faster without prefetches.
+    pub is_near: bool,
     pub upcoming: &'a mut Upcoming,
     /// It starts at the first of the rows and at the first panel.
     pub sink: Sink,
@@ -172,7 +174,7 @@ pub unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize, const MAY
     let held = if ROWS >= VECTORS { VECTORS } else { 1 + usize::from(M::NEEDS_ROOM) };
     // Where even that is too much, the words are loaded again, which takes an offset that the compiler does not know.
     let reloads = M::NEEDS_ROOM && ROWS < VECTORS && ROWS * VECTORS + ROWS + 3 > M::Simd::REGISTERS;
-    let Operands { strip, b_step, b_next_panel, apart, .. } = *operands;
+    let Operands { strip, b_step, b_next_panel, apart, is_near, .. } = *operands;
     let (a, b_apart) = (strip.starts::<ROWS>(top), b_next_panel.wrapping_mul(apart as isize));
     let mut b = operands.b.wrapping_offset(b_next_panel.wrapping_mul(first_panel as isize));
     let corner = [top - operands.rows.start, first_panel * panel * lanes];
@@ -183,7 +185,7 @@ pub unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize, const MAY
             let b: *const u8 = $b;
             let column = |v: usize| column::<M>(b, b_apart, v);
             // One pass has too few loads in flight, between its multiply-adds, to keep memory busy.
-            if const { ROWS < VECTORS } && s.reads_ahead() {
+            if const { ROWS < VECTORS } && s.reads_ahead() && !is_near {
                 fetch_ahead::<M, VECTORS>(b, b_apart);
             }
             for first in (0..VECTORS.div_ceil(held)).map(|group| group * held) {

@@ -21,8 +21,9 @@ const ROWS_PER_BYTE: usize = 10;
 const LARGE_OUTPUT: usize = 1 << 20;
 /// The most rows that do not repay packing a right operand that needs no cast.
 const FEW_ROWS: usize = 128;
-/// The same in tiles, where the operand's rows are a multiple of so many bytes apart.
-const COLLIDING_TILES: usize = 3;
+/// The same in tiles, where the operand's rows are a multiple of so many bytes apart: on most CPUs, and where tiles
+/// [hide their loads](Engine::hides_loads).
+const COLLIDING_TILES: [usize; 2] = [3, 8];
 const COLLIDING: usize = 512;
 /// The least depth and the fewest columns that repay several passes of streams, whose sums are in memory.
 const WORTH_PASSES: [usize; 2] = [48, 384];
@@ -117,10 +118,11 @@ impl<'a> Problem<'a> {
         cols.saturating_mul(depth).saturating_mul(self.b.dtype().size()) > FAR
     }
 
-    /// Whether the right operand's rows share a few sets of the cache, so that each tile over them would fetch them again.
+    /// Whether the right operand's rows are a multiple of so many bytes `apart`. They then share a few sets of the cache, so
+    /// that each tile over them would fetch them again.
     #[inline(always)]
-    fn collides(&self) -> bool {
-        self.b.rows().stride.unsigned_abs().wrapping_mul(self.b.dtype().size()).is_multiple_of(COLLIDING)
+    fn collides(&self, apart: usize) -> bool {
+        self.b.rows().stride.unsigned_abs().wrapping_mul(self.b.dtype().size()).is_multiple_of(apart)
     }
 
     /// Whether it surely does. AMX may too, but that hangs on an address, which must not change the plan.
@@ -153,7 +155,10 @@ impl<'a> Problem<'a> {
         // In place, these columns would take two passes of tiles that are one vector wide.
         let splits = padded == 2 * engine.lanes && padded > cols && rows > 2 * engine.tile_rows;
         let packs = slow || splits || engine.widens_apart(b.dtype(), [rows, cols]);
-        let few_rows = if self.collides() { COLLIDING_TILES * engine.tile_rows } else { FEW_ROWS };
+        let few_rows = match self.collides(COLLIDING) {
+            true => COLLIDING_TILES[usize::from(engine.hides_loads())] * engine.tile_rows,
+            false => FEW_ROWS,
+        };
         let (way, right) = match () {
             () if cached && !wasteful && widens() => (Way::Widening, 1.0),
             () if cached && !wasteful && !slow => (Way::Frozen, 0.0),
@@ -210,6 +215,7 @@ impl<'a> Problem<'a> {
             let vectors = engine.padded_cols(depth) as f32 / engine.lanes as f32;
             let left = copying(&engine, self.a.format(), [self.a.cols(), self.a.rows()], 1) * rows as f32 * vectors;
             let loads = rows.div_ceil(4) as f32
+                * if engine.hides_loads() && !swapped { 0.3 } else { 1.0 }
                 * match (engine.native, b.format().is_plain()) {
                     (Some(_), true) => 0.3,
                     (None, true) => 0.5,
@@ -235,7 +241,10 @@ impl<'a> Problem<'a> {
         can && match engine.widens(format) {
             true => passes(format) <= self.most_passes(engine) && (is_large || tiles_wait),
             // One row has nothing to gain from pairing two of the operand's.
-            false => passes(format) <= 2 && (rows > 1 || engine.native.is_none()),
+            false => {
+                let affords_more = engine.hides_loads() && format.is_plain() && !self.collides(cpu::PAGE);
+                passes(format) <= 2 + usize::from(affords_more) && (rows > 1 || engine.native.is_none())
+            }
         }
     }
 
@@ -248,7 +257,7 @@ impl<'a> Problem<'a> {
             () if engine.lanes != 8 || depth < WORTH_PASSES[0] || cols < WORTH_PASSES[1] => {
                 1 + usize::from(self.is_far())
             }
-            () if self.collides() => 2 + usize::from(is_large),
+            () if self.collides(COLLIDING) => 2 + usize::from(is_large),
             () => 1 + usize::from(self.is_far() || size == 4),
         }
     }

@@ -51,7 +51,7 @@ pub fn span_len(size @ [_, cols, depth]: [usize; 3]) -> usize {
     match is_cut(size) {
         true => {
             let most = (COMPACT / cols).clamp(SHARED_DEPTH, MAX_DEPTH);
-            depth.div_ceil(2 * depth.div_ceil(2 * most)).next_multiple_of(lone::STEPS)
+            depth.div_ceil(2 * depth.div_ceil(2 * most)).next_multiple_of(lone::MOST_STEPS)
         }
         false => MAX_DEPTH,
     }

@@ -6,8 +6,8 @@
 use super::engine::Engine;
 use crate::dtype::DType;
 use crate::process::checks::sure;
-use crate::simd::cpu::LINE;
-use crate::tensor::{Format, Matrix};
+use crate::simd::cpu::{LINE, second_level_cache};
+use crate::tensor::{Format, Frozen, Matrix};
 use std::marker::PhantomData;
 
 /// Bytes of panels that stay in the first-level cache, beside a tile's rows.
@@ -218,6 +218,12 @@ impl<'a> Panels<'a> {
     pub fn outgrow_cache(&self, engine: &Engine, rows: usize) -> bool {
         let cols = if rows > engine.tile_rows { engine.panel } else { self.cols };
         self.is_packed() && self.depth * cols * self.dtype.size() > NEAR
+    }
+
+    /// Whether they are packed, and all the copies of the process fit the second-level cache.
+    #[inline(always)]
+    pub fn stay_near(&self) -> bool {
+        self.is_packed() && Frozen::bytes_of_all_copies() <= second_level_cache()
     }
 
     /// For tiles `width` columns wide, from the panel `index` on.

@@ -3,7 +3,7 @@
 mod buffers;
 pub mod rolling;
 
-use super::engine::Engine;
+use super::engine::{Engine, TILE_ROWS};
 use super::finish::Finish;
 use super::micro::{self, Micro, Operands};
 #[cfg(target_arch = "x86_64")]
@@ -254,6 +254,7 @@ impl<const WHOLE: bool> Grid<'_, WHOLE> {
                 16 => self.panels.outgrow_cache(self.engine, self.strip.rows()) && cpu::gains_from_fetching_panels(),
                 _ => self.upcoming.is_in_panels(),
             };
+        let is_near = self.engine.lanes == 16 && self.strip.rows() < TILE_ROWS && self.panels.stay_near();
         let (strip, segments, upcoming) = (self.strip, self.strip.segments(), &mut *self.upcoming);
         let (b, b_step, b_next_panel) = place;
         Operands {
@@ -269,6 +270,7 @@ impl<const WHOLE: bool> Grid<'_, WHOLE> {
             apart: 1,
             cols,
             fetches,
+            is_near,
             upcoming,
             sink,
         }

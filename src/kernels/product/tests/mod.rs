@@ -279,6 +279,16 @@ fn few_rows_against_a_deep_weight_are_exact() {
     });
 }
 
+/// Dot products cut such rows, and their last stream of columns may overlap several others.
+#[test]
+fn some_rows_against_long_ones_are_exact() {
+    for_cases(30, |isa, rng| {
+        let (cols, depth) = pick(rng, &[(14, 9000), (40, 4200), (70, 2100), (300, 260)]);
+        let sizes = [pick(rng, &[1, 3, 7, 9]), cols - rng.usize(..10), depth + rng.usize(..70)];
+        assert_exact(isa, rng, sizes);
+    });
+}
+
 /// The keys and values of such a batch are read in several streams, though each is small.
 #[test]
 fn a_batch_from_memory_has_the_sums_of_each_product() {
