@@ -35,14 +35,16 @@ thread_local! {
     static STACK: Stack = const { Stack { depth: Cell::new(0), scopes: [const { Cell::new(Scope::OUTSIDE) }; _] } };
 }
 
+#[inline(always)]
 pub fn current() -> Scope {
-    STACK.with(|stack| stack.scopes[stack.depth.get()].get())
+    // With a check of the index, this would not be inlined.
+    STACK.with(|stack| stack.scopes[stack.depth.get().min(MAX_DEPTH)].get())
 }
 
 /// As [`Scope::policy`], of the current scope.
 #[inline(always)]
 pub fn policy(op: Op) -> Option<(Policy, DType)> {
-    STACK.with(|stack| stack.scopes[stack.depth.get()].get().policy(op))
+    current().policy(op)
 }
 
 /// The dtype that the inputs of `op` are cast to, given that of the first and the widest of theirs.

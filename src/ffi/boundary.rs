@@ -68,25 +68,30 @@ pub unsafe fn operation_or_shortcut(
     shortcut: impl FnOnce() -> Option<()>,
     body: impl Fn(&mut Call, &mut Output) -> Result,
 ) -> ac_status {
-    /// Apart, so that a shortcut does not pay for its stack frame, and one for all operations.
-    #[inline(never)]
-    unsafe fn run(function: &str, out: *mut ac_tensor, body: &dyn Fn(&mut Call, &mut Output) -> Result) -> Result {
-        // SAFETY: the caller vouches for `out`.
-        let mut target = unsafe { output(out, "out") };
-        let target = in_place(&mut target)?;
-        Call::run(function, |call| body(call, target))?;
-        // SAFETY: as above.
-        unsafe { write_back(target, out) };
-        Ok(())
-    }
     guarded(
         function,
         #[inline(always)]
         || {
             // SAFETY: the caller's promise.
-            if shortcut().is_some() { Ok(()) } else { unsafe { run(function, out, &body) } }
+            if shortcut().is_some() { Ok(()) } else { unsafe { general(function, out, &body) } }
         },
     )
+}
+
+/// The path of an operation that takes any descriptors, once it is [`guarded`]. It is apart, so that a shortcut does not pay
+/// for its stack frame, and one for all operations.
+///
+/// # Safety
+/// As for [`operation`].
+#[inline(never)]
+pub unsafe fn general(function: &str, out: *mut ac_tensor, body: &dyn Fn(&mut Call, &mut Output) -> Result) -> Result {
+    // SAFETY: the caller vouches for `out`.
+    let mut target = unsafe { output(out, "out") };
+    let target = in_place(&mut target)?;
+    Call::run(function, |call| body(call, target))?;
+    // SAFETY: as above.
+    unsafe { write_back(target, out) };
+    Ok(())
 }
 
 #[inline(always)]

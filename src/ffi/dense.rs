@@ -54,6 +54,14 @@ pub unsafe fn input<'a>(tensor: *const ac_tensor) -> Option<Dense<'a>> {
     Some(unsafe { checked(tensor) }?.0)
 }
 
+/// # Safety
+/// As for [`checked`].
+#[inline(always)]
+pub unsafe fn is_matrix(tensor: *const ac_tensor) -> bool {
+    // SAFETY: the caller's promise.
+    unsafe { read(tensor) }.is_some_and(|(tensor, _)| tensor.ndim == 2)
+}
+
 /// A matrix that is row-major or column-major. `shape` is room for its sizes.
 ///
 /// # Safety
@@ -69,18 +77,22 @@ pub unsafe fn weight(tensor: *const ac_tensor, shape: &mut [usize; 2]) -> Option
     Some(Weight { stored: unsafe { laid_out(tensor, shape, &in_order(strides)) }?.0, is_turned })
 }
 
-/// Tries `shortcut` for an operation with the one output `out`.
+/// Tries `shortcut` for an operation with the one output `out`. Unless it `ALLOCATES`, that must fit the result.
 ///
 /// # Safety
 /// `out` is as the header's preamble says. What the shortcut borrows from descriptors, it gives up when it returns.
 #[inline(always)]
-pub unsafe fn attempt<'a>(out: *mut ac_tensor, shortcut: impl FnOnce(Isa, &Output) -> Option<Done<'a>>) -> Option<()> {
+pub unsafe fn attempt<'a, const ALLOCATES: bool>(
+    out: *mut ac_tensor,
+    shortcut: impl FnOnce(Isa, &Output) -> Option<Done<'a>>,
+) -> Option<()> {
     if env::settings().verbose {
         return None;
     }
     // SAFETY: the descriptor is written only once the shortcut is over.
     let (tensor, entry) = match unsafe { checked(out) } {
         Some((tensor, entry)) => (Some(tensor), entry),
+        None if !ALLOCATES => return None,
         // SAFETY: as above.
         None => unsafe { read(out) }?.0.is_zeroed().then_some((None, None))?,
     };
@@ -89,7 +101,7 @@ pub unsafe fn attempt<'a>(out: *mut ac_tensor, shortcut: impl FnOnce(Isa, &Outpu
         Some(Role::Result) => entry,
         Some(Role::Frozen | Role::ReadOnly) => return None,
     };
-    match shortcut(Isa::current(), &Output { tensor, earlier })? {
+    match shortcut(Isa::current(), &Output { tensor, earlier, allocates: ALLOCATES })? {
         Done::Written => {}
         // SAFETY: the descriptor is aligned and writable, and nothing is borrowed from it any more.
         Done::Renewed(handle) => unsafe { ((*out).handle, (*out).flags) = (handle, 0) },

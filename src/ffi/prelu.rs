@@ -15,7 +15,7 @@ pub unsafe extern "C" fn ac_prelu(input: *const ac_tensor, weight: *const ac_ten
     // SAFETY: the caller vouches for the descriptors.
     unsafe {
         let shortcut = || {
-            dense::attempt(
+            dense::attempt::<true>(
                 out,
                 #[inline(always)]
                 |isa, out| ops::dense::prelu(isa, &dense::input(input)?, &dense::input(weight)?, out),

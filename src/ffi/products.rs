@@ -1,10 +1,14 @@
 //! Matmul and the layers with weights.
 
-use super::boundary::{operation_or_shortcut, read};
+use super::boundary::{general, guarded, operation, read};
 use super::descriptor::{input, optional_input};
 use super::{ac_status, ac_tensor, dense};
+use crate::autocast::Op;
 use crate::error::{Result, ensure};
-use crate::ops::{self, Call, ConvParams, Layer, Output};
+use crate::ops::{self, ConvParams, Layer};
+
+/// cbindgen:ignore
+type Descriptor = *const ac_tensor;
 
 /// The matrix product, with PyTorch's rules for vectors and batches. The library's result is row-major.
 ///
@@ -14,71 +18,96 @@ use crate::ops::{self, Call, ConvParams, Layer, Output};
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ac_matmul(a: *const ac_tensor, b: *const ac_tensor, out: *mut ac_tensor) -> ac_status {
     // SAFETY: the caller vouches for the descriptors.
-    unsafe {
-        let shortcut = || {
-            dense::attempt(
-                out,
-                #[inline(always)]
-                |isa, out| ops::dense::matmul(isa, &dense::input(a)?, &dense::weight(b, &mut [0; 2])?, out),
-            )
-        };
-        operation_or_shortcut("ac_matmul", out, shortcut, |call, out| {
-            ops::matmul(call, &input(a, "a")?, &input(b, "b")?, out)
-        })
-    }
+    unsafe { product(a, b, std::ptr::null(), out, Op::Matmul) }
 }
 
-/// Runs the export `function` of a layer with an input, a weight, an optional bias and perhaps a slope.
+/// `ac_matmul` or `ac_linear`. The usual small call has a copy of the shortcut to itself, which takes half the instructions.
 ///
 /// # Safety
 /// The descriptors are as the header's preamble says.
-#[inline(always)]
-unsafe fn layer(
+#[inline(never)]
+unsafe fn product(a: Descriptor, b: Descriptor, bias: Descriptor, out: *mut ac_tensor, op: Op) -> ac_status {
+    let function = if op == Op::Matmul { "ac_matmul" } else { "ac_linear" };
+    guarded(
+        function,
+        #[inline(always)]
+        // SAFETY: the caller's promise.
+        || unsafe {
+            let is_usual = dense::is_matrix(a) && dense::is_matrix(out);
+            if is_usual && shortcut::<false>(op, [a, b, bias], None, out).is_some() {
+                return Ok(());
+            }
+            any_product(function, op, [a, b, bias], None, out)
+        },
+    )
+}
+
+/// The body of those exports, and of the one with a `slope`.
+///
+/// # Safety
+/// As for [`product`].
+#[inline(never)]
+unsafe fn any_product(
     function: &str,
-    [x, weight, bias]: [*const ac_tensor; 3],
-    slope: Option<*const ac_tensor>,
+    op: Op,
+    tensors @ [a, b, _]: [Descriptor; 3],
+    slope: Option<Descriptor>,
     out: *mut ac_tensor,
-    shortcut: impl FnOnce() -> Option<()>,
-    run: impl Fn(&mut Call, &Layer, &mut Output) -> Result,
-) -> ac_status {
-    // SAFETY: the caller vouches for the descriptors.
+) -> Result {
+    // SAFETY: the caller's promise.
     unsafe {
-        operation_or_shortcut(function, out, shortcut, |call, out| {
-            let (x, weight, bias) = (input(x, "input")?, input(weight, "weight")?, optional_input(bias, "bias")?);
-            let slope = slope.map(|slope| input(slope, "slope")).transpose()?;
-            run(call, &Layer { input: &x, weight: &weight, bias: bias.as_ref(), slope: slope.as_ref() }, out)
+        if shortcut::<true>(op, tensors, slope, out).is_some() {
+            return Ok(());
+        }
+        general(function, out, &|call, out| match op {
+            Op::Matmul => ops::matmul(call, &input(a, "a")?, &input(b, "b")?, out),
+            _ => with_layer(tensors, slope, |layer| ops::linear(call, layer, out)),
         })
     }
 }
 
+/// See [`dense::attempt`].
+///
 /// # Safety
-/// As for [`layer`].
-unsafe fn linear(
-    function: &str,
-    tensors: [*const ac_tensor; 3],
-    slope: Option<*const ac_tensor>,
+/// As for [`product`].
+#[inline(always)]
+unsafe fn shortcut<const ALLOCATES: bool>(
+    op: Op,
+    [a, b, bias]: [Descriptor; 3],
+    slope: Option<Descriptor>,
     out: *mut ac_tensor,
-) -> ac_status {
+) -> Option<()> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        dense::attempt::<ALLOCATES>(
+            out,
+            #[inline(always)]
+            |isa, out| {
+                let (a, mut shape) = (dense::input(a)?, [0; 2]);
+                let b = dense::weight(b, &mut shape)?;
+                let slope = if let Some(slope) = slope { Some(dense::input(slope)?) } else { None };
+                let bias = if bias.is_null() { None } else { Some(dense::input(bias)?) };
+                ops::dense::product(isa, op, (&a, &b), [bias, slope], out)
+            },
+        )
+    }
+}
+
+/// Gives `run` a layer with an input, a weight, an optional bias and perhaps a slope.
+///
+/// # Safety
+/// As for [`product`].
+#[inline(always)]
+unsafe fn with_layer(
+    [x, weight, bias]: [Descriptor; 3],
+    slope: Option<Descriptor>,
+    run: impl FnOnce(&Layer) -> Result,
+) -> Result {
     // SAFETY: the caller vouches for the descriptors.
     unsafe {
-        let shortcut = || {
-            let [x, weight, bias] = tensors;
-            let slope = if let Some(slope) = slope { Some(dense::input(slope)?) } else { None };
-            let bias = if bias.is_null() { None } else { Some(dense::input(bias)?) };
-            dense::attempt(
-                out,
-                #[inline(always)]
-                |isa, out| {
-                    ops::dense::linear(
-                        isa,
-                        (&dense::input(x)?, &dense::weight(weight, &mut [0; 2])?),
-                        [bias.as_ref(), slope.as_ref()],
-                        out,
-                    )
-                },
-            )
-        };
-        layer(function, tensors, slope, out, shortcut, ops::linear)
+        let (x, weight, bias) = (input(x, "input")?, input(weight, "weight")?, optional_input(bias, "bias")?);
+        let slope = slope.map(|slope| input(slope, "slope")).transpose()?;
+        run(&Layer { input: &x, weight: &weight, bias: bias.as_ref(), slope: slope.as_ref() })
     }
 }
 
@@ -92,7 +121,7 @@ pub unsafe extern "C" fn ac_linear(
     out: *mut ac_tensor,
 ) -> ac_status {
     // SAFETY: the caller vouches for the descriptors.
-    unsafe { linear("ac_linear", [input, weight, bias], None, out) }
+    unsafe { product(input, weight, bias, out, Op::Linear) }
 }
 
 /// `ac_linear` and then `ac_prelu` with the weight `slope`, each under its own policy. It gives the bits of the two
@@ -105,8 +134,9 @@ pub unsafe extern "C" fn ac_linear_prelu(
     slope: *const ac_tensor,
     out: *mut ac_tensor,
 ) -> ac_status {
+    let function = "ac_linear_prelu";
     // SAFETY: the caller vouches for the descriptors.
-    unsafe { linear("ac_linear_prelu", [input, weight, bias], Some(slope), out) }
+    guarded(function, || unsafe { any_product(function, Op::Linear, [input, weight, bias], Some(slope), out) })
 }
 
 /// The parameters of `ac_conv2d`. Each pair is {height, width}, and 0 asks for PyTorch's default. So
@@ -151,7 +181,7 @@ impl ac_conv2d_params {
 }
 
 /// # Safety
-/// As for [`layer`], and `params` is null or readable.
+/// As for [`product`], and `params` is null or readable.
 unsafe fn conv2d(
     function: &str,
     tensors: [*const ac_tensor; 3],
@@ -161,17 +191,12 @@ unsafe fn conv2d(
 ) -> ac_status {
     // SAFETY: the caller vouches for the pointers.
     unsafe {
-        layer(
-            function,
-            tensors,
-            slope,
-            out,
-            || None,
-            |call, layer, out| {
+        operation(function, out, |call, out| {
+            with_layer(tensors, slope, |layer| {
                 let params = if params.is_null() { ac_conv2d_params::default() } else { read(params, "params")? };
                 ops::conv2d(call, layer, &params.checked()?, out)
-            },
-        )
+            })
+        })
     }
 }
 

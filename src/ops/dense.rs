@@ -23,6 +23,8 @@ pub struct Output<'a> {
     pub tensor: Option<Dense<'a, Write>>,
     /// If that is a result, which is to be replaced.
     pub earlier: Option<Entry>,
+    /// Whether a result that does not fit may get other memory.
+    pub allocates: bool,
 }
 
 /// What a shortcut did, and so what changes in the descriptor of its output.
@@ -48,16 +50,21 @@ fn one_dtype<const N: usize>(op: Op, inputs: [DType; N]) -> Option<DType> {
     scope::cast(op, first, if same { first } else { DType::F32 }).or(same.then_some(first))
 }
 
-/// Whether an output in `dtype` can take `len` bytes from `start`. With `in_step`, it may replace the first input.
+/// The inputs that there are, and whether the output may replace the first, element for element.
+type Inputs<'a, const N: usize> = ([Option<&'a Dense<'a>>; N], bool);
+
+/// Whether an output in `dtype` can take `len` bytes from `start`.
 #[inline(always)]
-fn is_clear<const N: usize>((inputs, in_step): ([&Dense; N], bool), start: usize, len: usize, dtype: DType) -> bool {
-    let mut clear = true;
+fn is_clear<const N: usize>((inputs, in_step): Inputs<N>, start: usize, len: usize, dtype: DType) -> bool {
     for i in 0..N {
-        let bytes = inputs[i].bytes();
-        let replaced = i == 0 && in_step && bytes.start == start && inputs[i].dtype().size() == dtype.size();
-        clear &= (bytes.end <= start) | (start + len <= bytes.start) | replaced;
+        let Some(input) = inputs[i] else { continue };
+        let bytes = input.bytes();
+        let replaced = i == 0 && in_step && bytes.start == start && input.dtype().size() == dtype.size();
+        if !(bytes.end <= start || start + len <= bytes.start || replaced) {
+            return false;
+        }
     }
-    clear
+    true
 }
 
 impl Output<'_> {
@@ -66,7 +73,7 @@ impl Output<'_> {
     fn write<'a, const N: usize>(
         &self,
         (dtype, shape, size): (DType, (&'a [usize], usize), [usize; 2]),
-        (inputs, in_step): ([&Dense; N], bool),
+        (inputs, in_step): Inputs<N>,
         kernel: impl FnOnce(RowMut) -> Option<()>,
     ) -> Option<Done<'a>> {
         if let Some(tensor) = &self.tensor {
@@ -81,7 +88,7 @@ impl Output<'_> {
                 kernel(tensor.all())?;
                 return Some(self.earlier.map_or(Done::Written, |entry| Done::Renewed(entry.renew())));
             }
-            self.earlier?;
+            self.earlier.filter(|_| self.allocates)?;
         }
         let bytes =
             size[0].checked_mul(size[1])?.checked_mul(dtype.size()).filter(|&it| isize::try_from(it).is_ok())?;
@@ -112,7 +119,7 @@ pub fn prelu<'a>(isa: Isa, input: &Dense<'a>, weight: &Dense, out: &Output) -> O
     }
     out.write(
         (dtype, (leading, last), size),
-        ([input, weight], true),
+        ([Some(input), Some(weight)], true),
         #[inline(always)]
         |out| {
             prelu::small(isa, input.matrix(size).cast(dtype), slopes, out.shaped(size));
@@ -121,36 +128,20 @@ pub fn prelu<'a>(isa: Isa, input: &Dense<'a>, weight: &Dense, out: &Output) -> O
     )
 }
 
+/// Matmul or linear. With a slope, a PReLU follows.
 #[inline(always)]
-pub fn matmul<'a>(isa: Isa, a: &Dense<'a>, b: &Weight, out: &Output) -> Option<Done<'a>> {
-    product(isa, Op::Matmul, (a, b), [None; 2], out)
-}
-
-/// With a slope, a PReLU follows.
-#[inline(always)]
-pub fn linear<'a>(
-    isa: Isa,
-    (input, weight): (&Dense<'a>, &Weight),
-    [bias, slope]: [Option<&Dense>; 2],
-    out: &Output,
-) -> Option<Done<'a>> {
-    product(isa, Op::Linear, (input, weight), [bias, slope], out)
-}
-
-#[inline(always)]
-fn product<'a>(
+pub fn product<'a>(
     isa: Isa,
     op: Op,
     (a, weight): (&Dense<'a>, &Weight),
-    [bias, slope]: [Option<&Dense>; 2],
+    [bias, slope]: [Option<Dense>; 2],
     out: &Output,
 ) -> Option<Done<'a>> {
     let (b, is_transposed) = (&weight.stored, weight.is_turned != (op == Op::Linear));
     let &[height, width] = b.shape().try_into().ok()?;
-    let (inputs, [depth, cols]) =
-        ([a, b, bias.unwrap_or(b), slope.unwrap_or(b)], if is_transposed { [width, height] } else { [height, width] });
-    let (dtype, (&last, leading)) =
-        (one_dtype(op, [a.dtype(), b.dtype(), inputs[2].dtype()])?, a.shape().split_last()?);
+    let [depth, cols] = if is_transposed { [width, height] } else { [height, width] };
+    let (bias, slope, (&last, leading)) = (bias.as_ref(), slope.as_ref(), a.shape().split_last()?);
+    let dtype = one_dtype(op, [a.dtype(), b.dtype(), bias.map_or(b.dtype(), Dense::dtype)])?;
     if last != depth || bias.is_some_and(|bias| !matches!(bias.shape(), [count] if *count == cols)) {
         return None;
     }
@@ -163,7 +154,7 @@ fn product<'a>(
     }
     out.write(
         (dtype, (leading, cols), [rows, cols]),
-        (inputs, false),
+        ([Some(a), Some(b), bias, slope], false),
         #[inline(always)]
         |out| {
             if slope.is_some() && out.format().dtype != dtype {

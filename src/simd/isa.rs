@@ -14,7 +14,9 @@ use std::ffi::CStr;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+/// A tag of its own takes one instruction to test, where one in a token's spare bits takes five.
 #[derive(Clone, Copy, Debug)]
+#[repr(u8)]
 pub enum Vectors {
     Portable(Portable),
     #[cfg(target_arch = "x86_64")]

@@ -424,6 +424,18 @@ pub fn prefetch_lines<const LEVEL: u8>(start: *const u8, lines: usize) {
     }
 }
 
+/// The same reference, whose fields the compiler must then read where they are used. It would otherwise copy them all to the
+/// stack before a loop.
+#[inline(always)]
+pub fn reread<T>(value: &mut T) -> &mut T {
+    let mut address = std::ptr::from_mut(value);
+    // SAFETY: there is no instruction, so the address is that of the reference.
+    unsafe {
+        std::arch::asm!("/* {} */", inout(reg) address, options(nostack, preserves_flags));
+        &mut *address
+    }
+}
+
 /// A [`hidden`] address, for modules that forbid `unsafe`.
 #[inline(always)]
 pub fn hidden_address(address: usize) -> usize {

@@ -140,7 +140,7 @@ impl Frozen {
         };
         let is_same =
             (*address, *format, *rows, *cols) == (matrix.data().addr(), matrix.format(), matrix.rows(), matrix.cols());
-        (is_same && (0..4).all(|i| known[i] == recipe[i])).then(|| block.bytes())
+        (is_same && (known[0], known[1], known[2], known[3]) == recipe.into()).then(|| block.bytes())
     }
 
     /// The copy for `key`, made by `pack` if there is none. Threads that ask meanwhile wait for it.

@@ -19,7 +19,7 @@ use crate::tensor::{Format, Matrix, MatrixMut};
 use std::ops::Range;
 
 /// Shorter chains never repay the start of a run.
-const SHORTEST: usize = 96;
+pub const SHORTEST: usize = 96;
 
 /// The engine for `a` by `b` in `dtype`, if this is the faster way.
 #[inline(always)]

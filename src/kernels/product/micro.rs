@@ -8,7 +8,7 @@ use super::strip::{Segment, Strip};
 use super::upcoming::Upcoming;
 use crate::dtype::{DType, with_dtype};
 use crate::simd::cpu::LINE;
-use crate::simd::{Isa, Simd, entry, hidden, prefetch, rarely, unrolled};
+use crate::simd::{Isa, Simd, entry, hidden, prefetch, rarely, reread, unrolled};
 use std::ops::Range;
 
 /// The most vectors across a tile. One of few rows spans several panels, to have eight sums in flight.
@@ -130,6 +130,7 @@ entry!(const fn kernel = tiles<M: Method, const ROWS, const VECTORS>(operands: &
 unsafe fn tiles<M: Method, const ROWS: usize, const VECTORS: usize>(s: M::Simd, operands: &mut Operands) {
     let (mut row, mut panel) = (operands.rows.start, 0);
     while panel < operands.end {
+        let operands = reread(operands);
         // SAFETY: this is one of the tiles that the caller vouches for.
         unsafe { tile::<M, ROWS, VECTORS, true>(s, operands, [row, panel], |_, _, _| {}) };
         row += ROWS;
@@ -272,6 +273,7 @@ pub unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize, const MAY
             b = b.wrapping_offset(b_step);
         }
     }
+    let operands = reread(operands);
     // SAFETY: the caller vouches that the sink takes this tile.
     unsafe { operands.sink.take::<M, ROWS, VECTORS>(s, sums, corner, operands.apart * panel * lanes) };
 }

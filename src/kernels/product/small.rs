@@ -20,7 +20,7 @@ const MAX_WORK: usize = 1 << 19;
 /// The most in a right operand that is not packed in the call.
 const MAX_UNPACKED: usize = 4 * MAX_OPERAND;
 /// Fewer rows than this do not repay transposing the right operand.
-const WORTH_TRANSPOSING: usize = 8;
+pub const WORTH_TRANSPOSING: usize = 8;
 /// The depth for each row that repays [`dots`]. Summing the lanes of an output takes as long as several steps.
 const DOTS_DEPTH: usize = 10;
 /// From so many rows on, a larger bf16 operand is worth a plan, which may pair its rows for a native instruction.
@@ -29,7 +29,7 @@ const WORTH_PAIRING: usize = 3;
 /// depth repays finishing that part, or less than a panel of columns, whose tiles would otherwise be split in two.
 const WORTH_RAGGED: usize = 64;
 /// The fewest elements of a left operand that [may repay a plan](repays_plan).
-const WORTH_PLAN: usize = 1 << 10;
+pub const WORTH_PLAN: usize = 1 << 10;
 /// Multiply-adds that take as long as starting AMX does.
 const WORTH_AMX: usize = 32 << 10;
 /// Elements of a right operand that repay casting it as it is loaded.

@@ -9,7 +9,7 @@ use super::engine::Engine;
 use super::finish::Finish;
 use super::grid;
 use super::matmul::multiply_matrices;
-use super::narrow::Narrow;
+use super::narrow::{self, Narrow};
 use super::pack::{Form, interleave};
 use super::small;
 use super::strip::{Panels, Strip};
@@ -48,8 +48,17 @@ pub struct Tiny<'a> {
 
 impl Tiny<'_> {
     /// Writes the product, which may be of any size.
-    #[inline(never)]
+    #[inline(always)]
     pub fn multiply(&self, isa: Isa) -> Result {
+        if is_surely_small(self.size, self.frozen.is_some() || !self.is_transposed) {
+            self.as_small(isa).map_or_else(|| self.as_matrices(isa), Ok)
+        } else {
+            self.in_any_way(isa)
+        }
+    }
+
+    #[inline(never)]
+    fn in_any_way(&self, isa: Isa) -> Result {
         let [rows, _, depth] = self.size;
         let (a, b) = (self.a.shaped([rows, depth]), self.right());
         if let Some(narrow) = Narrow::of(isa, self.dtype, [&a, &b], self.frozen.is_some()) {
@@ -60,13 +69,16 @@ impl Tiny<'_> {
             if self.abreast(&engine).is_some() {
                 return Ok(());
             }
-        } else if small::suits(isa, self.dtype, &a, &b, self.frozen.is_some()) {
-            let native = small::native_for(isa, self.dtype, self.size, self.frozen.is_some());
-            if with_token!(isa, |s| self.choose(s, isa, native)).is_some() {
-                return Ok(());
-            }
+        } else if small::suits(isa, self.dtype, &a, &b, self.frozen.is_some()) && self.as_small(isa).is_some() {
+            return Ok(());
         }
         self.as_matrices(isa)
+    }
+
+    /// Writes a product that [suits](small::suits) a single grid, or declines and writes nothing.
+    #[inline(always)]
+    fn as_small(&self, isa: Isa) -> Option<()> {
+        with_token!(isa, |s| self.choose(s, isa))
     }
 
     #[inline(never)]
@@ -112,23 +124,59 @@ impl Tiny<'_> {
 
     /// Writes the product, or declines and writes nothing.
     #[inline(always)]
-    fn choose<S: Simd>(&self, s: S, isa: Isa, native: Option<Native>) -> Option<()> {
-        match native {
-            None if const { S::SPECIALISES } => enter!(s, self.run(s, &Engine::on::<S>(isa, None))),
+    fn choose<S: Simd>(&self, _: S, isa: Isa) -> Option<()> {
+        match small::native_for(isa, self.dtype, self.size, self.frozen.is_some()) {
+            None if const { S::SPECIALISES } => self.as_it_lies::<S, false>(isa),
             #[cfg(target_arch = "x86_64")]
-            Some(Native::Pairs) if const { S::LANES == 16 } => {
-                enter!(s, self.run(s, &Engine::on::<S>(isa, Some(Native::Pairs))))
-            }
+            Some(Native::Pairs) if const { S::LANES == 16 } => self.as_it_lies::<S, true>(isa),
             _ => None,
         }
+    }
+
+    /// The usual case, where the right operand is ready and is whole vectors. Apart from the others, it keeps its values in
+    /// registers.
+    #[inline(never)]
+    fn as_it_lies<S: Simd, const PAIRS: bool>(&self, isa: Isa) -> Option<()> {
+        let (s, engine, [rows, cols, depth]) = (isa.token::<S>(), &engine::<S, PAIRS>(isa), self.size);
+        let is_ready = self.frozen.is_some() || (!PAIRS && !self.is_transposed && self.b.format().is_plain());
+        if rows >= small::WORTH_DIVIDING && may_share(engine.nanoseconds(self.size)) {
+            return None;
+        }
+        if !is_ready || cols & (S::LANES - 1) != 0 {
+            return self.prepared::<S, PAIRS>(isa);
+        }
+        let mut near = Near::new();
+        let space = &mut near.bytes();
+        let a = cast(s, self.a, engine.operand(), space)?;
+        let bias = if let Some(bias) = self.bias { Some(cast(s, bias, DType::F32, space)?) } else { None };
+        let panels = match self.frozen {
+            Some(frozen) => self.pinned(engine, frozen)?,
+            None => Panels::in_place(engine, &self.b.shaped([depth, cols]))?,
+        };
+        let strip = &Strip::of(engine, &a.shaped([rows, depth]), rows)?;
+        grid::store(engine, (strip, &panels), bias, &self.out.shaped([rows, cols]));
+        Some(())
+    }
+
+    /// Casts, packs or pads the right operand first.
+    #[inline(never)]
+    fn prepared<S: Simd, const PAIRS: bool>(&self, isa: Isa) -> Option<()> {
+        let s = isa.token::<S>();
+        enter!(s, self.run(s, &engine::<S, PAIRS>(isa)))
+    }
+
+    #[inline(always)]
+    fn pinned(&self, engine: &Engine, frozen: Frozen) -> Option<Panels<'_>> {
+        let form = Form::lasting(engine, self.dtype, [self.size[2], self.size[1]]);
+        let copy = frozen.pinned(&self.right().as_in_view(), form.recipe(engine, 0))?;
+        Some(Panels::packed(engine, copy, form.dtype, form.size))
     }
 
     #[inline(always)]
     fn run<S: Simd>(&self, s: S, engine: &Engine) -> Option<()> {
         let ([rows, cols, depth], operand) = (self.size, engine.operand());
         let width = engine.padded_cols(cols);
-        let is_shared = rows >= small::WORTH_DIVIDING && may_share(engine.nanoseconds(self.size));
-        if is_shared || (width > cols && !self.can_pad(width)) {
+        if width > cols && !self.can_pad(width) {
             return None;
         }
         let mut near = Near::new();
@@ -143,13 +191,19 @@ impl Tiny<'_> {
             None => None,
         };
         let (out, dtype) = (self.out.shaped([rows, cols]), self.out.format().dtype);
+        // A single tile across stores its rows in order, so each may go over the padding of the one before.
+        let stride = if width <= engine.panel { cols } else { width };
         let whole = match width > cols {
-            true => MatrixMut::over_mut(carve(space, rows * width * dtype.size()), dtype, [rows, width], width),
+            true => MatrixMut::over_mut(carve(space, rows * width * dtype.size()), dtype, [rows, width], stride),
             false => out,
         };
         grid::store(engine, (&Strip::of(engine, &a, rows)?, &panels), bias, &whole);
         if width > cols {
-            move_elements(&whole.reading().some_cols(0..cols), &out);
+            let own = whole.reading().some_cols(0..cols);
+            match own.flattened().filter(|flat| flat.cols().stride == 1) {
+                Some(flat) => self.out.copy_from(&flat.row(0)),
+                None => move_elements(&own, &out),
+            }
         }
         Some(())
     }
@@ -168,9 +222,7 @@ impl Tiny<'_> {
         let ([_, cols, depth], operand) = (self.size, engine.operand());
         let (size, width) = ([depth, cols], engine.padded_cols(cols));
         if let Some(frozen) = self.frozen {
-            let form = Form::lasting(engine, self.dtype, size);
-            let copy = frozen.pinned(&self.right().as_in_view(), form.recipe(engine, 0))?;
-            return Some(Panels::packed(engine, copy, form.dtype, size));
+            return self.pinned(engine, frozen);
         }
         if engine.native.is_none() && !self.is_transposed {
             if width > cols {
@@ -178,8 +230,7 @@ impl Tiny<'_> {
                 let b = padded(s, self.b, (depth - 1) * cols + width, space);
                 return Panels::in_place(engine, &Matrix::over(b, DType::F32, [depth, width], cols));
             }
-            let b = if self.b.format().is_plain() { self.b } else { cast(s, self.b, operand, space)? };
-            return Panels::in_place(engine, &b.shaped(size));
+            return Panels::in_place(engine, &cast(s, self.b, operand, space)?.shaped(size));
         }
         if cols > engine.panel || self.b.len() > SHORT {
             return None;
@@ -199,6 +250,27 @@ impl Tiny<'_> {
         }
         Some(Panels::packed(engine, packed, operand, size))
     }
+}
+
+/// With `PAIRS`, that of `vdpbf16ps`.
+#[inline(always)]
+fn engine<S: Simd, const PAIRS: bool>(isa: Isa) -> Engine {
+    #[cfg(target_arch = "x86_64")]
+    let native = PAIRS.then_some(Native::Pairs);
+    #[cfg(not(target_arch = "x86_64"))]
+    let native = None::<Native>;
+    Engine::on::<S>(isa, native)
+}
+
+/// Whether dense matrices of this size [suit](small::suits) a single grid, and no other way. Asking each of those takes ten
+/// times as long. `is_across` says that the right operand is frozen or row-major.
+#[inline(always)]
+fn is_surely_small([rows, cols, depth]: [usize; 3], is_across: bool) -> bool {
+    (rows | depth) < 128
+        && (narrow::MAX_COLS + 1..=128).contains(&cols)
+        && rows * depth < small::WORTH_PLAN
+        && (rows > 1 || depth < abreast::SHORTEST)
+        && (is_across || rows >= small::WORTH_TRANSPOSING)
 }
 
 /// The values in `dtype`: where they lie, or else at the front of `space` if they are few.
@@ -241,4 +313,30 @@ fn convert<S: Simd>(s: S, from: &Row, to: &RowMut) {
             _ => all(s, *from, to.known_f32()),
         }
     );
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::kernels::testing::{FLOATS, for_cases, pick};
+
+    #[test]
+    fn what_is_surely_small_has_no_other_way() {
+        let bytes = vec![0; 4 << 16];
+        for_cases(20_000, |isa, rng| {
+            let size @ [rows, cols, depth] = [pick(rng, &[2, 10, 140]), 140, 140].map(|most| rng.usize(1..=most));
+            let ([dtype, stored], frozen, is_transposed) =
+                ([(); 2].map(|()| pick(rng, &FLOATS)), rng.bool(), rng.bool());
+            let dense = |size: [usize; 2]| Matrix::over(&bytes, stored, size, size[1]).cast(dtype);
+            let (a, b) = (
+                dense([rows, depth]),
+                if is_transposed { dense([cols, depth]).transposed() } else { dense([depth, cols]) },
+            );
+            if is_surely_small(size, frozen || !is_transposed) {
+                assert!(Narrow::of(isa, dtype, [&a, &b], frozen).is_none(), "{size:?}");
+                assert!(abreast::engine_for(isa, dtype, [&a, &b], frozen).is_none(), "{size:?}");
+                assert!(small::suits(isa, dtype, &a, &b, frozen), "{size:?}");
+            }
+        });
+    }
 }

@@ -21,7 +21,7 @@ use std::ops::RangeInclusive;
 
 /// Changing any of these three changes the low bits of results.
 const CHUNK: usize = 256;
-const MAX_COLS: usize = 12;
+pub const MAX_COLS: usize = 12;
 /// A packed weight is f32, which a deeper one would not repay in memory.
 const DEPTHS: RangeInclusive<usize> = 64..=32 << 10;
 
