@@ -7,6 +7,9 @@ pub const LINE: usize = 64;
 /// Bytes in the smallest page. The CPU's own prefetchers stop at the end of each.
 pub const PAGE: usize = 4096;
 
+/// Its [`family`].
+const ZEN5: u32 = 0x1a;
+
 /// Bytes in one core's second-level cache. It sizes blocks, and has no bearing on results.
 pub fn second_level_cache() -> usize {
     static BYTES: OnceLock<usize> = OnceLock::new();
@@ -100,13 +103,13 @@ pub fn is_amd_before_zen3() -> bool {
 
 /// Such a core takes two turns for a 512-bit instruction, if it has them.
 pub fn is_amd_before_zen5() -> bool {
-    const ZEN5: u32 = 0x1a;
     amd_family().is_some_and(|family| family < ZEN5)
 }
 
 /// Such a core loads and converts 512 bits beside two multiply-adds. Of these, Zen 5 has been measured.
+#[inline]
 pub fn is_amd_since_zen5() -> bool {
-    is_amd() && !is_amd_before_zen5()
+    amd_family().is_some_and(|family| family >= ZEN5)
 }
 
 /// The family in a CPU's signature, whose extension counts only once the first field is full.

@@ -22,7 +22,7 @@ pub const fn panel_vectors<S: Simd>() -> usize {
 }
 
 /// The most columns in a slim tile.
-pub const SLIM_COLS: usize = 14;
+pub const SLIM_COLS: usize = 16;
 
 /// Rows in a slim tile of so many columns, on vectors of `lanes`. See [`Engine::slim_rows`].
 pub const fn slim_tile(lanes: usize, cols: usize) -> usize {
@@ -179,7 +179,9 @@ impl Engine {
     pub fn slim_rows(&self, cols: usize) -> Option<usize> {
         let gains = match (self.lanes, cols) {
             _ if !self.in_vectors || !self.isa.specialises() => false,
-            (8, 1..=4 | 9..=12) | (16, 1..=SLIM_COLS) => true,
+            (8, 1..=4 | 9..=12) | (16, 1..=14) => true,
+            // The usual tiles then wait for a load for each multiply-add.
+            (16, 15..=SLIM_COLS) => self.hides_loads(),
             _ => false,
         };
         gains.then(|| slim_tile(self.lanes, cols))
@@ -207,6 +209,7 @@ impl Engine {
     pub fn slim_cost(&self, cols: usize) -> usize {
         match self.lanes {
             16 if cpu::is_amd_before_zen5() => (cols + 3).clamp(7, 15),
+            16 if cols > 14 => cols + 7,
             16 if cpu::shuffles_beside_multiplies() => (cols + 3).max(10),
             16 if cpu::is_intel_before_ice_lake() => (cols + 6).min(19),
             16 => (cols + 8).min(19),
@@ -252,7 +255,7 @@ impl Engine {
         let saved = if before > 0 {
             12_usize.saturating_sub(cols) * (depth >> self.group.ilog2())
         } else {
-            (16 - cols) * depth
+            (16 - cols).max(2) * depth
         };
         saved >= 32 + 48 * segments
     }

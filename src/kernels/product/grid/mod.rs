@@ -3,7 +3,7 @@
 mod buffers;
 pub mod rolling;
 
-use super::engine::{Engine, TILE_ROWS};
+use super::engine::{Engine, SLIM_COLS, TILE_ROWS};
 use super::finish::Finish;
 use super::micro::{self, Micro, Operands};
 #[cfg(target_arch = "x86_64")]
@@ -193,7 +193,9 @@ impl<const WHOLE: bool> Grid<'_, WHOLE> {
         mut sink: Sink,
     ) {
         let place = self.panels.place(self.engine, first, width);
-        if const { cfg!(target_arch = "x86_64") && !WHOLE } && self.panels.cols_from(self.engine, first) < width {
+        let may_be_slim = self.panels.cols_from(self.engine, first) < width
+            || (self.engine.lanes == SLIM_COLS && self.panels.cols_from(self.engine, 0) == SLIM_COLS);
+        if const { cfg!(target_arch = "x86_64") && !WHOLE } && may_be_slim {
             // SAFETY: the caller's promise.
             let [done, left] = unsafe { self.slim_tiles(rows.clone(), first, width, sink) };
             (rows.start, width, sink) = (rows.start + done, left, sink.moved(done, 0));

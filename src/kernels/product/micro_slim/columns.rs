@@ -71,7 +71,7 @@ unsafe fn tile<M: Method<Simd = Avx512>>(s: Avx512, operands: &mut Operands, top
                         }
                     };
                 }
-                turn!(1 2 3 4 5 6 7 8 9 10 11 12 13 14);
+                turn!(1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16);
             }
             at += TURN;
         }
@@ -125,7 +125,7 @@ unsafe fn turn<M: Method<Simd = Avx512>, const COLS: usize>(
         if i > 0 && i == steps {
             return;
         }
-        step!(words[i], *b, 0 1 2 3 4 5 6 7 8 9 10 11 12 13);
+        step!(words[i], *b, 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15);
         *b = b.with_addr(hidden!(reg, b.addr().wrapping_add_signed(b_step)));
     });
 }
