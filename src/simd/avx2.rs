@@ -1,8 +1,8 @@
 //! AVX2 with FMA and F16C.
 
 use super::{
-    BF16_SCALE, EXACT_IN_F16, MAX_LANES, Simd, each, hidden, intrinsics, load_and_transpose, loads_group, partial,
-    rarely, settle_in,
+    BF16_SCALE, EXACT_IN_F16, MAX_LANES, Simd, accumulate_in, each, hidden, intrinsics, load_and_transpose,
+    loads_group, partial, rarely, settle_in,
 };
 use crate::dtype::DType;
 use bytemuck::cast;
@@ -152,6 +152,7 @@ impl Simd for Avx2 {
     }
 
     settle_in!(ymm_reg, "avx");
+    accumulate_in!(ymm_reg, "avx2,fma");
 
     #[inline(always)]
     fn reads_ahead(self) -> bool {

@@ -1,7 +1,7 @@
 //! AVX-512 (F, BW, DQ and VL), and its bf16 extension.
 
 use super::avx2::{largest_of_eight, stream_128};
-use super::{EXACT_IN_F16, MAX_LANES, Simd, cpu, each, hidden, intrinsics, loads_group, settle_in};
+use super::{EXACT_IN_F16, MAX_LANES, Simd, accumulate_in, cpu, each, hidden, intrinsics, loads_group, settle_in};
 use crate::dtype::DType;
 use bytemuck::cast;
 use std::arch::asm;
@@ -292,6 +292,7 @@ impl Simd for Avx512 {
     }
 
     settle_in!(zmm_reg, "avx512f");
+    accumulate_in!(zmm_reg, "avx512f");
 
     #[inline(always)]
     fn reads_ahead(self) -> bool {

@@ -137,6 +137,28 @@ macro_rules! settle_in {
     };
 }
 
+/// The same for [`Simd::accumulate`] on x86-64.
+#[cfg(target_arch = "x86_64")]
+macro_rules! accumulate_in {
+    ($class:ident, $feature:literal) => {
+        #[inline(always)]
+        fn accumulate(self, a: Self::F, b: Self::F, sum: Self::F) -> Self::F {
+            #[inline]
+            #[target_feature(enable = $feature)]
+            fn in_place(a: F, b: F, mut sum: F) -> F {
+                // SAFETY: the instruction touches registers only.
+                unsafe {
+                    std::arch::asm!("vfmadd231ps {}, {}, {}", inout($class) sum, in($class) a, in($class) b,
+                        options(nomem, nostack, preserves_flags));
+                }
+                sum
+            }
+            // SAFETY: `self` proves that the CPU has the feature.
+            unsafe { in_place(a, b, sum) }
+        }
+    };
+}
+
 /// A value in a register of this class, of which the compiler knows nothing. It may still move it out of a loop.
 macro_rules! hidden {
     ($class:ident, $value:expr) => {{
@@ -148,4 +170,6 @@ macro_rules! hidden {
     }};
 }
 
+#[cfg(target_arch = "x86_64")]
+pub(crate) use accumulate_in;
 pub(crate) use {dispatch, each, enter, entry, hidden, intrinsics, settle_in, unrolled, with_token};

@@ -19,6 +19,8 @@ mod patience;
 pub mod portable;
 
 pub use isa::{Isa, Native, Vectors};
+#[cfg(target_arch = "x86_64")]
+use macros::accumulate_in;
 pub(crate) use macros::{dispatch, each, enter, entry, hidden, intrinsics, settle_in, unrolled, with_token};
 pub use patience::Patience;
 
@@ -148,6 +150,13 @@ pub trait Simd: Copy + Send + Sync + 'static {
     unsafe fn load_bf16_sparingly(self, from: *const u8) -> Self::F {
         // SAFETY: the caller vouches for the values.
         self.widen_bf16(unsafe { self.load_half(from) })
+    }
+
+    /// A [settled](Simd::settle) [`Simd::mul_add`] that keeps `sum` in its register. Where a factor is last used here, the
+    /// compiler may take that one's instead, and then move or spill the sums at each turn of a loop.
+    #[inline(always)]
+    fn accumulate(self, a: Self::F, b: Self::F, sum: Self::F) -> Self::F {
+        self.settle(self.mul_add(a, b, sum))
     }
 
     /// `LANES` values of `dtype`, which is not f64.

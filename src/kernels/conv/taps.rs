@@ -207,7 +207,11 @@ impl<'a> Source<'a> {
                             let is_tight = dtype == DType::Bf16 && GROUP * N + $taps + 2 > S::REGISTERS;
                             let value = if is_tight { s.load_bf16_sparingly(from) } else { s.load_as(dtype, from) };
                             unrolled!($taps, at most 3, |tap| if let Some(sum) = sums.get_mut(place.wrapping_sub(tap)) {
-                                sum[v] = s.settle(s.mul_add(value, weights[tap], sum[v]));
+                                sum[v] = match dtype {
+                                    // The multiply-add may then load the value itself.
+                                    DType::F32 => s.settle(s.mul_add(value, weights[tap], sum[v])),
+                                    _ => s.accumulate(value, weights[tap], sum[v]),
+                                };
                             });
                         });
                     }) };
