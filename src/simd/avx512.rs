@@ -443,7 +443,8 @@ impl Simd for Avx512 {
         }
 
         fn widen_bf16(self, a: Half) -> F { self.widen_some(_mm512_castsi256_si512(a), 0) }
-        fn widen_f16(self, a: Half) -> F { _mm512_cvtph_ps(a) }
+        // The usual intrinsic suppresses exceptions, and so cannot take its operand from memory.
+        fn widen_f16(self, a: Half) -> F { _mm512_cvt_roundph_ps::<_MM_FROUND_CUR_DIRECTION>(a) }
         fn narrow_f16(self, a: F) -> Half { in_register(_mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(a)) }
         fn narrow_bf16(self, a: F) -> Half {
             if self.bf16 && _mm512_fpclass_ps_mask::<SUBNORMAL>(a) == 0 {

@@ -189,6 +189,7 @@ pub unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize, const MAY
             if const { ROWS < VECTORS } && s.reads_ahead() && !is_near {
                 fetch_ahead::<M, VECTORS>(b, b_apart);
             }
+            let mut words = [s.zero(); ROWS];
             for first in (0..VECTORS.div_ceil(held)).map(|group| group * held) {
                 let (mut values, end, $later) = ([s.zero(); VECTORS], VECTORS.min(first + held), first > 0);
                 // SAFETY: this step is inside a segment, for which the caller vouches, as for the instruction.
@@ -198,9 +199,12 @@ pub unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize, const MAY
                             if v | 1 < VECTORS { M::load_of_two(s, column(v & !1), v & 1) } else { M::load(s, column(v)) };
                     }
                     for $row in 0..ROWS {
-                        let word = $word;
+                        if first == 0 || reloads {
+                            // The compiler would otherwise load a word again in each of its multiply-adds.
+                            words[$row] = if const { ROWS < VECTORS } { s.settle($word) } else { $word };
+                        }
                         for v in first..end {
-                            sums[$row][v] = M::multiply(s, word, values[v], sums[$row][v]);
+                            sums[$row][v] = M::multiply(s, words[$row], values[v], sums[$row][v]);
                         }
                     }
                 }
