@@ -127,6 +127,7 @@ impl Bands<'_> {
             (true, _) if engine.lanes == 16 => [24, 192],
             (true, true) => [16, 256],
             (false, true) => [8 * engine.group, 1024],
+            _ if engine.hides_loads() && self.parts[0].0.dtype() == DType::F32 && self.a.rows().size <= 4 => [16, 256],
             _ if apart <= CLOSE || engine.isa.reads_ahead() => [32, 256],
             _ if engine.thrashes(12, apart.cast_signed()) => [8, 256],
             // The multiply-adds of several passes leave time for narrow values to come.

@@ -22,7 +22,7 @@ use std::ops::Range;
 const MAX_ROWS: usize = 32;
 /// The most columns in a task.
 pub const MAX_COLS: usize = 1536;
-/// Elements of a row that are summed before the lanes are.
+/// The most elements of a row that are summed before the lanes are.
 const MAX_DEPTH: usize = 4096;
 
 /// How many bytes further along its rows a single pass prefetches. Widening values from memory needs the longer lead, as
@@ -32,7 +32,7 @@ const AHEAD: [isize; 2] = [256, 1024];
 const NEAR: usize = 8 << 10;
 /// Bytes of each row of a tile that stay there for several passes. Rows of up to twice as many are not worth cutting.
 const REVISITED: usize = 2 << 10;
-/// The most elements of the right operand for which a tile takes adjacent rows. From memory, it is the most bytes.
+/// The most elements of the right operand for which one pass takes adjacent rows. From memory, it is the most bytes.
 const ADJACENT: usize = 64 << 10;
 
 /// Whether this path can multiply so many rows by `b`. Its depth must fill a turn of the kernels' loop.
@@ -73,7 +73,7 @@ pub fn multiply(
     // that tile have no need of it, and such rows may share the cache's sets.
     let is_revisited = fetches && !far && rows > tiles.size[0];
     let spreads = (far || depth > MAX_DEPTH || elements > ADJACENT) && !is_revisited;
-    let longest = match is_revisited && depth > 2 * REVISITED >> b.dtype().size().ilog2() {
+    let longest = match is_revisited && depth > (2 * REVISITED) >> b.dtype().size().ilog2() {
         true => even_step(depth, REVISITED / b.dtype().size(), LONGEST_TURN),
         false => MAX_DEPTH,
     };

@@ -255,6 +255,7 @@ impl Engine {
         let saved = if before > 0 {
             12_usize.saturating_sub(cols) * (depth >> self.group.ilog2())
         } else {
+            // The widest tiles save loads instead, which are worth about two columns.
             (16 - cols).max(2) * depth
         };
         saved >= 32 + 48 * segments

@@ -42,7 +42,7 @@ pub struct Operands<'a> {
     pub cols: usize,
     /// Whether tiles prefetch their own panels, which are then packed, if they [can](can_fetch).
     pub fetches: bool,
-    /// Whether the panels are in the second-level cache at the furthest, from which few rows are faster without prefetches.
+    /// Whether the panels are taken to be in the second-level cache, from which few rows are faster without prefetches.
     pub is_near: bool,
     pub upcoming: &'a mut Upcoming,
     /// It starts at the first of the rows and at the first panel.
@@ -97,8 +97,8 @@ pub const fn unroll<M: Method>(rows: usize, vectors: usize) -> usize {
 }
 
 /// Whether a tile has a second loop for [`Operands::fetches`]. Narrower ones read their panel more slowly. Those of fewer
-/// rows prefetch anyway with AVX-512, and with AVX2 those of fewer rows than an element has bytes keep enough loads
-/// in flight.
+/// rows go by [`Operands::is_near`] with AVX-512, and with AVX2 those of fewer rows than an element has bytes keep enough
+/// loads in flight.
 const fn can_fetch<M: Method>(rows: usize, vectors: usize) -> bool {
     let panel = panel_vectors::<M::Simd>();
     match M::Simd::LANES {

@@ -220,7 +220,7 @@ impl<'a> Panels<'a> {
         self.is_packed() && self.depth * cols * self.dtype.size() > NEAR
     }
 
-    /// Whether they are packed, and all the copies of the process fit the second-level cache.
+    /// Whether they are packed, and the copies of all frozen tensors fit the second-level cache.
     #[inline(always)]
     pub fn stay_near(&self) -> bool {
         self.is_packed() && Frozen::bytes_of_all_copies() <= second_level_cache()

@@ -1,5 +1,5 @@
-//! The micro kernels for a panel whose columns would leave much of a vector empty. They fill it with other rows, and
-//! cast those as they load them. A sum is the same chain as in [`super::micro`].
+//! The micro kernels for a panel of few columns. They fill a vector with several rows instead, and cast those as they
+//! load them. A sum is the same chain as in [`super::micro`].
 //!
 //! With AVX-512, a vector is one of the [`columns`]. AVX2 has too few registers for that, and no multiply-add that
 //! broadcasts, so it holds only up to two columns that way, in [`eights`] of rows. For more, a vector is two [`fours`]

@@ -287,6 +287,8 @@ fn some_rows_against_long_ones_are_exact() {
         let sizes = [pick(rng, &[1, 3, 7, 9]), cols - rng.usize(..10), depth + rng.usize(..70)];
         assert_exact(isa, rng, sizes);
     });
+    // In f32, the last piece is one term.
+    for_cases(4, |isa, rng| assert_exact(isa, rng, [9, 14, 7681]));
 }
 
 /// The keys and values of such a batch are read in several streams, though each is small.
