@@ -35,9 +35,10 @@ pub struct Bands<'a> {
     pub spaced: bool,
 }
 
-/// The most rows in a tile, with so many registers, on a right operand in `format`.
-const fn most_rows(registers: usize, format: Format) -> usize {
+/// The most rows in a tile, with so many registers, on a right operand in `format`, whose rows may be taken in `pairs`.
+const fn most_rows(registers: usize, format: Format, pairs: bool) -> usize {
     match () {
+        () if pairs && format.is_plain() => 7,
         () if registers >= 32 => 8,
         () if format.is_plain() => 6,
         () => 5,
@@ -46,7 +47,9 @@ const fn most_rows(registers: usize, format: Format) -> usize {
 
 /// How many times the tiles pass over each column.
 pub fn passes(engine: &Engine, format: Format, rows: usize) -> usize {
-    rows.div_ceil(most_rows(engine.registers(), format))
+    let most = most_rows(engine.registers(), format, engine.native.is_some());
+    // Tiles of seven rows of pairs are only a line wide. On Zen 5 they beat two low ones, but take a fifth longer than wide ones.
+    rows.div_ceil(if most == 7 && rows > most { 6 } else { most })
 }
 
 /// Whether each band takes rows from all over the right operand, so that each of its streams goes on into the next
@@ -137,14 +140,20 @@ impl Bands<'_> {
     }
 }
 
+/// Whether a tile of so many rows is a whole [`UNIT`] wide. It leaves a third of the registers free, or a quarter if each
+/// vector of the right operand takes a line.
+const fn is_wide<M: Method>(rows: usize) -> bool {
+    let registers = M::Simd::REGISTERS;
+    3 * rows * UNIT <= 2 * registers || (M::Simd::LANES * M::BYTES >= LINE && 4 * rows * UNIT <= 3 * registers)
+}
+
 /// The kernel for tiles of so many rows.
 fn select<M: Method>(rows: usize) -> Kernel {
     macro_rules! tiles {
         ($($rows:literal)*) => {
             match rows {
-                $($rows if const { M::Simd::SPECIALISES && $rows <= most_rows(M::Simd::REGISTERS, M::FORMAT) } => {
-                    // Wide tiles are for as many rows as leave a third of the registers free.
-                    if const { 3 * $rows * UNIT <= 2 * M::Simd::REGISTERS } { const { kernel::<M, $rows, UNIT>() } } else { const { kernel::<M, $rows, 2>() } }
+                $($rows if const { M::Simd::SPECIALISES && $rows <= most_rows(M::Simd::REGISTERS, M::FORMAT, M::PAIRS) } => {
+                    if const { is_wide::<M>($rows) } { const { kernel::<M, $rows, UNIT>() } } else { const { kernel::<M, $rows, 2>() } }
                 })*
                 _ => unreachable!("a pass has no more rows than a tile"),
             }

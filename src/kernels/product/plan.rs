@@ -242,8 +242,11 @@ impl<'a> Problem<'a> {
             true => passes(format) <= self.most_passes(engine) && (is_large || tiles_wait),
             // One row has nothing to gain from pairing two of the operand's.
             false => {
-                let affords_more = engine.hides_loads() && format.is_plain() && !self.collides(cpu::PAGE);
-                passes(format) <= 2 + usize::from(affords_more) && (rows > 1 || engine.native.is_none())
+                let most = match engine.native.is_some() && format.is_plain() {
+                    true => 3 + usize::from(engine.hides_loads() && !self.collides(cpu::PAGE)),
+                    false => 2,
+                };
+                passes(format) <= most && (rows > 1 || engine.native.is_none())
             }
         }
     }
