@@ -22,6 +22,10 @@ const SPACED_BANDS: usize = 16;
 /// Bytes in a row that is a long enough stream by itself, for a left operand of more than two rows.
 const LONG_ROW: usize = 8 << 10;
 
+/// The most bytes from one row to the next that are too few to prefetch along, and the bytes in a band of such rows.
+const SHORT_ROW: usize = 1024;
+const SHORT_BAND: usize = 8 << 10;
+
 /// Some columns of the right operand and their sums, which are pairs of vectors in the kernels' order.
 pub type Part<'a> = (Matrix<'a>, MatrixMut<'a>);
 
@@ -60,6 +64,13 @@ pub fn spaces(engine: &Engine, rows: usize, b: &Matrix) -> bool {
     let is_long = cols.saturating_mul(depth) >= SPACED_BYTES >> b.dtype().size().ilog2() && depth >= 8 * SPACED;
     let has_streams = rows > 2 && cols >= LONG_ROW >> b.dtype().size().ilog2();
     can_space(engine.lanes, rows) && !has_streams && is_long && !cpu::follows_many_rows(engine.lanes)
+}
+
+/// Whether each band of a `b` that is in memory prefetches the next. Zen 5 then reads it up to twice as fast as in tiles.
+#[inline(always)]
+pub fn fetches_whole_bands(engine: &Engine, b: &Matrix) -> bool {
+    let apart = b.rows().stride.saturating_mul(b.dtype().size() as isize);
+    engine.hides_loads() && (1..=SHORT_ROW as isize).contains(&apart)
 }
 
 /// With more rows, storing the sums so often would cost more than it gains.
@@ -129,6 +140,10 @@ impl Bands<'_> {
         match (cpu::follows_many_rows(engine.lanes), self.far) {
             (true, _) if engine.lanes == 16 => [24, 192],
             (true, true) => [16, 256],
+            (false, true) if fetches_whole_bands(engine, &self.parts[0].0) => {
+                let height = (SHORT_BAND / apart).clamp(16, 64) & !(engine.group - 1);
+                [height, height * apart]
+            }
             (false, true) => [8 * engine.group, 1024],
             _ if engine.hides_loads() && self.parts[0].0.dtype() == DType::F32 && self.a.rows().size <= 4 => [16, 256],
             _ if apart <= CLOSE || engine.isa.reads_ahead() => [32, 256],

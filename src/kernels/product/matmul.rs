@@ -2,14 +2,13 @@
 
 use super::batch::{Batch, Item, Items};
 use super::block::{Right, Staged, Workspace};
-use super::dots;
 use super::finish::{Activation, Finish};
 use super::grid::rolling;
 use super::narrow::Narrow;
 use super::pack::Form;
 use super::plan::{Plan, Problem, Way};
 use super::small::Small;
-use super::{spans, streams};
+use super::{bands, dots, spans, streams};
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::kernels::{even_piece, piece};
@@ -68,11 +67,18 @@ fn multiply_items(isa: Isa, dtype: DType, items: &Items, threads: Option<usize>)
 
 fn in_order(isa: Isa, dtype: DType, items: &Items, threads: Option<usize>) -> Result<&'static str> {
     let Items { first: Item { a, b, finish, .. }, frozen, .. } = items;
-    if let Some(small) = Small::of(isa, dtype, &items.first, frozen.is_some(), items.is_far()) {
+    let in_far_batch = items.is_far();
+    if let Some(small) = Small::of(isa, dtype, &items.first, frozen.is_some(), in_far_batch) {
         return run_small(&small, items, threads).map(|()| "small");
     }
-    let problem =
-        Problem { a: *a, b: *b, out: [finish.out.rows(), finish.out.cols()], dtype, frozen: frozen.is_some() };
+    let problem = Problem {
+        a: *a,
+        b: *b,
+        out: [finish.out.rows(), finish.out.cols()],
+        dtype,
+        frozen: frozen.is_some(),
+        in_far_batch,
+    };
     let plan = problem.plan(isa);
     run(&plan, &if plan.swapped { problem.swapped() } else { problem }, items, threads)?;
     Ok(plan.name())
@@ -145,8 +151,9 @@ fn run(plan: &Plan, problem: &Problem, items: &Items, threads: Option<usize>) ->
     let is_slim = across == 1 && problem.is_slim(engine, plan.way);
     let left_bytes = [rows, depth, problem.a.dtype().size()].into_iter().fold(steps, usize::saturating_mul);
     let is_near = threads == 1 && !plan.swapped && left_bytes <= second_level_cache() / 2;
-    let reads_each_once = plan.way == Way::Dots || (rows == 1 && engine.lanes == 16);
-    let far = problem.is_far() || (reads_each_once && !plan.swapped && items.is_far());
+    let heeds_batch =
+        plan.way == Way::Dots || bands::fetches_whole_bands(engine, &problem.b) || (rows == 1 && engine.lanes == 16);
+    let far = problem.is_far() || (heeds_batch && problem.in_far_batch);
     // SAFETY: each task writes its own rows and columns of one product, and the output overlaps no operand.
     let items = unsafe { Disjoint::new(items) };
     let operands = |task: usize| {

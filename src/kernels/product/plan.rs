@@ -63,6 +63,8 @@ pub struct Problem<'a> {
     pub dtype: DType,
     /// Whether `b` is frozen, which fixes the order of summation.
     pub frozen: bool,
+    /// See [`super::batch::Items::is_far`].
+    pub in_far_batch: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -102,7 +104,13 @@ fn copying(engine: &Engine, format: Format, [along, across]: [Axis; 2], together
 impl<'a> Problem<'a> {
     #[inline(always)]
     pub fn swapped(&self) -> Self {
-        Self { a: self.b.transposed(), b: self.a.transposed(), out: [self.out[1], self.out[0]], ..*self }
+        Self {
+            a: self.b.transposed(),
+            b: self.a.transposed(),
+            out: [self.out[1], self.out[0]],
+            in_far_batch: false,
+            ..*self
+        }
     }
 
     /// Rows, columns and depth.
@@ -231,7 +239,11 @@ impl<'a> Problem<'a> {
     /// can cast it on the way.
     fn suits_streams(&self, engine: &Engine) -> bool {
         let [rows, cols, depth] = self.size();
-        let is_large = (cols >= 256 && cols.saturating_mul(depth) > COMPACT) || bands::spaces(engine, rows, &self.b);
+        // A batch may yet be in the last cache, from which tiles of f32 are a quarter faster.
+        let is_far = self.is_far() || (self.in_far_batch && self.b.dtype().size() == 2);
+        let is_large = (cols >= 256 && cols.saturating_mul(depth) > COMPACT)
+            || bands::spaces(engine, rows, &self.b)
+            || (is_far && bands::fetches_whole_bands(engine, &self.b));
         // On AVX2, a tile of one row waits for each line that it steps to. Ragged columns would be packed with slow partial
         // loads, and then wait for a chain of their own.
         let is_ragged = depth > CHUNK && engine.padded_cols(cols) > cols;

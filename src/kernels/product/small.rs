@@ -108,7 +108,15 @@ impl Small {
     pub fn of(isa: Isa, dtype: DType, Item { a, b, finish, .. }: &Item, frozen: bool, is_far: bool) -> Option<Self> {
         let (rows, size @ [depth, cols]) = (a.rows().size, b.size());
         let by = |way, engine, form| Self { engine, form, way, widens: false, is_bare: false, is_far };
-        if let Some(engine) = abreast::engine_for(isa, dtype, [a, b], frozen) {
+        let prefers_bands = |engine: &Engine| {
+            is_far
+                && !frozen
+                && b.dtype().size() == 2
+                && streams::can_take(engine, b)
+                && bands::fetches_whole_bands(engine, b)
+        };
+        let abreast = abreast::engine_for(isa, dtype, [a, b], frozen);
+        if let Some(engine) = abreast.filter(|engine| depth <= CHUNK || !prefers_bands(engine)) {
             return Some(by(Way::Abreast, engine, Form::lasting(&engine, dtype, size)));
         }
         if !frozen && rows < WORTH_TRANSPOSING && cols.saturating_mul(depth) <= MAX_UNPACKED {
@@ -120,7 +128,8 @@ impl Small {
             }
             // One row has nothing to gain from pairing two of the operand's.
             let engine = if rows == 1 { Engine::widening(isa) } else { engine };
-            let is_worth = (!b.format().is_plain() || (is_far && bands::spaces(&engine, rows, b)))
+            let suits_memory = || bands::spaces(&engine, rows, b) || (rows > 1 && prefers_bands(&engine));
+            let is_worth = (!b.format().is_plain() || (is_far && suits_memory()))
                 && cols * depth >= WORTH_STREAMS
                 && rows * cols <= streams::MAX_SUMS;
             if is_worth && streams::can_take(&engine, b) && bands::passes(&engine, b.format(), rows) == 1 {
@@ -176,7 +185,13 @@ impl Small {
         let (Item { a, b, finish, .. }, cols) = (item, 0..self.form.size[1]);
         match self.way {
             Way::Dots => dots::multiply(&self.engine, a, (b, cols, self.is_far), finish, scratch),
-            Way::Streams => streams::multiply(&self.engine, a, (b, cols, false), finish, scratch),
+            Way::Streams => streams::multiply(
+                &self.engine,
+                a,
+                (b, cols, self.is_far && bands::fetches_whole_bands(&self.engine, b)),
+                finish,
+                scratch,
+            ),
             Way::Abreast => {
                 let copy = copies.map(|copies| (self.form, &copies[item.matrix * self.form.bytes(&self.engine)..]));
                 abreast::multiply(&self.engine, a, abreast::Right { matrix: b, copy }, finish);

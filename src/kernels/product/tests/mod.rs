@@ -294,9 +294,10 @@ fn some_rows_against_long_ones_are_exact() {
 /// The keys and values of such a batch are read in several streams, though each is small.
 #[test]
 fn a_batch_from_memory_has_the_sums_of_each_product() {
-    for_cases(12, |isa, rng| {
-        let (dtype, m, [tokens, width]) =
-            (pick(rng, &FLOATS), rng.usize(1..=4), [rng.usize(200..460), rng.usize(60..140)]);
+    for_cases(20, |isa, rng| {
+        let (dtype, m, tokens) =
+            (pick(rng, &FLOATS), pick(rng, &[1, 1, 2, 3, 4, 7, 9]), pick(rng, &[200, 900]) + rng.usize(..260));
+        let width = if rng.bool() { 64 } else { rng.usize(60..140) };
         let (batch, is_keys, mut values) = ((1 << 20) / (tokens * width) + 2, rng.bool(), rng.fork());
         let [n, k] = if is_keys { [tokens, width] } else { [width, tokens] };
         let [a, b] = [m * k, n * k].map(|len| dense(dtype, batch * len, || values.i8(-3..=3).into()));
