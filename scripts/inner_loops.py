@@ -4,7 +4,8 @@
 A loop is known by its content: it multiplies and accumulates, does no other floating-point arithmetic but to cast,
 and stores nothing outside the stack. Percentages are llvm-mca's: the cycles that the multiplications alone need, over
 those of the loop. It fails if a set of kernels has no such loop, if one makes a call or holds a loop that was not
-unrolled, or if a main tile has more than one spill or reload of a vector for each 16 multiplications.
+unrolled, if a main tile has more than one spill or reload of a vector for each 16 multiplications, or if any large tile
+that does not cast stores a vector, as it does when its sums have lost their registers.
 """
 
 import argparse
@@ -21,6 +22,8 @@ from functools import cached_property
 LLVM = os.environ.get("LLVM_SUFFIX", "-19")
 ITERATIONS = 50
 MULTIPLIES_PER_SPILL = 16
+# A smaller tile cannot fill the multipliers, and has registers to spare.
+LARGE_TILE_SUMS = 8
 # Instructions before and after a loop that count as its surroundings.
 NEARBY = 12
 
@@ -132,6 +135,12 @@ class Loop:
     def calls(self) -> int:
         return len(self.having(self.architecture.call))
 
+    def is_uncast_tile(self) -> bool:
+        return self.kind[0] == "tile" and not self.kind[1].startswith("to ")
+
+    def stores_vectors(self) -> bool:
+        return bool(self.having(self.architecture.store, self.architecture.vector))
+
     def only_counts(self) -> bool:
         return not self.having(self.architecture.vector) and not self.having(self.architecture.access)
 
@@ -237,11 +246,13 @@ def main() -> None:
             continue
         full = largest(loops)
         # Large products spend their time in these. The others wait for memory.
-        main_tiles = [loop for loop in full if loop.kind[0] == "tile" and not loop.kind[1].startswith("to ")]
+        main_tiles = [loop for loop in full if loop.is_uncast_tile()]
         shown = [loop for loop in loops if options.all or loop in full or loop.spills or loop.calls]
         show(sorted(shown, key=lambda loop: (loop.kind, -len(loop.multiplies))), options.code)
         faults += [f"The {kernels.name} loop at {loop.address:x} makes a call." for loop in loops if loop.calls]
         spilling = [loop for loop in main_tiles if loop.spills * MULTIPLIES_PER_SPILL > len(loop.multiplies)]
+        large_tiles = [loop for loop in loops if loop.is_uncast_tile() and loop.sums >= LARGE_TILE_SUMS]
+        spilling += [loop for loop in large_tiles if loop.stores_vectors() and loop not in spilling]
         faults += [f"The {kernels.name} loop at {loop.address:x} spills." for loop in spilling]
     sys.exit("\n".join(faults) or None)
 

@@ -199,9 +199,11 @@ pub unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize, const MAY
                             if v | 1 < VECTORS { M::load_of_two(s, column(v & !1), v & 1) } else { M::load(s, column(v)) };
                     }
                     for $row in 0..ROWS {
-                        if first == 0 || reloads {
+                        if reloads || ROWS >= VECTORS {
+                            words[$row] = $word;
+                        } else if first == 0 {
                             // The compiler would otherwise load a word again in each of its multiply-adds.
-                            words[$row] = if const { ROWS < VECTORS } { s.settle($word) } else { $word };
+                            words[$row] = s.settle($word);
                         }
                         for v in first..end {
                             sums[$row][v] = M::multiply(s, words[$row], values[v], sums[$row][v]);
