@@ -1,10 +1,15 @@
 //! AVX-512 (F, BW, DQ and VL), and its bf16 extension.
 
+mod bf16;
+mod shuffles;
+
+pub use bf16::{convert_two, dot_nth_pair, dot_pair_at, dot_pairs};
+
 use super::avx2::{largest_of_eight, stream_128};
 use super::{EXACT_IN_F16, MAX_LANES, Simd, accumulate_in, cpu, each, hidden, intrinsics, loads_group, settle_in};
 use crate::dtype::DType;
+use bf16::SUBNORMAL;
 use bytemuck::cast;
-use std::arch::asm;
 use std::arch::x86_64::*;
 
 #[derive(Clone, Copy, Debug)]
@@ -20,69 +25,8 @@ pub const IS_BUILT: bool = !cfg!(autocast_without_avx512);
 type F = __m512;
 type Half = __m256i;
 
-/// The class of subnormals in `vfpclassps`. The extension's conversions flush those to zero.
-const SUBNORMAL: i32 = 0x20;
 /// The bits of 2^-63 in bf16.
 const LEAST_FACTOR: i16 = 0x2000;
-
-/// # Safety
-/// The CPU has the bf16 extension, which is in assembly here so that plain AVX-512 code can inline it.
-#[inline]
-#[target_feature(enable = "avx512f")]
-pub unsafe fn convert_two(a: F, b: F) -> __m512i {
-    let both;
-    // SAFETY: the caller vouches for the instruction, which touches registers only.
-    unsafe {
-        asm!("vcvtne2ps2bf16 {}, {}, {}", lateout(zmm_reg) both, in(zmm_reg) b, in(zmm_reg) a,
-            options(pure, nomem, nostack, preserves_flags));
-    }
-    both
-}
-
-/// Adds to each lane of `sum` the two products of the pairs of bf16 in the same lanes of `a` and `b`.
-///
-/// # Safety
-/// The CPU has the bf16 extension.
-#[inline]
-#[target_feature(enable = "avx512f")]
-pub unsafe fn dot_pairs(a: F, b: F, mut sum: F) -> F {
-    // SAFETY: the caller vouches for the instruction, which touches registers only.
-    unsafe {
-        asm!("vdpbf16ps {}, {}, {}", inout(zmm_reg) sum, in(zmm_reg) a, in(zmm_reg) b,
-            options(pure, nomem, nostack, preserves_flags));
-    }
-    sum
-}
-
-/// As [`dot_pairs`], with the pair at `base + offset` in every lane of `a`.
-///
-/// # Safety
-/// The CPU has the bf16 extension, and the pair is readable.
-#[inline]
-#[target_feature(enable = "avx512f")]
-pub unsafe fn dot_pair_at(base: *const u8, offset: isize, b: F, mut sum: F) -> F {
-    // SAFETY: the caller vouches for the instruction and for the four bytes that it reads.
-    unsafe {
-        asm!("vdpbf16ps {}, {}, dword ptr [{} + {}]{{1to16}}", inout(zmm_reg) sum, in(zmm_reg) b, in(reg) base,
-            in(reg) offset, options(readonly, nostack, preserves_flags));
-    }
-    sum
-}
-
-/// The same at `base + 4 * WORD`, which takes no second register.
-///
-/// # Safety
-/// As for [`dot_pair_at`].
-#[inline]
-#[target_feature(enable = "avx512f")]
-pub unsafe fn dot_nth_pair<const WORD: usize>(base: *const u8, b: F, mut sum: F) -> F {
-    // SAFETY: as above.
-    unsafe {
-        asm!("vdpbf16ps {}, {}, dword ptr [{} + {}]{{1to16}}", inout(zmm_reg) sum, in(zmm_reg) b, in(reg) base,
-            const 4 * WORD, options(readonly, nostack, preserves_flags));
-    }
-    sum
-}
 
 /// Keeps a conversion apart from its store. On AMD's CPUs the instruction that does both takes longer than the two.
 #[inline]
@@ -95,13 +39,6 @@ fn in_register(a: Half) -> Half {
 #[target_feature(enable = "avx512f")]
 fn opaque(a: __m512i) -> __m512i {
     hidden!(zmm_reg, a)
-}
-
-/// If it knew this mask, the compiler would shuffle with a register of zeros instead, which it must clear each time.
-#[inline]
-#[target_feature(enable = "avx512bw")]
-fn upper_halves() -> u32 {
-    hidden!(kreg, 0xaaaa_aaaa_u32)
 }
 
 #[inline(always)]
@@ -121,154 +58,6 @@ impl Avx512 {
 
     pub fn detect_with_bf16() -> Option<Self> {
         Self::detect().filter(|_| is_x86_feature_detected!("avx512bf16")).map(|s| Self { bf16: true, ..s })
-    }
-
-    intrinsics! {
-        /// Widens sixteen of the bf16 in `a`, from the one at `first`.
-        fn widen_some(self, a: __m512i, first: i32) -> F {
-            let lanes = _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
-            let order = _mm512_slli_epi32::<16>(_mm512_add_epi32(lanes, _mm512_set1_epi32(first)));
-            _mm512_castsi512_ps(_mm512_maskz_permutexvar_epi16(upper_halves(), order, a))
-        }
-
-        /// The nearest bf16 of both, side by side.
-        fn narrow_two(self, a: F, b: F) -> __m512i {
-            if self.bf16 && _mm512_fpclass_ps_mask::<SUBNORMAL>(a) | _mm512_fpclass_ps_mask::<SUBNORMAL>(b) == 0 {
-                return convert_two(a, b);
-            }
-            self.narrow_any_two(a, b)
-        }
-
-        /// The same without the extension.
-        fn narrow_any_two(self, a: F, b: F) -> __m512i {
-            const UPPER_HALVES: [u16; 32] = [
-                1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31,
-                33, 35, 37, 39, 41, 43, 45, 47, 49, 51, 53, 55, 57, 59, 61, 63,
-            ];
-            _mm512_permutex2var_epi16(self.round_upper_half(a), cast(UPPER_HALVES), self.round_upper_half(b))
-        }
-
-        /// The same where any NaN is quiet, in fewer instructions.
-        fn narrow_quiet_two(self, a: F, b: F) -> __m512i {
-            const EVEN_THEN_ODD: [u16; 32] = [
-                0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30,
-                1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31,
-            ];
-            _mm512_permutexvar_epi16(cast(EVEN_THEN_ODD), cast(self.join_bf16(a, b)))
-        }
-
-        fn narrow_any(self, a: F) -> Half { _mm512_cvtepi32_epi16(_mm512_srli_epi32::<16>(self.round_upper_half(a))) }
-
-        /// The upper halves of the lanes of both in turn, and which of them round up unless they are NaN.
-        fn halves(self, first: F, second: F) -> (__m512i, u32) {
-            let [lower, upper]: [__m512i; 2] = cast(self.pair_rows(first, second));
-            // An odd upper half makes a tie count as more than half.
-            let lower = _mm512_or_si512(lower, _mm512_and_si512(upper, _mm512_set1_epi16(1)));
-            (upper, _mm512_cmpgt_epu16_mask(lower, _mm512_set1_epi16(i16::MIN)))
-        }
-
-        /// The first and the second half of the 16-bit values in turn.
-        fn in_turn(self, halves: __m512i) -> F {
-            const ORDER: [u16; 32] = [
-                0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23,
-                8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31,
-            ];
-            cast(_mm512_permutexvar_epi16(cast(ORDER), halves))
-        }
-
-        /// As [`Simd::join_bf16`], but subnormals become zero.
-        ///
-        /// # Safety
-        /// The CPU has the bf16 extension.
-        pub unsafe fn join_flushing(self, first: F, second: F) -> F { self.in_turn(convert_two(first, second)) }
-
-        /// As [`Simd::narrow_two_bf16`] with no branch, but what would be subnormal becomes zero.
-        ///
-        /// # Safety
-        /// The CPU has the bf16 extension.
-        pub unsafe fn narrow_two_flushing(self, a: F, b: F) -> F { cast(convert_two(self.round_subnormals(a), self.round_subnormals(b))) }
-
-        /// Makes normal those that round to the least normal bf16, which the extension would flush with the others.
-        fn round_subnormals(self, a: F) -> F {
-            cast(_mm512_mask_add_epi32(cast(a), _mm512_fpclass_ps_mask::<SUBNORMAL>(a), cast(a), _mm512_set1_epi32(0x8000)))
-        }
-
-        /// Of two rows of 16-bit values, the pairs in the even columns and those in the odd.
-        pub fn pair_rows(self, first: F, second: F) -> [F; 2] {
-            [
-                cast(_mm512_mask_blend_epi16(upper_halves(), cast(first), _mm512_slli_epi32::<16>(cast(second)))),
-                cast(_mm512_mask_blend_epi16(upper_halves(), _mm512_srli_epi32::<16>(cast(first)), cast(second))),
-            ]
-        }
-
-        pub fn join_halves(self, lower: Half, upper: Half) -> F { cast(opaque(_mm512_inserti64x4::<1>(_mm512_castsi256_si512(lower), upper))) }
-
-        /// The lower 128 bits of both.
-        pub fn join_quarters(self, lower: Half, upper: Half) -> Half { _mm256_inserti128_si256::<1>(lower, _mm256_castsi256_si128(upper)) }
-
-        /// # Safety
-        /// 128 bits are readable at `from`.
-        pub unsafe fn load_quarter(self, from: *const u8) -> Half { _mm256_zextsi128_si256(_mm_loadu_si128(from.cast())) }
-
-        /// Two f32, in turn in all the lanes.
-        ///
-        /// # Safety
-        /// Both are readable at `from`.
-        pub unsafe fn load_splat_two(self, from: *const u8) -> F { cast(opaque(_mm512_set1_epi64(from.cast::<i64>().read_unaligned()))) }
-
-        /// Each even lane in the place of the next, and the other way round. Merged with the shuffle that made `a`, it
-        /// would take a copy and a table.
-        pub fn swap_neighbours(self, a: F) -> F { _mm512_permute_ps::<0xb1>(cast(opaque(cast(a)))) }
-
-        /// The columns of sixteen rows of eight words. The vectors hold the rows 0 and 4 to 3 and 7, then 8 and 12 to 11 and 15.
-        pub fn transpose_halves(self, rows: [F; 8]) -> [F; 8] {
-            let upper = self.transpose_quads([rows[0], rows[1], rows[2], rows[3]]);
-            let lower = self.transpose_quads([rows[4], rows[5], rows[6], rows[7]]);
-            each!(self, |i| self.unzip_sections(upper[i % 4], lower[i % 4])[i / 4])
-        }
-
-        /// The rows of eight columns of words.
-        pub fn rows_of_eight(self, columns: [F; 8]) -> [Half; 16] {
-            let left = self.transpose_quads([columns[0], columns[1], columns[2], columns[3]]);
-            let right = self.transpose_quads([columns[4], columns[5], columns[6], columns[7]]);
-            let mut rows = [_mm256_setzero_si256(); 16];
-            for i in 0..4 {
-                let both = [left[i], right[i]];
-                [rows[i], rows[i + 4]] = cast(self.gather_two(both, [0, 1, 2, 3, 16, 17, 18, 19, 4, 5, 6, 7, 20, 21, 22, 23]));
-                [rows[i + 8], rows[i + 12]] =
-                    cast(self.gather_two(both, [8, 9, 10, 11, 24, 25, 26, 27, 12, 13, 14, 15, 28, 29, 30, 31]));
-            }
-            rows
-        }
-
-        /// Transposes the square of four in each 128 bits.
-        fn transpose_quads(self, rows: [F; 4]) -> [F; 4] {
-            let [a, b, c, d] = rows;
-            let (ab_low, ab_high) = (_mm512_unpacklo_ps(a, b), _mm512_unpackhi_ps(a, b));
-            let (cd_low, cd_high) = (_mm512_unpacklo_ps(c, d), _mm512_unpackhi_ps(c, d));
-            [
-                _mm512_shuffle_ps::<0x44>(ab_low, cd_low),
-                _mm512_shuffle_ps::<0xee>(ab_low, cd_low),
-                _mm512_shuffle_ps::<0x44>(ab_high, cd_high),
-                _mm512_shuffle_ps::<0xee>(ab_high, cd_high),
-            ]
-        }
-
-        /// As [`Simd::unzip`], 128 bits at a time.
-        fn unzip_sections(self, a: F, b: F) -> [F; 2] { [_mm512_shuffle_f32x4::<0x88>(a, b), _mm512_shuffle_f32x4::<0xdd>(a, b)] }
-
-        /// The lanes at these places of two vectors.
-        pub fn gather_two(self, both: [F; 2], places: [i32; 16]) -> F { _mm512_permutex2var_ps(both[0], cast(places), both[1]) }
-
-        /// Leaves the nearest bf16 in the upper half of each lane, and anything in the lower.
-        fn round_upper_half(self, a: F) -> __m512i {
-            let bits = _mm512_castps_si512(a);
-            let odd = _mm512_test_epi32_mask(bits, _mm512_set1_epi32(0x1_0000));
-            let bias = _mm512_mask_blend_epi32(odd, _mm512_set1_epi32(0x7fff), _mm512_set1_epi32(0x8000));
-            // A NaN is made quiet and otherwise kept, as the extension does.
-            let quiet = _mm512_or_si512(bits, _mm512_set1_epi32(0x40_0000));
-            _mm512_mask_add_epi32(quiet, _mm512_cmp_ps_mask::<_CMP_ORD_Q>(a, a), bits, bias)
-        }
     }
 }
 

@@ -1,0 +1,69 @@
+//! Joins, broadcasts and transpositions of 512 bits, whatever the lanes hold.
+
+use super::{Avx512, F, Half, opaque};
+use crate::simd::{Simd, each, intrinsics};
+use bytemuck::cast;
+use std::arch::x86_64::*;
+
+impl Avx512 {
+    intrinsics! {
+        pub fn join_halves(self, lower: Half, upper: Half) -> F { cast(opaque(_mm512_inserti64x4::<1>(_mm512_castsi256_si512(lower), upper))) }
+
+        /// The lower 128 bits of both.
+        pub fn join_quarters(self, lower: Half, upper: Half) -> Half { _mm256_inserti128_si256::<1>(lower, _mm256_castsi256_si128(upper)) }
+
+        /// # Safety
+        /// 128 bits are readable at `from`.
+        pub unsafe fn load_quarter(self, from: *const u8) -> Half { _mm256_zextsi128_si256(_mm_loadu_si128(from.cast())) }
+
+        /// Two f32, in turn in all the lanes.
+        ///
+        /// # Safety
+        /// Both are readable at `from`.
+        pub unsafe fn load_splat_two(self, from: *const u8) -> F { cast(opaque(_mm512_set1_epi64(from.cast::<i64>().read_unaligned()))) }
+
+        /// Each even lane in the place of the next, and the other way round. Merged with the shuffle that made `a`, it
+        /// would take a copy and a table.
+        pub fn swap_neighbours(self, a: F) -> F { _mm512_permute_ps::<0xb1>(cast(opaque(cast(a)))) }
+
+        /// The columns of sixteen rows of eight words. The vectors hold the rows 0 and 4 to 3 and 7, then 8 and 12 to 11 and 15.
+        pub fn transpose_halves(self, rows: [F; 8]) -> [F; 8] {
+            let upper = self.transpose_quads([rows[0], rows[1], rows[2], rows[3]]);
+            let lower = self.transpose_quads([rows[4], rows[5], rows[6], rows[7]]);
+            each!(self, |i| self.unzip_sections(upper[i % 4], lower[i % 4])[i / 4])
+        }
+
+        /// The rows of eight columns of words.
+        pub fn rows_of_eight(self, columns: [F; 8]) -> [Half; 16] {
+            let left = self.transpose_quads([columns[0], columns[1], columns[2], columns[3]]);
+            let right = self.transpose_quads([columns[4], columns[5], columns[6], columns[7]]);
+            let mut rows = [_mm256_setzero_si256(); 16];
+            for i in 0..4 {
+                let both = [left[i], right[i]];
+                [rows[i], rows[i + 4]] = cast(self.gather_two(both, [0, 1, 2, 3, 16, 17, 18, 19, 4, 5, 6, 7, 20, 21, 22, 23]));
+                [rows[i + 8], rows[i + 12]] =
+                    cast(self.gather_two(both, [8, 9, 10, 11, 24, 25, 26, 27, 12, 13, 14, 15, 28, 29, 30, 31]));
+            }
+            rows
+        }
+
+        /// Transposes the square of four in each 128 bits.
+        pub fn transpose_quads(self, rows: [F; 4]) -> [F; 4] {
+            let [a, b, c, d] = rows;
+            let (ab_low, ab_high) = (_mm512_unpacklo_ps(a, b), _mm512_unpackhi_ps(a, b));
+            let (cd_low, cd_high) = (_mm512_unpacklo_ps(c, d), _mm512_unpackhi_ps(c, d));
+            [
+                _mm512_shuffle_ps::<0x44>(ab_low, cd_low),
+                _mm512_shuffle_ps::<0xee>(ab_low, cd_low),
+                _mm512_shuffle_ps::<0x44>(ab_high, cd_high),
+                _mm512_shuffle_ps::<0xee>(ab_high, cd_high),
+            ]
+        }
+
+        /// As [`Simd::unzip`], 128 bits at a time.
+        pub fn unzip_sections(self, a: F, b: F) -> [F; 2] { [_mm512_shuffle_f32x4::<0x88>(a, b), _mm512_shuffle_f32x4::<0xdd>(a, b)] }
+
+        /// The lanes at these places of two vectors.
+        pub fn gather_two(self, both: [F; 2], places: [i32; 16]) -> F { _mm512_permutex2var_ps(both[0], cast(places), both[1]) }
+    }
+}
