@@ -26,8 +26,7 @@ impl Grid<'_, false> {
         let (mut room, mut bias_room) = (Room([MaybeUninit::uninit(); _]), elementwise::Room::new());
         let (start, width) = (room.0.as_mut_ptr().cast::<u8>(), self.engine.padded_cols(cols));
         let mut stages = Stages::new(&mut bias_room);
-        let bias =
-            finish.bias.as_ref().map_or(std::ptr::null(), |bias| self.widened(&bias.some_rows(0..1), &mut stages));
+        let bias = self.widened_bias(finish, &mut stages);
         let sink = Sink::at(start, dtype, cols as isize).with_bias(bias);
         self.check_dtype(dtype);
         assert!(width <= self.engine.panel && finish.out.rows().stride == cols as isize);

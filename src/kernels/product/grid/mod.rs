@@ -105,6 +105,12 @@ impl<const WHOLE: bool> Grid<'_, WHOLE> {
         staged.as_ptr()
     }
 
+    /// The same of the bias of `finish`, or null if there is none.
+    #[inline(always)]
+    fn widened_bias(&self, finish: &Finish, stages: &mut Stages<1>) -> *const f32 {
+        finish.bias.as_ref().map_or(std::ptr::null(), |bias| self.widened(&bias.some_rows(0..1), stages))
+    }
+
     /// How wide the next tile is, with so many columns to go.
     #[inline(always)]
     fn width(&self, left_over: usize) -> usize {

@@ -74,7 +74,7 @@ fn run(
     grid.check_dtype(finish.out.dtype());
     let mut room = Room::<1>::new();
     let mut stages = Stages::new(&mut room);
-    let bias = finish.bias.as_ref().map_or(std::ptr::null(), |bias| grid.widened(&bias.some_rows(0..1), &mut stages));
+    let bias = grid.widened_bias(finish, &mut stages);
     let sink = Sink::of(&finish.out).with_carry(finish.carry.as_ref()).with_bias(bias);
     let mut operands = grid.operands(0..STAGE_ROWS, (panels.place(engine, 0, width), width), sink);
     operands.end = cols / width;
