@@ -26,6 +26,10 @@ const LONG_ROW: usize = 8 << 10;
 const SHORT_ROW: usize = 1024;
 const SHORT_BAND: usize = 8 << 10;
 
+/// Rows in a tile of pairs that is one too tall to be [wide](is_wide). On Zen 5 it beats two low ones, but takes a fifth
+/// longer than a wide one, so it serves only where it is the only pass.
+const TALL_PAIRS: usize = 7;
+
 /// Some columns of the right operand and their sums, which are pairs of vectors in the kernels' order.
 pub type Part<'a> = (Matrix<'a>, MatrixMut<'a>);
 
@@ -42,7 +46,7 @@ pub struct Bands<'a> {
 /// The most rows in a tile, with so many registers, on a right operand in `format`, whose rows may be taken in `pairs`.
 const fn most_rows(registers: usize, format: Format, pairs: bool) -> usize {
     match () {
-        () if pairs && format.is_plain() => 7,
+        () if pairs && format.is_plain() => TALL_PAIRS,
         () if registers >= 32 => 8,
         () if format.is_plain() => 6,
         () => 5,
@@ -52,8 +56,7 @@ const fn most_rows(registers: usize, format: Format, pairs: bool) -> usize {
 /// How many times the tiles pass over each column.
 pub fn passes(engine: &Engine, format: Format, rows: usize) -> usize {
     let most = most_rows(engine.registers(), format, engine.native.is_some());
-    // Tiles of seven rows of pairs are only a line wide. On Zen 5 they beat two low ones, but take a fifth longer than wide ones.
-    rows.div_ceil(if most == 7 && rows > most { 6 } else { most })
+    rows.div_ceil(if most == TALL_PAIRS && rows > most { most - 1 } else { most })
 }
 
 /// Whether each band takes rows from all over the right operand, so that each of its streams goes on into the next
