@@ -40,6 +40,35 @@ fn opaque(a: __m256i) -> __m256i {
     hidden!(ymm_reg, a)
 }
 
+/// As [`Simd::round_bf16`], in instructions that Zen 3 runs beside two multiply-adds. A shift or an addition of floats would take
+/// the turn of one. The compiler makes a shift of these, and spills sums for their constants.
+#[inline]
+#[target_feature(enable = "avx2")]
+fn round_on_idle_pipes(a: F) -> F {
+    #[repr(C, align(32))]
+    struct Constants([[u32; 8]; 2]);
+    static CONSTANTS: Constants = Constants([[0x1_0000; 8], [0x7fff; 8]]);
+    let rounded;
+    // SAFETY: it reads the constants, and otherwise touches registers only.
+    unsafe {
+        std::arch::asm!(
+            "vpand {rounded}, {a}, [rip + {constants}]",
+            "vpcmpeqd {rounded}, {rounded}, [rip + {constants}]",
+            "vpsubd {rounded}, {a}, {rounded}",
+            "vcmpunordps {a}, {a}, {a}",
+            "vpaddd {rounded}, {rounded}, [rip + {constants} + 32]",
+            "vpor {rounded}, {rounded}, {a}",
+            "vpxor {a:x}, {a:x}, {a:x}",
+            "vpblendw {rounded}, {rounded}, {a}, 0x55",
+            a = inout(ymm_reg) a => _,
+            rounded = out(ymm_reg) rounded,
+            constants = sym CONSTANTS,
+            options(pure, nomem, nostack, preserves_flags),
+        );
+    }
+    rounded
+}
+
 impl Avx2 {
     pub fn detect() -> Option<Self> {
         let has = is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma");
@@ -313,6 +342,7 @@ impl Simd for Avx2 {
             _mm256_castsi256_si128(_mm256_permute4x64_epi64::<0b1101>(self.sort_halves(self.round_upper_half(a))))
         }
         fn round_bf16(self, a: F) -> F { cast(_mm256_and_si256(self.round_upper_half(a), _mm256_set1_epi32(!0xffff))) }
+        fn round_bf16_aside(self, a: F) -> F { round_on_idle_pipes(a) }
         fn pair_bf16(self, first: F, second: F) -> F { _mm256_or_ps(cast(_mm256_srli_epi32::<16>(cast(first))), second) }
 
         fn split_bf16(self, pairs: F) -> [F; 2] {

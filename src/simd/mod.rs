@@ -152,6 +152,12 @@ pub trait Simd: Copy + Send + Sync + 'static {
         self.widen_bf16(unsafe { self.load_half(from) })
     }
 
+    /// As [`Simd::round_bf16`], for a loop that keeps the multipliers busy.
+    #[inline(always)]
+    fn round_bf16_aside(self, a: Self::F) -> Self::F {
+        self.round_bf16(a)
+    }
+
     /// A [settled](Simd::settle) [`Simd::mul_add`] that keeps `sum` in its register. Where a factor is last used here, the
     /// compiler may take that one's instead, and then move or spill the sums at each turn of a loop.
     #[inline(always)]

@@ -19,14 +19,21 @@ use std::ops::Range;
 /// A multiple of every tile's height and of every vector's length.
 pub const TALL_STRIP: usize = 96;
 
+/// All the rows of a task over a chunk of the depth, and a stage for [`rolling`].
+pub struct Whole<'a> {
+    pub a: Matrix<'a>,
+    pub stage: &'a mut [u8],
+    /// See [`Staged::is_cached`].
+    pub is_cached: bool,
+}
+
 /// The left operand of a task.
 pub trait Left {
     /// Some rows over a chunk of the depth. `again` says that the last pass over the rows had the same chunk.
     fn strip(&mut self, rows: Range<usize>, depth: Range<usize>, again: bool) -> Strip<'_>;
 
-    /// All the rows over a chunk of the depth, and a stage for [`rolling`], if they are a matrix. `is_once` says that
-    /// no other block has that chunk.
-    fn whole(&mut self, _depth: Range<usize>, _is_once: bool) -> Option<(Matrix<'_>, &mut [u8])> {
+    /// The rows over a chunk of the depth, if they are a matrix. `is_once` says that no other block has that chunk.
+    fn whole(&mut self, _depth: Range<usize>, _is_once: bool) -> Option<Whole<'_>> {
         None
     }
 
@@ -214,9 +221,9 @@ impl<'a> Workspace<'a> {
             };
             // The sums of earlier chunks have room for whole vectors.
             let width = if last { across.len() } else { engine.padded_cols(across.len()) };
-            let rolled = left
-                .whole(span.clone(), across.len() == cols)
-                .is_some_and(|a| rolling::multiply(engine, a, &panels, (&whole, across.clone()), &mut upcoming));
+            let rolled = left.whole(span.clone(), across.len() == cols).is_some_and(|a| {
+                rolling::multiply(engine, a, &panels, (&whole, across.start..across.start + width), &mut upcoming)
+            });
             if !rolled {
                 for down in pieces(tiled, strip).chain(pieces_of(tiled..rows, strip)) {
                     let again = across.start > 0;
@@ -245,6 +252,8 @@ pub struct Staged<'a> {
     pub keeps: bool,
     /// Whether the operation before is likely to have left the whole operand in this core's cache.
     pub is_near: bool,
+    /// The same of any cache.
+    pub is_cached: bool,
     /// How many rows ahead to fetch those that are read in place.
     pub lead: usize,
     /// Whether the right operand is a panel in the engine's dtype that slim kernels take.
@@ -268,9 +277,13 @@ impl Staged<'_> {
 
 impl Left for Staged<'_> {
     #[inline(always)]
-    fn whole(&mut self, depth: Range<usize>, is_once: bool) -> Option<(Matrix<'_>, &mut [u8])> {
+    fn whole(&mut self, depth: Range<usize>, is_once: bool) -> Option<Whole<'_>> {
         // A later block counts on the rows that are kept.
-        (is_once || !self.keeps).then(|| (self.matrix.some_cols(depth), &mut *self.stage))
+        (is_once || !self.keeps).then(|| Whole {
+            a: self.matrix.some_cols(depth),
+            stage: self.stage,
+            is_cached: self.is_cached,
+        })
     }
 
     #[inline(always)]

@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 use super::block::{Blocking, Feed, TALL_STRIP, block_cols};
+use super::grid::rolling::DEEPEST_CAST;
 use super::pack::Form;
 use super::plan::{COMPACT, Plan, Problem, Way};
 use super::{CHUNK, dots, streams};
@@ -64,7 +65,12 @@ impl Plan {
             _ if in_bands && cols >= 256 => (if rows <= tile_rows { BAND } else { 8 * BAND }).max(engine.depth_unit),
             // Long chunks read the left operand's rows in order, and a narrow block leaves room for them.
             _ if cols <= 64 && problem.a.cols().is_contiguous() => {
-                even_step(depth, if problem.reads_a_in_place(engine) { 8 * CHUNK } else { 2 * CHUNK }, 64)
+                let most = match () {
+                    () if problem.reads_a_in_place(engine) => 8 * CHUNK,
+                    () if !problem.a.format().is_plain() && problem.rolls(engine) => DEEPEST_CAST,
+                    () => 2 * CHUNK,
+                };
+                even_step(depth, most, 64)
             }
             _ => even_step(depth, CHUNK, 64),
         };

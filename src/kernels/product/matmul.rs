@@ -17,6 +17,9 @@ use crate::simd::Isa;
 use crate::simd::cpu::second_level_cache;
 use crate::tensor::{Frozen, Matrix, View, ViewMut};
 
+/// Bytes of an input that the operation before is likely to have left in the last-level cache.
+const CACHED: usize = 4 << 20;
+
 /// `a * b + bias`, then an activation. All the views have the output's rank, which is at least 2, and are cast to
 /// `dtype`. A dimension of size 1 broadcasts, but for those that `a` and `b` multiply along.
 pub struct Product<'a> {
@@ -151,6 +154,7 @@ fn run(plan: &Plan, problem: &Problem, items: &Items, threads: Option<usize>) ->
     let is_slim = across == 1 && problem.is_slim(engine, plan.way);
     let left_bytes = [rows, depth, problem.a.dtype().size()].into_iter().fold(steps, usize::saturating_mul);
     let is_near = threads == 1 && !plan.swapped && left_bytes <= second_level_cache() / 2;
+    let is_cached = !plan.swapped && left_bytes <= CACHED;
     let heeds_batch =
         plan.way == Way::Dots || bands::fetches_whole_bands(engine, &problem.b) || (rows == 1 && engine.lanes == 16);
     let far = problem.is_far() || (heeds_batch && problem.in_far_batch);
@@ -194,6 +198,7 @@ fn run(plan: &Plan, problem: &Problem, items: &Items, threads: Option<usize>) ->
                     stage,
                     keeps,
                     is_near,
+                    is_cached,
                     lead: 2 * engine.usual_rows(size[1]),
                     is_slim,
                 },

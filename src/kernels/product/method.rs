@@ -26,6 +26,22 @@ pub trait Method {
     /// `from` is readable for all the lanes, and the CPU has this method's instructions.
     unsafe fn load(s: Self::Simd, from: *const u8) -> Vector<Self>;
 
+    /// As [`Method::load`], between the steps of a tile that has two registers to spare. It keeps an infinity.
+    ///
+    /// # Safety
+    /// As for that.
+    #[inline(always)]
+    unsafe fn load_aside(s: Self::Simd, from: *const u8) -> Vector<Self> {
+        // SAFETY: the caller's promise.
+        s.settle(unsafe {
+            match (Self::FORMAT.dtype, Self::FORMAT.rounding) {
+                (DType::Bf16, _) => s.load_bf16_sparingly(from),
+                (_, DType::Bf16) => s.round_bf16_aside(s.load(from)),
+                (dtype, rounding) => s.round(rounding, [s.load_as(dtype, from)])[0],
+            }
+        })
+    }
+
     /// The first or the second of the two vectors at `from`.
     ///
     /// # Safety

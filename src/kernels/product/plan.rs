@@ -3,6 +3,7 @@
 
 use super::block::Feed;
 use super::engine::Engine;
+use super::grid::rolling;
 use super::pack::Form;
 use super::{CHUNK, bands, dots, streams};
 use crate::dtype::DType;
@@ -148,6 +149,15 @@ impl<'a> Problem<'a> {
         is_ready && engine.slim_rows(cols).is_some_and(|height| rows >= height) && engine.is_slim_depth(depth)
     }
 
+    /// Whether AVX2's tiles hide most of the staging of the left operand. See [`rolling`].
+    #[inline(always)]
+    pub fn rolls(&self, engine: &Engine) -> bool {
+        let ([_, cols, depth], is_direct) = (self.size(), self.out[1].is_contiguous());
+        // One panel does not repay shorter chunks.
+        let a = self.a.some_cols(0..depth.min(if cols > engine.panel { CHUNK } else { 2 * CHUNK }));
+        engine.lanes == 8 && rolling::select(engine, &a, DType::F32, cols, is_direct).is_some()
+    }
+
     /// The plan with tiles on `engine`. `cached` says that the right operand may be packed ahead.
     fn by_tiles(&self, engine: Engine, swapped: bool, cached: bool) -> Plan {
         let ([rows, cols, depth], Self { a, b, .. }) = (self.size(), self);
@@ -190,6 +200,14 @@ impl<'a> Problem<'a> {
                     0.75
                 } else {
                     0.0
+                }
+            }
+            // Rows are slower to come a chunk at a time.
+            () if self.rolls(&engine) => {
+                if a.format().is_plain() && depth <= 2 * CHUNK {
+                    0.4
+                } else {
+                    1.6
                 }
             }
             () => copying(&engine, a.format(), [a.cols(), a.rows()], 1),

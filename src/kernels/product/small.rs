@@ -216,8 +216,17 @@ impl Small {
                 // The right operand stays at the start for the next product, whose stage may have another size.
                 let start = scratch.len() - room_for(Staged::bytes(engine, rows, depth));
                 let stage = scratch.split_off_mut(start..).expect("the stage is a part of the scratch space");
-                staged =
-                    Staged { engine, matrix: *a, cols, stage, keeps: false, is_near: true, lead: 0, is_slim: false };
+                staged = Staged {
+                    engine,
+                    matrix: *a,
+                    cols,
+                    stage,
+                    keeps: false,
+                    is_near: true,
+                    is_cached: true,
+                    lead: 0,
+                    is_slim: false,
+                };
                 staged.strip(0..rows, 0..depth, false)
             }
         };

@@ -11,10 +11,22 @@ use std::mem::MaybeUninit;
 use std::ops::Range;
 
 /// Sums that are finished together: some tiles' worth, within the first-level cache.
-const SUMS: usize = 3072;
+pub const SUMS: usize = 3072;
 
 #[repr(align(64))]
-struct Room([MaybeUninit<f32>; SUMS]);
+pub struct Room([MaybeUninit<f32>; SUMS]);
+
+impl Room {
+    #[inline(always)]
+    pub fn new() -> Self {
+        Self([MaybeUninit::uninit(); _])
+    }
+
+    #[inline(always)]
+    pub fn start(&mut self) -> *mut f32 {
+        self.0.as_mut_ptr().cast()
+    }
+}
 
 impl Grid<'_, false> {
     /// Finishes rows that follow each other and are short of a panel. Each is stored as whole vectors, over the end of
@@ -23,8 +35,8 @@ impl Grid<'_, false> {
     #[inline(never)]
     pub(super) fn narrow(&mut self, finish: &Finish, carry: Option<&Matrix>) {
         let ([rows, cols], dtype) = (finish.out.size(), finish.out.dtype());
-        let (mut room, mut bias_room) = (Room([MaybeUninit::uninit(); _]), elementwise::Room::new());
-        let (start, width) = (room.0.as_mut_ptr().cast::<u8>(), self.engine.padded_cols(cols));
+        let (mut room, mut bias_room) = (Room::new(), elementwise::Room::new());
+        let (start, width) = (room.start().cast::<u8>(), self.engine.padded_cols(cols));
         let mut stages = Stages::new(&mut bias_room);
         let bias = self.widened_bias(finish, &mut stages);
         let sink = Sink::at(start, dtype, cols as isize).with_bias(bias);
@@ -64,8 +76,8 @@ impl Grid<'_, false> {
     /// Finishes the columns from `col` on in any way, from sums in memory.
     #[inline(never)]
     pub(super) fn buffered(&mut self, mut col: usize, finish: &Finish) {
-        let (mut room, engine, [rows, cols]) = (Room([MaybeUninit::uninit(); _]), self.engine, finish.out.size());
-        let (sums, left, mut panel) = (room.0.as_mut_ptr().cast::<f32>(), col, col / engine.panel);
+        let (mut room, engine, [rows, cols]) = (Room::new(), self.engine, finish.out.size());
+        let (sums, left, mut panel) = (room.start(), col, col / engine.panel);
         let takes_many = engine.finishes_tiles();
         while col < left + cols {
             let (left_over, width) = (left + cols - col, self.width(left + cols - col));

@@ -1,15 +1,17 @@
-//! Many rows that are widened or cast, which would spend up to a sixth of their time on being staged.
+//! Many rows that are widened or cast, which would spend up to a quarter of their time on being staged.
 //!
 //! Each tile of rows meets all the panels in turn, and [stages the next](micro_rolling) meanwhile. The stage is two tiles,
 //! so it stays in the first-level cache.
 
 use super::Grid;
+use super::buffers::{Room, SUMS};
 use crate::dtype::DType;
-use crate::kernels::elementwise::{Room, Stages};
-use crate::kernels::product::block::stage_stride;
+use crate::kernels::elementwise::{self, Stages};
+use crate::kernels::pieces;
+use crate::kernels::product::block::{Whole, stage_stride};
 use crate::kernels::product::engine::{Engine, TILE_ROWS};
 use crate::kernels::product::finish::Finish;
-use crate::kernels::product::micro_rolling::{self, Kernel};
+use crate::kernels::product::micro_rolling::{self, Kernel, Rows};
 use crate::kernels::product::sink::Sink;
 use crate::kernels::product::strip::{Panels, Strip};
 use crate::kernels::product::upcoming::Upcoming;
@@ -23,67 +25,90 @@ const MOST_VECTORS: usize = 64;
 const MOST_OF_AVX2: usize = 16;
 /// The fewest rows that repay a low tile for the last of them, and the least depth that repays the start of a tile.
 const WORTH_ROLLING: [usize; 2] = [48, 24];
+/// With AVX2, the greatest depth at which rows that are cast leave room for the stage in the first-level cache.
+pub const DEEPEST_CAST: usize = 640;
+/// With AVX2, the least depth that repays finishing the sums from a buffer, and the most columns of padding that do.
+const WORTH_BUFFERING: [usize; 2] = [96, 3];
 
-/// The kernel for `a` by so many columns of `panels` in this dtype, unless another way is faster.
-#[inline(always)]
-fn select(engine: &Engine, a: &Matrix, panels: DType, cols: usize) -> Option<Kernel> {
-    let ([rows, depth], width) = (a.size(), cols.min(engine.panel));
-    let most = engine.lanes * if engine.lanes == 16 { MOST_VECTORS } else { MOST_OF_AVX2 };
-    let is_whole = cols & (if cols > width { engine.panel } else { engine.lanes } - 1) == 0;
-    let suits = rows >= WORTH_ROLLING[0] && depth >= WORTH_ROLLING[1] && cols <= most && is_whole;
+/// The kernel for `a` by so many columns of `panels` in this dtype, unless another way is faster. `is_direct` says that a
+/// [`Sink`] can finish them.
+#[inline(never)]
+pub fn select(engine: &Engine, a: &Matrix, panels: DType, cols: usize, is_direct: bool) -> Option<Kernel> {
+    let ([rows, depth], padded) = (a.size(), engine.padded_cols(cols));
+    let (width, is_avx2) = (padded.min(engine.panel), engine.lanes == 8);
+    let most = engine.lanes * if is_avx2 { MOST_OF_AVX2 } else { MOST_VECTORS };
+    let can_finish = (is_direct && padded == cols)
+        || (is_avx2 && depth >= WORTH_BUFFERING[0] && padded - cols <= WORTH_BUFFERING[1]);
+    let fits =
+        cols <= most && padded.is_multiple_of(width) && (!is_avx2 || a.format().is_plain() || depth <= DEEPEST_CAST);
+    let suits = rows >= WORTH_ROLLING[0] && depth >= WORTH_ROLLING[1] && fits && can_finish;
     if suits { micro_rolling::select(engine, a, panels, width) } else { None }
 }
 
-/// Finishes the product of `a` and `panels` as some columns of `finish`, and returns `true`, unless another way is faster.
-/// `stage` has room for [`STAGE_ROWS`], or for all those of `a`.
+/// Finishes the product of `left` and `panels` as some columns of `finish`, and returns `true`, unless another way is faster.
+/// The stage has room for [`STAGE_ROWS`], or for all the rows.
 #[inline(always)]
 pub fn multiply(
     engine: &Engine,
-    (a, stage): (Matrix, &mut [u8]),
+    left: Whole,
     panels: &Panels,
     (finish, cols): (&Finish, Range<usize>),
     upcoming: &mut Upcoming,
 ) -> bool {
-    let kernel = select(engine, &a, panels.dtype(), cols.len()).filter(|_| finish.is_simple());
-    kernel
-        .map(|kernel| run(engine, kernel, (&a, stage), panels, &finish.part(0..a.rows().size, cols), upcoming))
-        .is_some()
+    let kernel = select(engine, &left.a, panels.dtype(), cols.len(), finish.is_simple());
+    kernel.map(|kernel| run(engine, kernel, left, panels, (finish, cols), upcoming)).is_some()
 }
 
-/// `kernel` was chosen for `a` and these panels.
+/// `kernel` was chosen for `left` and these panels.
 #[inline(never)]
 fn run(
     engine: &Engine,
     kernel: Kernel,
-    (a, stage): (&Matrix, &mut [u8]),
+    left: Whole,
     panels: &Panels,
-    finish: &Finish,
+    (whole, across): (&Finish, Range<usize>),
     upcoming: &mut Upcoming,
 ) {
-    let ([rows, cols], depth) = (finish.out.size(), a.cols().size);
+    let (Whole { a, stage, is_cached }, cols) = (left, across.len());
+    let ([rows, depth], padded) = (a.size(), engine.padded_cols(cols));
+    let finish = &whole.part(0..rows, across.clone());
     let stage = MatrixMut::over_mut(stage, engine.operand(), [STAGE_ROWS, depth], stage_stride(engine, depth));
     let strip_of = |rows: Range<usize>| {
         Strip::of(engine, &stage.reading().some_rows(rows.clone()), rows.len())
             .expect("a staged strip suits its engine")
     };
-    let (strip, width) = (strip_of(0..STAGE_ROWS), cols.min(engine.panel));
-    assert!(panels.matches(engine, &strip, cols) && cols.is_multiple_of(width) && a.rows().size == rows);
+    let (strip, width) = (strip_of(0..STAGE_ROWS), padded.min(engine.panel));
+    assert!(panels.matches(engine, &strip, cols) && padded.is_multiple_of(width));
 
     transfer(engine.isa, &a.some_rows(0..TILE_ROWS), &stage.some_rows(0..TILE_ROWS));
     let mut grid = Grid::<true> { engine, strip: &strip, panels, upcoming };
     grid.check_dtype(finish.out.dtype());
-    let mut room = Room::<1>::new();
-    let mut stages = Stages::new(&mut room);
-    let bias = grid.widened_bias(finish, &mut stages);
-    let sink = Sink::of(&finish.out).with_carry(finish.carry.as_ref()).with_bias(bias);
-    let mut operands = grid.operands(0..STAGE_ROWS, (panels.place(engine, 0, width), width), sink);
-    operands.end = cols / width;
-    // SAFETY: the strip is the stage, the sink was made of these rows and columns, which the panels have too.
-    unsafe { kernel(engine.isa, &mut operands, a, &stage) };
+    let (mut room, mut bias_room) = (Room::new(), elementwise::Room::<1>::new());
+    let (mut stages, sums) = (Stages::new(&mut bias_room), room.start());
+    let (is_direct, left_over) = (finish.is_simple() && padded == cols, rows % TILE_ROWS);
+    let (sink, height) = match is_direct {
+        true => {
+            let bias = grid.widened_bias(finish, &mut stages);
+            (Sink::of(&finish.out).with_carry(finish.carry.as_ref()).with_bias(bias), rows)
+        }
+        false => (Sink::at(sums.cast(), DType::F32, padded as isize), SUMS / padded / STAGE_ROWS * STAGE_ROWS),
+    };
+    for down in pieces(rows - left_over, height) {
+        let mut operands = grid.operands(0..STAGE_ROWS, (panels.place(engine, 0, width), width), sink);
+        operands.end = padded / width;
+        // SAFETY: the strip is the stage, whose first half has the first of these rows, as each piece before was whole stages.
+        // The sink was made of these rows and columns, or has room for them, and the panels have those columns too.
+        unsafe { kernel(engine.isa, &mut operands, &Rows { a, down: down.clone(), stage, is_cached }) };
+        if !is_direct {
+            // SAFETY: the kernel has written that many sums.
+            let sums = unsafe { std::slice::from_raw_parts_mut(sums, down.len() * padded) };
+            finish.part(down.clone(), 0..cols).all(engine.isa, &MatrixMut::over_f32(sums, [down.len(), padded]));
+        }
+    }
 
-    let (end, left_over) = ((rows / TILE_ROWS % 2 + 1) * TILE_ROWS, rows % TILE_ROWS);
     if left_over > 0 {
+        let end = (rows / TILE_ROWS % 2 + 1) * TILE_ROWS;
         let strip = strip_of(end - left_over..end);
-        super::multiply(engine, (&strip, panels), (finish, [rows - left_over, 0], cols), upcoming);
+        super::multiply(engine, (&strip, panels), (whole, [rows - left_over, across.start], cols), upcoming);
     }
 }

@@ -1,6 +1,6 @@
 //! Rolling tiles for AVX-512, whose turn is less than a vector of each row. Each turn stages a run of one row.
 
-use super::Kernel;
+use super::{Kernel, Rows};
 use crate::dtype::DType;
 use crate::kernels::product::engine::{Engine, TILE_ROWS};
 use crate::kernels::product::method::{Method, Pairs, Widening};
@@ -8,7 +8,7 @@ use crate::kernels::product::micro::{self, Operands};
 use crate::simd::avx512::Avx512;
 use crate::simd::cpu::{self, LINE};
 use crate::simd::{Isa, Simd, enter, prefetch_lines};
-use crate::tensor::{Matrix, MatrixMut};
+use crate::tensor::Matrix;
 
 /// Staged vectors in a run. The turns on one panel are then enough for a tile's rows.
 const RUN: usize = 2;
@@ -40,15 +40,14 @@ pub fn select(engine: &Engine, a: &Matrix, panels: DType, width: usize) -> Optio
 unsafe fn kernel<M: Method<Simd = Avx512>, const VECTORS: usize>(
     isa: Isa,
     operands: &mut Operands,
-    a: &Matrix,
-    stage: &MatrixMut,
+    Rows { a, down, stage, .. }: &Rows,
 ) {
     let s = M::token(isa);
     enter!(s, {
         let ([rows, depth], mut top) = (a.size(), 0);
         let strides =
             [a.rows().stride * a.dtype().size() as isize, stage.rows().stride * stage.dtype().size() as isize];
-        for done in (1..=rows / TILE_ROWS).map(|tiles| tiles * TILE_ROWS) {
+        for done in (1..=down.len() / TILE_ROWS).map(|tiles| down.start + tiles * TILE_ROWS) {
             let mut next = Staging {
                 from: a.data().wrapping_offset(done.min(rows - TILE_ROWS) as isize * strides[0]),
                 to: stage.data().wrapping_offset((TILE_ROWS - top) as isize * strides[1]),

@@ -1,27 +1,34 @@
-//! Rolling tiles for AVX2, whose turn is a vector of each row. On the first panel, each of its first steps widens one of those.
+//! Rolling tiles for AVX2, whose turn is a vector of each row. On the first panel, each of its first steps stages one of those.
 
-use crate::dtype::DType;
+use super::Rows;
 use crate::kernels::product::engine::TILE_ROWS;
 use crate::kernels::product::method::Method;
 use crate::kernels::product::micro::{self, Operands};
-use crate::simd::{Isa, Simd, enter, hidden, prefetch};
-use crate::tensor::{Matrix, MatrixMut};
+use crate::kernels::product::upcoming::Upcoming;
+use crate::simd::{Isa, Simd, enter, hidden};
+use crate::tensor::Matrix;
 
 /// Vectors across a tile.
 const VECTORS: usize = 2;
-/// How many rows after those that are staged to prefetch.
-const AHEAD: isize = 2 * TILE_ROWS as isize;
+/// The fewest bytes of rows that repay starting to prefetch them.
+const FETCHED: usize = 4 << 10;
 
+/// The rows are in the format of `R`.
+///
 /// # Safety
 /// As for [`super::Kernel`].
-pub unsafe fn kernel<M: Method, const DTYPE: u8>(isa: Isa, operands: &mut Operands, a: &Matrix, stage: &MatrixMut) {
+pub unsafe fn kernel<M: Method, R: Method<Simd = M::Simd>>(isa: Isa, operands: &mut Operands, rows: &Rows) {
     assert!(const { micro::unroll::<M>(TILE_ROWS, VECTORS) == M::Simd::LANES && TILE_ROWS <= M::Simd::LANES });
-    let s = M::token(isa);
+    let (s, Rows { a, down, stage, is_cached }) = (M::token(isa), rows);
     enter!(s, {
-        let ([rows, depth], lanes, dtype) = (a.size(), M::Simd::LANES, DType::numbered(DTYPE));
-        let (stride, stage_stride) = (2 * a.rows().stride, 4 * stage.rows().stride);
+        let ([rows, depth], lanes, size) = (a.size(), M::Simd::LANES, R::BYTES);
+        let (stride, stage_stride) = (size as isize * a.rows().stride, 4 * stage.rows().stride);
         let (mut top, mut to_other_half) = (0, TILE_ROWS as isize * stage_stride);
-        for done in (1..=rows / TILE_ROWS).map(|tiles| tiles * TILE_ROWS) {
+        let mut fetched = if *is_cached { rows } else { down.start + 2 * TILE_ROWS };
+        for done in (1..=down.len() / TILE_ROWS).map(|tiles| down.start + tiles * TILE_ROWS) {
+            if fetched <= done + TILE_ROWS && fetched < rows {
+                fetched = fetch(a, fetched, operands);
+            }
             // SAFETY: these are tiles that the caller vouches for. `next` starts a tile's rows of the matrix, and the other
             // half has room for them. The whole turns of a tile are the whole vectors of a row.
             unsafe {
@@ -30,8 +37,8 @@ pub unsafe fn kernel<M: Method, const DTYPE: u8>(isa: Isa, operands: &mut Operan
                     let (last, other_half) =
                         (depth - lanes, stage.data().offset((TILE_ROWS - top) as isize * stage_stride));
                     for row in 0..TILE_ROWS as isize {
-                        let to = other_half.offset(row * stage_stride).add(4 * last);
-                        widen(s, dtype, next.offset(row * stride).add(2 * last), to);
+                        let values = R::load_aside(s, next.offset(row * stride).add(size * last));
+                        s.store(other_half.offset(row * stage_stride).add(4 * last), values);
                     }
                 }
                 operands.rows = top..top + TILE_ROWS;
@@ -42,10 +49,10 @@ pub unsafe fn kernel<M: Method, const DTYPE: u8>(isa: Isa, operands: &mut Operan
                     #[inline(always)]
                     |row, start, at| {
                         // Otherwise the compiler keeps a counter for each row on each side, and spills them.
-                        from = if row == 0 { next.offset(at >> 1) } else { from.offset(stride) };
+                        from = if row == 0 { next.offset(at >> (4 / size).ilog2()) } else { from.offset(stride) };
                         from = from.with_addr(hidden!(reg, from.addr()));
-                        prefetch::<2>(from.wrapping_offset(stride.wrapping_mul(AHEAD)));
-                        widen(s, dtype, from, start.offset(hidden!(reg, at + to_other_half)).cast_mut());
+                        let values = R::load_aside(s, from);
+                        s.store(start.offset(hidden!(reg, at + to_other_half)).cast_mut(), values);
                     },
                 );
                 for panel in 1..operands.end {
@@ -57,12 +64,13 @@ pub unsafe fn kernel<M: Method, const DTYPE: u8>(isa: Isa, operands: &mut Operan
     });
 }
 
-/// # Safety
-/// A vector of `dtype` is readable at `from`, and one of f32 writable at `to`.
-#[inline(always)]
-unsafe fn widen<S: Simd>(s: S, dtype: DType, from: *const u8, to: *mut u8) {
-    // SAFETY: the caller's promise.
-    unsafe {
-        s.store(to, s.settle(if dtype == DType::Bf16 { s.load_bf16_sparingly(from) } else { s.load_as(dtype, from) }))
-    }
+/// Has the next tiles prefetch as many rows from `first` on as they multiply, and returns the end of those. It goes along one
+/// row at a time, as rows that are whole pages apart would drive each other out of the first-level cache.
+#[inline(never)]
+fn fetch(a: &Matrix, first: usize, operands: &mut Operands) -> usize {
+    let [rows, depth] = a.size();
+    let tiles = FETCHED.div_ceil(TILE_ROWS * depth * a.dtype().size());
+    let end = rows.min(first + tiles * TILE_ROWS);
+    *operands.upcoming = Upcoming::matrix(&a.some_rows(first..end), tiles * operands.end * depth);
+    end
 }

@@ -10,33 +10,46 @@ use super::method::Widening;
 use super::micro::Operands;
 use crate::dtype::DType;
 use crate::simd::{Isa, Simd, with_token};
-use crate::tensor::{Matrix, MatrixMut};
+use crate::tensor::{Format, Matrix, MatrixMut};
+use std::ops::Range;
 
-/// Multiplies the whole tiles of a matrix, taking turns with the two halves of a stage. It starts on the first half, which has
-/// the first tile. The half that would come next is left with the last rows.
+/// A left operand, and the stage that it passes through.
+pub struct Rows<'a> {
+    pub a: Matrix<'a>,
+    /// The rows to multiply, which are whole tiles.
+    pub down: Range<usize>,
+    pub stage: MatrixMut<'a>,
+    /// Whether it is taken to be in some cache.
+    pub is_cached: bool,
+}
+
+/// Multiplies some tiles of a matrix, taking turns with the two halves of a stage. It starts on the first half, which has the
+/// first tile. The half that would come next is left with the next tile, or with the last rows of the matrix.
 ///
 /// # Safety
-/// As for [`super::micro::Micro`], of each whole tile of the matrix by the panels. The strip is the stage, whose rows are as
-/// long as those of the matrix, for which the kernel was chosen.
-pub type Kernel = unsafe fn(Isa, &mut Operands, &Matrix, &MatrixMut);
+/// As for [`super::micro::Micro`], of each of those tiles by the panels. The strip is the stage, whose rows are as long as those
+/// of the matrix, for which the kernel was chosen.
+pub type Kernel = unsafe fn(Isa, &mut Operands, &Rows);
 
-/// The kernel for `a` and `panels` of this dtype, which are each `width` columns in whole vectors, if there is one. With AVX2,
-/// a cast has too many instructions to hide.
+/// The kernel for `a` and `panels` of this dtype, which are each `width` columns in whole vectors, if there is one.
 #[inline(always)]
 pub fn select(engine: &Engine, a: &Matrix, panels: DType, width: usize) -> Option<Kernel> {
     #[inline(always)]
-    fn on<S: Simd>(_: S, rows: DType, panels: DType) -> Option<Kernel> {
+    fn on<S: Simd>(_: S, rows: Format, panels: DType) -> Option<Kernel> {
         macro_rules! kernels {
-            ($($rows:ident by $panels:ident),*) => {
-                match (rows, panels) {
-                    $((DType::$rows, DType::$panels) if const { S::LANES == 8 && S::SPECIALISES } => Some(
-                        in_step::kernel::<Widening<S, { DType::$panels as u8 }, { DType::F32 as u8 }>, { DType::$rows as u8 }>,
-                    ),)*
+            ($($rows:ident $rounding:ident by $($panels:ident)*),*) => {
+                match (rows.dtype, rows.rounding, panels) {
+                    $($((DType::$rows, DType::$rounding, DType::$panels) if const { S::LANES == 8 && S::SPECIALISES } => Some(
+                        in_step::kernel::<
+                            Widening<S, { DType::$panels as u8 }, { DType::F32 as u8 }>,
+                            Widening<S, { DType::$rows as u8 }, { DType::$rounding as u8 }>,
+                        >,
+                    ),)*)*
                     _ => None,
                 }
             };
         }
-        kernels!(Bf16 by Bf16, Bf16 by F32, F16 by F16, F16 by F32)
+        kernels!(Bf16 F32 by Bf16 F32, F16 F32 by F16 F32, F32 Bf16 by Bf16 F32, F32 F16 by F16 F32)
     }
     if a.cols().stride != 1 || a.rows().size < TILE_ROWS || a.cols().size < engine.lanes {
         return None;
@@ -45,5 +58,5 @@ pub fn select(engine: &Engine, a: &Matrix, panels: DType, width: usize) -> Optio
     if const { crate::simd::avx512::IS_BUILT } && engine.lanes == 16 {
         return by_runs::select(engine, a, panels, width);
     }
-    with_token!(engine.isa, |s| on(s, a.dtype(), panels)).filter(|_| a.format().is_plain() && width == engine.panel)
+    with_token!(engine.isa, |s| on(s, a.format(), panels)).filter(|_| width == engine.panel)
 }

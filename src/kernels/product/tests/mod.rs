@@ -250,6 +250,18 @@ fn many_rows_by_a_few_whole_panels_are_exact() {
     });
 }
 
+/// Such tiles are finished from a buffer, in several pieces: where the last panel is padded, and where a plain `[N, K]` weight
+/// takes the place of the rows.
+#[test]
+fn rolling_tiles_that_pass_through_a_buffer_are_exact() {
+    for_cases(40, |isa, rng| {
+        let (long, short) = (rng.usize(100..420), 16 * pick(rng, &[1, 1, 2, 3, 8]) - rng.usize(..=3));
+        let depth = pick(rng, &[96, 170, 640, 1030]) + rng.usize(..9);
+        let sizes = if rng.bool() { [long, short, depth] } else { [short, long, depth] };
+        assert_exact(isa, rng, sizes);
+    });
+}
+
 /// Slim tiles leave rows that are whole pages apart to the usual ones, or have them staged.
 #[test]
 fn narrow_products_of_long_rows_are_exact() {

@@ -155,7 +155,8 @@ fn a_nan_in_any_operand_reaches_the_output() {
 /// bf16, which no engine flushes.
 #[test]
 fn a_narrow_product_casts_every_row_alike() {
-    const ODD: [u32; 6] = [0x7f_ffff, 0x807f_8000, 0x7f80_0000, 0x7f7f_ffff, 0x3f80_8000, 0x3f81_8000];
+    const ODD: [u32; 9] =
+        [0x7f_ffff, 0x807f_8000, 0x7f80_0000, 0x7f7f_ffff, 0x3f80_8000, 0x3f81_8000, 0x7f80_0001, !0 >> 1, !0];
     for_cases(100, |isa, rng| {
         let n = if rng.u8(..3) == 0 { 16 * rng.usize(2..=4) } else { rng.usize(1..18) };
         let (dtype, [m, k]) = (pick(rng, &[DType::Bf16, DType::F16]), [300 + size(rng, 30), 56 + size(rng, 20)]);
@@ -170,7 +171,8 @@ fn a_narrow_product_casts_every_row_alike() {
         let b = Frozen::new(View::over(bytemuck::cast_slice(&ones), DType::F32, batch_of_one(k, n)).cast(dtype));
         let stored = pick(rng, &[dtype, DType::F32]);
         for (got, &value) in product(isa, rng, [&a, &b.view], None, dtype, stored).chunks(n).zip(&values) {
-            assert_eq!(got, vec![f64::from(dtype.round(value)); n], "{value:e} in {dtype}");
+            let is_right = |&sum: &f64| sum == f64::from(dtype.round(value)) || (sum.is_nan() && value.is_nan());
+            assert!(got.iter().all(is_right), "{got:?} for {value:e} in {dtype}");
         }
     });
 }
