@@ -4,8 +4,9 @@
 
 use super::engine::Engine;
 use super::finish::Finish;
-use super::grid::{self, rolling};
+use super::grid::{self, relay, rolling};
 use super::pack::{Form, pack, packed_bytes, widen};
+use super::plan::Way;
 use super::strip::{Panels, Strip};
 use super::upcoming::Upcoming;
 use crate::dtype::DType;
@@ -47,8 +48,8 @@ pub trait Left {
 #[derive(Clone, Copy)]
 pub enum Right<'a> {
     Packed(Form, &'a [u8], Feed),
-    /// Packed block by block; or, with `true`, read where it lies if it can be.
-    Plain(Matrix<'a>, bool),
+    /// Taken in this way where it can be, and otherwise packed block by block.
+    Plain(Matrix<'a>, Way),
 }
 
 /// How the blocks of a packed operand reach the kernels.
@@ -69,6 +70,13 @@ struct Room<'a> {
 }
 
 impl Room<'_> {
+    /// For another use than holding a block.
+    #[inline(always)]
+    fn cleared(&mut self) -> &mut [u8] {
+        self.holds = None;
+        self.bytes
+    }
+
     /// Whether it holds this block already. From now on it is taken to.
     #[inline(always)]
     fn is_of(&mut self, start: *const u8, size: [usize; 2]) -> bool {
@@ -97,7 +105,7 @@ impl<'a> Right<'a> {
                 }
                 return Panels::packed(engine, packed.bytes, DType::F32, size);
             }
-            Self::Plain(matrix, in_place) => (matrix.part(depth.clone(), cols), *in_place),
+            Self::Plain(matrix, way) => (matrix.part(depth.clone(), cols), *way == Way::InPlace),
         };
         if let Some(panels) = Panels::in_place(engine, &part).filter(|_| in_place) {
             return panels;
@@ -196,7 +204,8 @@ impl<'a> Workspace<'a> {
         let sums = MatrixMut::over_mut(self.sums, DType::F32, size, wide_stride(size[1]));
         // The last few columns may not be readable in place, so they are a block of their own.
         let ragged = match right {
-            Right::Plain(_, true) => cols & !(engine.lanes - 1),
+            Right::Plain(_, Way::InPlace) => cols & !(engine.lanes - 1),
+            Right::Plain(_, Way::Relay) => cols & !(engine.panel - 1),
             _ => cols,
         };
         let block_from = |col: usize| col..(col + block).min(if col < ragged { ragged } else { cols });
@@ -213,26 +222,35 @@ impl<'a> Workspace<'a> {
                 true => Some((span.clone(), block_from(across.end))),
                 false => (!last).then(|| (span.end..depth.min(span.end + chunk), block_from(0))),
             };
-            let panels = right.panels(engine, &span, own(&across), &mut self.packed);
-            let mut upcoming = match &next {
-                _ if matches!(right, Right::Packed(.., Feed::Fetched)) => Upcoming::in_panels(),
-                Some((span, across)) => right.upcoming(engine, span, own(across), [rows, panels.steps(engine, rows)]),
-                None => Upcoming::idle(),
-            };
-            // The sums of earlier chunks have room for whole vectors.
-            let width = if last { across.len() } else { engine.padded_cols(across.len()) };
-            let rolled = left.whole(span.clone(), across.len() == cols).is_some_and(|a| {
-                rolling::multiply(engine, a, &panels, (&whole, across.start..across.start + width), &mut upcoming)
-            });
-            if !rolled {
-                for down in pieces(tiled, strip).chain(pieces_of(tiled..rows, strip)) {
-                    let again = across.start > 0;
-                    let next_rows = left.upcoming(&down, &span, again);
-                    let mut sooner =
-                        next_rows.map(|matrix| Upcoming::matrix(&matrix, panels.steps(engine, down.len())));
-                    let operands = (&left.strip(down.clone(), span.clone(), again), &panels);
-                    let upcoming = sooner.as_mut().unwrap_or(&mut upcoming);
-                    grid::multiply(engine, operands, (&whole, [down.start, across.start], width), upcoming);
+            if let Right::Plain(b, Way::Relay) = right
+                && across.end <= ragged
+            {
+                let operands = (&left.strip(0..rows, span.clone(), across.start > 0), &b.part(span, own(&across)));
+                relay::multiply(engine, operands, self.packed.cleared(), &whole.part(0..rows, across));
+            } else {
+                let panels = right.panels(engine, &span, own(&across), &mut self.packed);
+                let mut upcoming = match &next {
+                    _ if matches!(right, Right::Packed(.., Feed::Fetched)) => Upcoming::in_panels(),
+                    Some((span, across)) => {
+                        right.upcoming(engine, span, own(across), [rows, panels.steps(engine, rows)])
+                    }
+                    None => Upcoming::idle(),
+                };
+                // The sums of earlier chunks have room for whole vectors.
+                let width = if last { across.len() } else { engine.padded_cols(across.len()) };
+                let rolled = left.whole(span.clone(), across.len() == cols).is_some_and(|a| {
+                    rolling::multiply(engine, a, &panels, (&whole, across.start..across.start + width), &mut upcoming)
+                });
+                if !rolled {
+                    for down in pieces(tiled, strip).chain(pieces_of(tiled..rows, strip)) {
+                        let again = across.start > 0;
+                        let next_rows = left.upcoming(&down, &span, again);
+                        let mut sooner =
+                            next_rows.map(|matrix| Upcoming::matrix(&matrix, panels.steps(engine, down.len())));
+                        let operands = (&left.strip(down.clone(), span.clone(), again), &panels);
+                        let upcoming = sooner.as_mut().unwrap_or(&mut upcoming);
+                        grid::multiply(engine, operands, (&whole, [down.start, across.start], width), upcoming);
+                    }
                 }
             }
             let Some(next) = next else { return };

@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 use super::block::{Blocking, Feed, TALL_STRIP, block_cols};
+use super::grid::relay;
 use super::grid::rolling::DEEPEST_CAST;
 use super::pack::Form;
 use super::plan::{COMPACT, Plan, Problem, Way};
@@ -62,6 +63,7 @@ impl Plan {
         blocking.chunk = match self.way {
             _ if problem.frozen => CHUNK,
             Way::Dots | Way::Streams => depth,
+            Way::Relay => even_step(depth, relay::CHUNK, 8),
             _ if in_bands && cols >= 256 => (if rows <= tile_rows { BAND } else { 8 * BAND }).max(engine.depth_unit),
             // Long chunks read the left operand's rows in order, and a narrow block leaves room for them.
             _ if cols <= 64 && problem.a.cols().is_contiguous() => {
@@ -80,7 +82,7 @@ impl Plan {
         // make ready again, so many rows are cut into such tasks, unless the weight itself fits.
         let streams_weight = self.way == Way::Frozen && cols.saturating_mul(chunk * packed) > cache / 4 * 3;
         let (mut held, carries) = (cache / 2 / room_for(row_bytes), depth > blocking.chunk);
-        let mut holds_rows = !self.way.is_tiled() || streams_weight;
+        let mut holds_rows = !self.way.is_tiled() || self.way == Way::Relay || streams_weight;
         if engine.is_amx() && carries {
             // A narrow product waits for its rows, which had better come back for their next chunk soon.
             (held, holds_rows) = (held.min(AMX_ROWS), holds_rows || (self.way == Way::Frozen && cols <= 128));
@@ -92,6 +94,7 @@ impl Plan {
         blocking.block = match () {
             // It waits in the cache beside the next, which is on its way.
             () if feed == Feed::Spread => block_cols(engine, chunk, packed, 8).next_multiple_of(engine.widest(rows)),
+            () if self.way == Way::Relay => even_step(cols, relay::MAX_COLS, engine.panel),
             // One pass keeps nothing in the cache.
             () if self.way == Way::Frozen && rows <= tile_rows => cols,
             () if holds_rows => block_cols(engine, chunk, packed, 6).min(WIDEST_BLOCK),
@@ -102,6 +105,7 @@ impl Plan {
         let transposes = !problem.a.cols().is_contiguous() || !problem.out[1].is_contiguous();
         let strip_of = |bytes: usize| (bytes / (row_bytes * tile_rows)).clamp(1, TALLEST_STRIP / tile_rows) * tile_rows;
         blocking.strip = match () {
+            () if self.way == Way::Relay => rows,
             () if transposes && engine.row_unit == 1 => TALL_STRIP / 2,
             () if transposes => tile_rows,
             () if rows <= 4 * tile_rows || (holds_rows && cols > blocking.block) => TALL_STRIP,

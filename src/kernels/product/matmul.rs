@@ -81,6 +81,7 @@ fn in_order(isa: Isa, dtype: DType, items: &Items, threads: Option<usize>) -> Re
         dtype,
         frozen: frozen.is_some(),
         in_far_batch,
+        is_simple: finish.is_simple(),
     };
     let plan = problem.plan(isa);
     run(&plan, &if plan.swapped { problem.swapped() } else { problem }, items, threads)?;
@@ -187,7 +188,7 @@ fn run(plan: &Plan, problem: &Problem, items: &Items, threads: Option<usize>) ->
             let (matrix, b, finish, cols, index) = operands(task);
             let right = match &copy {
                 Some(copy) => Right::Packed(form, &copy.bytes()[index * form.bytes(engine)..], feed),
-                None => Right::Plain(b, plan.way == Way::InPlace),
+                None => Right::Plain(b, plan.way),
             };
             workspace.multiply(
                 engine,

@@ -158,8 +158,8 @@ fn fetch_ahead<M: Method, const VECTORS: usize>(b: *const u8, apart: isize) {
     }
 }
 
-/// After the first steps of each whole turn, one for each row, it does something `aside`. That is given the row's number, its
-/// start, and the turn's offset from there. Without `MAY_FETCH`, it ignores [`Operands::fetches`].
+/// After each step of a whole turn it does something `aside`. That is given the step's number, the start of the row with that
+/// number, and the turn's offset from there. Without `MAY_FETCH`, it ignores [`Operands::fetches`].
 ///
 /// # Safety
 /// As for [`Micro`], of whose tiles one starts at this row and this panel.
@@ -245,9 +245,7 @@ pub unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize, const MAY
                                 fetch_ahead::<M, VECTORS>(b.wrapping_add(packed % (4 * panel * lanes * M::BYTES)), b_apart);
                             }
                             step!(here, at, 4 * step as isize);
-                            if let Some(&start) = a.get(step) {
-                                aside(step, start, at);
-                            }
+                            aside(step, a[step % ROWS], at);
                             if (step + 1).is_multiple_of(unroll.min(4)) {
                                 b = b.wrapping_offset(b_step.wrapping_mul(unroll.min(4) as isize));
                                 b = b.with_addr(hidden!(reg, b.addr()));

@@ -29,6 +29,7 @@ mod micro_abreast;
 mod micro_dots;
 #[cfg(target_arch = "aarch64")]
 mod micro_quads;
+mod micro_relay;
 mod micro_rolling;
 #[cfg(target_arch = "x86_64")]
 mod micro_slim;

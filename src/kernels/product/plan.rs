@@ -3,9 +3,9 @@
 
 use super::block::Feed;
 use super::engine::Engine;
-use super::grid::rolling;
+use super::grid::{relay, rolling};
 use super::pack::Form;
-use super::{CHUNK, bands, dots, streams};
+use super::{CHUNK, bands, dots, micro_relay, streams};
 use crate::dtype::DType;
 use crate::simd::{Isa, cpu};
 use crate::tensor::{Axis, Format, Matrix};
@@ -28,6 +28,10 @@ const COLLIDING_TILES: [usize; 2] = [3, 8];
 const COLLIDING: usize = 512;
 /// The least depth and the fewest columns that repay several passes of streams, whose sums are in memory.
 const WORTH_PASSES: [usize; 2] = [48, 384];
+/// The fewest columns that repay a relay, and the least depth without a cast and with one.
+const WORTH_RELAY: [usize; 3] = [128, 48, 96];
+/// The most rows that it is faster for, unless the right operand is plain f32.
+const MOST_RELAYED: usize = 200;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Way {
@@ -37,6 +41,8 @@ pub enum Way {
     Widening,
     /// Tiles over blocks that are packed as they are needed.
     Packing,
+    /// See [`relay`].
+    Relay,
     /// Tiles over the right operand where it lies.
     InPlace,
     /// See [`dots`].
@@ -66,6 +72,8 @@ pub struct Problem<'a> {
     pub frozen: bool,
     /// See [`super::batch::Items::is_far`].
     pub in_far_batch: bool,
+    /// Whether its finish is known to [be simple](super::finish::Finish::is_simple).
+    pub is_simple: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -110,6 +118,7 @@ impl<'a> Problem<'a> {
             b: self.a.transposed(),
             out: [self.out[1], self.out[0]],
             in_far_batch: false,
+            is_simple: false,
             ..*self
         }
     }
@@ -180,6 +189,7 @@ impl<'a> Problem<'a> {
         let (way, right) = match () {
             () if cached && !wasteful && widens() => (Way::Widening, 1.0),
             () if cached && !wasteful && !slow => (Way::Frozen, 0.0),
+            () if self.suits_relay(&engine) => (Way::Relay, if b.format().is_plain() { 0.5 } else { 1.5 }),
             () if self.suits_streams(&engine) => {
                 let load = match (engine.native, b.format().is_plain()) {
                     (None, true) => 0.0,
@@ -251,6 +261,21 @@ impl<'a> Problem<'a> {
             let rest = cols.max(6) as f32 * (vectors * (rows as f32 * engine.cycles + loads) + 5.0 * rows as f32);
             Plan { engine, way: Way::Dots, swapped, cycles: [left, 0.0, rest] }
         })
+    }
+
+    /// Whether a [`relay`] beats streams, and tiles in place or over packed blocks.
+    fn suits_relay(&self, engine: &Engine) -> bool {
+        let [rows, cols, depth] = self.size();
+        let format = self.b.format();
+        // Beside its own two tiles, a very low one would wait for its chains.
+        let is_even = rows >= micro_relay::ROWS + 4
+            || (rows == micro_relay::ROWS && (!format.is_plain() || self.collides(cpu::PAGE)));
+        let most = if format == Format::plain(DType::F32) { FEW_ROWS } else { MOST_RELAYED };
+        let is_worth = is_even
+            && rows <= most
+            && cols >= WORTH_RELAY[0]
+            && depth >= WORTH_RELAY[if format.is_plain() { 1 } else { 2 }];
+        is_worth && self.is_simple && !self.frozen && relay::can_take(engine, &self.b) && !self.rolls(engine)
     }
 
     /// Streams do the work of tiles over a right operand in place. They suit memory better where that is large, and
@@ -345,6 +370,6 @@ impl Plan {
     }
 
     pub fn name(&self) -> &'static str {
-        ["frozen", "widening", "packing", "in-place", "dots", "streams"][self.way as usize]
+        ["frozen", "widening", "packing", "relay", "in-place", "dots", "streams"][self.way as usize]
     }
 }

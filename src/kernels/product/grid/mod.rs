@@ -1,6 +1,7 @@
 //! Cuts the product of a strip and some panels into tiles, and runs the micro kernels on them.
 
 mod buffers;
+pub mod relay;
 pub mod rolling;
 
 use super::engine::{Engine, SLIM_COLS, TILE_ROWS};

@@ -48,6 +48,9 @@ pub unsafe fn kernel<M: Method, R: Method<Simd = M::Simd>>(isa: Isa, operands: &
                     [top, 0],
                     #[inline(always)]
                     |row, start, at| {
+                        if row >= TILE_ROWS {
+                            return;
+                        }
                         // Otherwise the compiler keeps a counter for each row on each side, and spills them.
                         from = if row == 0 { next.offset(at >> (4 / size).ilog2()) } else { from.offset(stride) };
                         from = from.with_addr(hidden!(reg, from.addr()));

@@ -262,6 +262,16 @@ fn rolling_tiles_that_pass_through_a_buffer_are_exact() {
     });
 }
 
+/// Each panel is packed beside the one before. The last columns, and the last terms of each chunk, are not whole.
+#[test]
+fn some_tiles_of_rows_against_a_plain_weight_are_exact() {
+    for_cases(50, |isa, rng| {
+        let (cols, depth) = pick(rng, &[(130, 600), (144, 250), (300, 96), (2040, 48)]);
+        let sizes = [pick(rng, &[12, 16, 19, 25, 61]), cols + rng.usize(..20), depth + rng.usize(..9)];
+        assert_exact(isa, rng, sizes);
+    });
+}
+
 /// Slim tiles leave rows that are whole pages apart to the usual ones, or have them staged.
 #[test]
 fn narrow_products_of_long_rows_are_exact() {

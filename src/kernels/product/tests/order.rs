@@ -152,7 +152,8 @@ fn any_cut_gives_the_same_bits() {
         };
     for_cases(100, |isa, rng| {
         let (dtype, is_linear) = (pick(rng, &FLOATS), rng.bool());
-        let sizes = pick(rng, &[[12, 300, 2100], [200, 70, 1100], [700, 13, 600]]).map(|limit| size(rng, limit));
+        let sizes = pick(rng, &[[12, 300, 2100], [200, 70, 1100], [700, 13, 600], [60, 400, 400]])
+            .map(|limit| size(rng, limit));
         let stored = [(); 2].map(|()| pick(rng, &[dtype, DType::F32]));
         same_on(isa, rng, sizes, dtype, stored, is_linear);
     });

@@ -20,10 +20,11 @@ fn an_infinite_input_to_a_narrow_weight_gives_an_infinite_sum() {
     });
 }
 
-/// Sizes whose weight is cast as it is loaded: up to so many `rows` by many columns, or one row by few.
+/// Sizes whose weight is cast as it is loaded: up to so many `rows` by many columns, one row by few, or a relay's.
 fn cast_in_place(rng: &mut Rng, rows: usize) -> [usize; 3] {
-    match rng.u8(..3) {
+    match rng.u8(..4) {
         0 => [1, rng.usize(16..=64), rng.usize(300..2500)],
+        1 => [pick(rng, &[12, 17]), 256 + size(rng, 70), 96 + size(rng, 20)],
         _ => [size(rng, rows), 256 + size(rng, 70), size(rng, 86)],
     }
 }
