@@ -105,7 +105,7 @@ impl<T: Copy + Default> FromIterator<T> for Dims<T> {
 }
 
 impl<T: PartialEq> PartialEq for Dims<T> {
-    #[inline(always)]
+    #[inline(never)]
     fn eq(&self, other: &Self) -> bool {
         self.len == other.len && self.iter().zip(other.iter()).all(|(a, b)| a == b)
     }
@@ -119,13 +119,13 @@ impl<T: fmt::Debug> fmt::Debug for Dims<T> {
 
 impl Shape {
     /// The number of elements, of a shape for which [`Shape::fits`] holds.
-    #[inline(always)]
+    #[inline(never)]
     pub fn elements(&self) -> usize {
         self.iter().product()
     }
 
     /// Whether dense strides over elements of so many bytes can be counted, even if a size is zero.
-    #[inline(always)]
+    #[inline(never)]
     pub fn fits(&self, element: usize) -> bool {
         let bytes = self.iter().try_fold(element, |bytes, &size| bytes.checked_mul(size.max(1)));
         bytes.is_some_and(|bytes| isize::try_from(bytes).is_ok())
@@ -265,7 +265,7 @@ impl Layout {
         self.shape.iter().zip(self.strides.iter()).map(|(&size, &stride)| Axis::new(size, stride))
     }
 
-    #[inline(always)]
+    #[inline(never)]
     pub fn is_row_major(&self) -> bool {
         let step = |span: isize, axis: Axis| (axis.size == 1 || axis.stride == span).then(|| span * axis.size as isize);
         self.axes().rev().try_fold(1, step).is_some()
@@ -286,7 +286,7 @@ impl Layout {
     }
 
     /// Whether both name the same offsets in the same order.
-    #[inline(always)]
+    #[inline(never)]
     pub fn coincides(&self, other: &Self) -> bool {
         self.shape == other.shape && self.axes().zip(other.axes()).all(|(a, b)| a.size == 1 || a.stride == b.stride)
     }

@@ -89,7 +89,7 @@ impl<const N: usize> Nest<N> {
         self.loops.pop().unwrap_or_default()
     }
 
-    #[inline(always)]
+    #[inline(never)]
     pub fn steps(&self) -> usize {
         self.loops.iter().map(|each| each.size).product()
     }

@@ -99,7 +99,7 @@ impl<'a, A: Copy> View<'a, A> {
     }
 
     /// Other elements of the same range of bytes, starting `offset` elements on.
-    #[inline]
+    #[inline(never)]
     pub fn restrided(&self, offset: isize, layout: Layout) -> Self {
         let start = self.start.offset(offset);
         // SAFETY: the new view is checked to lie within this one.
@@ -158,7 +158,7 @@ impl<'a, A: Copy> View<'a, A> {
     }
 
     /// The matrix that starts `offset` elements on.
-    #[inline(always)]
+    #[inline(never)]
     pub fn matrix(&self, offset: isize, rows: Axis, cols: Axis) -> Matrix<'a, A> {
         require(
             rows.size == 0 || cols.size == 0 || reach([rows, cols]).is_some_and(|reach| self.covers(offset, reach)),
@@ -167,7 +167,7 @@ impl<'a, A: Copy> View<'a, A> {
     }
 
     /// Such matrices `along` an axis that is not empty.
-    #[inline(always)]
+    #[inline(never)]
     pub fn stack(&self, offset: isize, [along, rows, cols]: [Axis; 3]) -> Stack<'a, A> {
         let is_empty = rows.size == 0 || cols.size == 0;
         require(is_empty || reach([along, rows, cols]).is_some_and(|reach| self.covers(offset, reach)));

@@ -57,7 +57,7 @@ impl<'a> Finish<'a> {
         Self { carry: None, bias: None, activation: None, out }
     }
 
-    #[inline(always)]
+    #[inline(never)]
     pub fn part(&self, rows: Range<usize>, cols: Range<usize>) -> Self {
         let part = |matrix: &Matrix<'a>| matrix.part(rows.clone(), cols.clone());
         Self {

@@ -88,7 +88,7 @@ pub struct Plan {
 
 /// About how many cycles it takes to copy a vector's worth of a matrix into rows that run along `along`. A transposition
 /// moves `together` elements as one.
-#[inline(always)]
+#[inline(never)]
 fn copying(engine: &Engine, format: Format, [along, across]: [Axis; 2], together: usize) -> f32 {
     let per_vector = match (along.is_contiguous(), across.stride == 1) {
         (true, _) => 2.0,
@@ -159,7 +159,7 @@ impl<'a> Problem<'a> {
     }
 
     /// Whether AVX2's tiles hide most of the staging of the left operand. See [`rolling`].
-    #[inline(always)]
+    #[inline(never)]
     pub fn rolls(&self, engine: &Engine) -> bool {
         let ([_, cols, depth], is_direct) = (self.size(), self.out[1].is_contiguous());
         // One panel does not repay shorter chunks.

@@ -1,4 +1,4 @@
-//! Rolling tiles for AVX2, whose turn is a vector of each row. On the first panel, each of its first steps stages one of those.
+//! Rolling tiles for AVX2, whose turn is a vector of each row. On the last panel, each of its first steps stages one of those.
 
 use super::Rows;
 use crate::kernels::product::engine::TILE_ROWS;
@@ -25,6 +25,9 @@ pub unsafe fn kernel<M: Method, R: Method<Simd = M::Simd>>(isa: Isa, operands: &
         let (stride, stage_stride) = (size as isize * a.rows().stride, 4 * stage.rows().stride);
         let (mut top, mut to_other_half) = (0, TILE_ROWS as isize * stage_stride);
         let mut fetched = if *is_cached { rows } else { down.start + 2 * TILE_ROWS };
+        // The other panels are left to the usual kernel.
+        operands.end -= 1;
+        let usual = micro::select::<M>(TILE_ROWS, VECTORS);
         for done in (1..=down.len() / TILE_ROWS).map(|tiles| down.start + tiles * TILE_ROWS) {
             if fetched <= done + TILE_ROWS && fetched < rows {
                 fetched = fetch(a, fetched, operands);
@@ -45,7 +48,7 @@ pub unsafe fn kernel<M: Method, R: Method<Simd = M::Simd>>(isa: Isa, operands: &
                 micro::tile::<M, TILE_ROWS, VECTORS, false>(
                     s,
                     operands,
-                    [top, 0],
+                    [top, operands.end],
                     #[inline(always)]
                     |row, start, at| {
                         if row >= TILE_ROWS {
@@ -58,8 +61,8 @@ pub unsafe fn kernel<M: Method, R: Method<Simd = M::Simd>>(isa: Isa, operands: &
                         s.store(start.offset(hidden!(reg, at + to_other_half)).cast_mut(), values);
                     },
                 );
-                for panel in 1..operands.end {
-                    micro::tile::<M, TILE_ROWS, VECTORS, false>(s, operands, [top, panel], |_, _, _| {});
+                if operands.end > 0 {
+                    usual(isa, operands);
                 }
             }
             (top, to_other_half, operands.sink) = (TILE_ROWS - top, -to_other_half, operands.sink.moved(TILE_ROWS, 0));
