@@ -7,7 +7,6 @@ use super::{
 use crate::dtype::DType;
 use bytemuck::cast;
 use std::arch::x86_64::*;
-use std::mem::MaybeUninit;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Avx2(());
@@ -168,6 +167,7 @@ impl Simd for Avx2 {
     const LANES: usize = 8;
     const REGISTERS: usize = 16;
     const CASTS_F16_TO_BF16: bool = true;
+    const WIDENS_F16_FROM_MEMORY: bool = true;
     const READS_FAR_AHEAD: bool = true;
 
     #[inline(always)]
@@ -332,12 +332,6 @@ impl Simd for Avx2 {
         fn widen_f16(self, a: Half) -> F { _mm256_cvtph_ps(a) }
         // On AMD's CPUs, the instruction that also stores takes longer than the two.
         fn narrow_f16(self, a: F) -> Half { hidden!(xmm_reg, _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(a)) }
-        // On Zen 3, widening from memory is the faster by more than a store takes.
-        fn round_f16_storing(self, a: F) -> F {
-            let mut slot = MaybeUninit::<Half>::uninit();
-            slot.as_mut_ptr().write_volatile(self.narrow_f16(a));
-            self.widen_f16(slot.as_ptr().read_volatile())
-        }
         fn narrow_bf16(self, a: F) -> Half {
             _mm256_castsi256_si128(_mm256_permute4x64_epi64::<0b1101>(self.sort_halves(self.round_upper_half(a))))
         }

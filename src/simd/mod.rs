@@ -17,12 +17,14 @@ pub mod neon;
 mod partial;
 mod patience;
 pub mod portable;
+mod slot;
 
 pub use isa::{Isa, Native, Vectors};
 #[cfg(target_arch = "x86_64")]
 use macros::accumulate_in;
 pub(crate) use macros::{dispatch, each, enter, entry, hidden, intrinsics, settle_in, unrolled, with_token};
 pub use patience::Patience;
+pub use slot::Slot;
 
 use crate::dtype::{DType, with_dtype};
 
@@ -59,6 +61,9 @@ pub trait Simd: Copy + Send + Sync + 'static {
 
     /// Whether [`Simd::f16_to_bf16`] ever succeeds.
     const CASTS_F16_TO_BF16: bool = false;
+
+    /// Whether f16 is faster to widen from memory than from a register, by more than a store takes. It is on Zen 3.
+    const WIDENS_F16_FROM_MEMORY: bool = false;
 
     /// Whether a set that never [reads ahead](Simd::reads_ahead) in the caches does so in memory. The CPU cannot look past
     /// the many instructions of a conversion: Zen 3 gains up to a quarter.
@@ -334,7 +339,8 @@ pub trait Simd: Copy + Send + Sync + 'static {
     /// The nearest f16 values, as f32, for a loop that has no stores of its own.
     #[inline(always)]
     fn round_f16_storing(self, a: Self::F) -> Self::F {
-        self.widen_f16(self.narrow_f16(a))
+        let halves = self.narrow_f16(a);
+        self.widen_f16(if Self::WIDENS_F16_FROM_MEMORY { Slot::<Self>::pass(halves) } else { halves })
     }
 
     /// As [`Simd::round_bf16`], which some sets do for two vectors at little more than the price of one.

@@ -7,7 +7,7 @@ use super::Prelu;
 use crate::dtype::DType;
 use crate::kernels::elementwise::Lanewise;
 use crate::kernels::stores::{Stores, fetch_ahead, fetch_far};
-use crate::simd::{Patience, Simd, each, rarely, unrolled};
+use crate::simd::{Patience, Simd, Slot, each, rarely, unrolled};
 use crate::tensor::Format;
 
 /// Two vectors for each step. A result in bf16 is the bits of all in the first, and any other is its values in f32.
@@ -33,9 +33,11 @@ pub struct Line {
     pub converts: bool,
 }
 
-/// The next two steps in bf16, where they are [cast ahead](Line::casts_ahead).
+/// The next two steps: in bf16 where they are [cast ahead](Line::casts_ahead), and in f16 where they are
+/// [stored ahead](Line::stores_ahead).
 pub struct Queue<S: Simd> {
     halves: [S::F; 2],
+    stored: [[Slot<S>; 2]; 2],
     patience: Patience,
 }
 
@@ -46,13 +48,32 @@ impl Line {
         !S::MAY_CONVERT_BF16 && self.dtype == DType::Bf16 && self.format.dtype != DType::Bf16
     }
 
+    /// Whether f32 is cast to f16 by way of memory. A load straight after its store would wait for it.
+    #[inline(always)]
+    fn stores_ahead<S: Simd>(self) -> bool {
+        S::WIDENS_F16_FROM_MEMORY && (self.format.dtype, self.dtype) == (DType::F32, DType::F16)
+    }
+
+    /// Puts the step from `at` in `slots`, or any other if the line lacks that.
+    #[inline(always)]
+    unsafe fn store_ahead<S: Simd>(self, s: S, at: usize, slots: &mut [Slot<S>; 2]) {
+        // SAFETY: this step ends with the line at the latest.
+        let ([values], _) = unsafe { self.load::<S, 1>(s, at.min(self.len - 2 * S::LANES)) };
+        unrolled!(2, at most 3, |i| slots[i].set(s.narrow_f16(values[i])));
+    }
+
     /// For a loop that starts at the first step.
     #[inline(always)]
     pub unsafe fn queue<S: Simd>(self, s: S) -> Queue<S> {
         let mut patience = Patience::over(self.len);
         // SAFETY: the caller's promise.
         let halves = if self.casts_ahead::<S>() { unsafe { self.cast(s, 0, &mut patience) } } else { [s.zero(); 2] };
-        Queue { halves, patience }
+        let mut queue = Queue { halves, stored: [[Slot::new(s); 2]; 2], patience };
+        if self.stores_ahead::<S>() {
+            // SAFETY: the caller's promise.
+            unrolled!(2, at most 3, |step| unsafe { self.store_ahead(s, 2 * step * S::LANES, &mut queue.stored[step]) });
+        }
+        queue
     }
 
     /// The steps from `at` in bf16, with anything for those that the line lacks.
@@ -92,6 +113,17 @@ impl Line {
                 let later = self.cast::<S, STEPS>(s, at + 4 * S::LANES, &mut queue.patience);
                 queue.halves = each!(s, |i| if i + STEPS < 2 { halves[1] } else { later[i + STEPS - 2] });
                 unrolled!(STEPS, at most 3, |step| results[step][0] = in_bf16(s, halves[step], slopes[step]));
+                return self.store(s, at, results);
+            }
+            if self.stores_ahead::<S>() {
+                let mut results = slopes;
+                unrolled!(STEPS, at most 3, |step| {
+                    results[step] = each!(s, |i| Prelu.apply(s, [s.widen_f16(queue.stored[step][i].get()), slopes[step][i]]));
+                });
+                unrolled!(2, at most 3, |step| match step + STEPS < 2 {
+                    true => unrolled!(2, at most 3, |i| queue.stored[step][i].set(queue.stored[1][i].get())),
+                    false => self.store_ahead(s, at + 2 * (step + STEPS) * S::LANES, &mut queue.stored[step]),
+                });
                 return self.store(s, at, results);
             }
             if const { S::MAY_CONVERT_BF16 } && self.dtype == DType::Bf16 {
