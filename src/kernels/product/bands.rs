@@ -48,8 +48,7 @@ const fn most_rows(registers: usize, format: Format, pairs: bool) -> usize {
     match () {
         () if pairs && format.is_plain() => TALL_PAIRS,
         () if registers >= 32 => 8,
-        () if format.is_plain() => 6,
-        () => 5,
+        () => 6,
     }
 }
 

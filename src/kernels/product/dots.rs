@@ -188,9 +188,13 @@ impl Dots<'_> {
                 };
                 run.b[col] = b.row(row).address(span.start);
             }
-            for down in pieces(rows, height) {
+            for mut down in pieces(rows, height) {
+                // A pass that is lower than any tile repeats some rows of the one before.
+                while kernels[down.len() - 1].is_none() {
+                    down.start -= 1;
+                }
                 down.clone().zip(&mut run.a).for_each(|(row, start)| *start = a.row(row).address(0));
-                let kernel = kernels[down.len() - 1].expect("a pass is no higher than a tile");
+                let kernel = kernels[down.len() - 1].expect("there is a kernel for the pass");
                 // SAFETY: the run ends with the rows of `b`, and its last turn with the span, which is no nearer to their
                 // start than that. The rows of `a` were checked to cover the turns, and the kernel was chosen for so many.
                 unsafe { kernel(engine.isa, &run, &mut results[down.start * stride + index * width..]) };

@@ -16,6 +16,8 @@ pub const LONGEST_TURN: usize = 32;
 
 /// A depth at which the start and the end of a tile no longer count.
 const LONG: usize = 256;
+/// The greatest depth at which the rows of the tallest tile stay in the first-level cache.
+const NEAR: usize = 1024;
 
 /// Tiles that differ only in their rows of the right operand.
 pub struct Run {
@@ -45,7 +47,7 @@ pub struct Run {
 pub type Kernel = unsafe fn(Isa, &Run, &mut [f32]);
 
 pub struct Tiles {
-    /// For one row of the left operand, for two, and so on.
+    /// For one row of the left operand, for two, and so on. The lowest may be missing.
     pub kernels: [Option<Kernel>; TALLEST],
     /// The most of those rows, and how many of the right operand's.
     pub size: [usize; 2],
@@ -69,6 +71,17 @@ const fn tile_size<M: Method>() -> [usize; 2] {
     }
 }
 
+/// Whether AVX2 takes tiles of four to six rows by two for a left operand of this size. A cast in each pass then serves twice
+/// as many rows, and bf16 has more sums in flight. Long rows would come from the second-level cache for every two columns.
+#[inline(always)]
+pub fn is_tall(format: Format, [rows, depth]: [usize; 2]) -> bool {
+    match (format.dtype, format.is_plain()) {
+        (DType::F32, false) => (4..=2 * TALLEST).contains(&rows),
+        (DType::Bf16, true) => (4..TALLEST).contains(&rows) || (rows >= TALLEST && depth <= NEAR),
+        _ => false,
+    }
+}
+
 /// Bytes of the right operand in a step, which is of the two vectors that one load splits into, or of one.
 const fn step_bytes<M: Method>() -> usize {
     (1 + M::SPLITS as usize) * M::Simd::LANES * M::BYTES
@@ -84,6 +97,12 @@ fn tiles<M: Method>([rows, depth]: [usize; 2]) -> Tiles {
         )*};
     }
     kernels!([1, 3] [2, 3] [3, 3] [1, 4] [2, 4] [3, 4] [1, 6] [2, 6] [3, 6] [4, 6]);
+    if const { M::Simd::LANES == 8 && (M::SPLITS || !M::FORMAT.is_plain()) } && is_tall(M::FORMAT, [rows, depth]) {
+        size = [TALLEST, 2];
+        kernels = const {
+            [None, None, None, Some(kernel::<M, 4, 2>()), Some(kernel::<M, 5, 2>()), Some(kernel::<M, 6, 2>())]
+        };
+    }
     // Some single passes have a tile of their own.
     macro_rules! alone {
         ($rows:literal, $cols:expr) => {{
@@ -163,12 +182,31 @@ unsafe fn step<M: Method, const ROWS: usize, const COLS: usize>(
     for which in 0..1 + usize::from(M::SPLITS) {
         // There are no registers to keep what the first half loaded, so the compiler must not see that it is the same.
         let right_at = if which == 0 { right_at } else { hidden!(reg, right_at) };
+        macro_rules! left {
+            ($row:ident) => {
+                s.load(left[$row].add(left_at + which * 4 * M::Simd::LANES))
+            };
+        }
+        macro_rules! right {
+            ($col:ident) => {{
+                let from = right[$col].wrapping_add(right_at);
+                if M::SPLITS { M::load_of_two(s, from, which) } else { M::load(s, from) }
+            }};
+        }
         // SAFETY: the caller's promise.
         unsafe {
-            let a: [_; ROWS] = each!(s, |row| s.load(left[row].add(left_at + which * 4 * M::Simd::LANES)));
+            // The shorter side stays in registers while the longer passes through one.
+            if const { ROWS > COLS && M::Simd::REGISTERS < 32 } {
+                let b: [_; COLS] = each!(s, |col| s.settle(right!(col)));
+                unrolled!(ROWS, at most 6, |row| {
+                    let a = s.settle(left!(row));
+                    sums[row] = each!(s, |col| s.accumulate(a, b[col], sums[row][col]));
+                });
+                continue;
+            }
+            let a: [_; ROWS] = each!(s, |row| left!(row));
             unrolled!(COLS, at most 6, |col| {
-                let from = right[col].wrapping_add(right_at);
-                let b = if M::SPLITS { M::load_of_two(s, from, which) } else { M::load(s, from) };
+                let b = right!(col);
                 for row in 0..ROWS {
                     sums[row][col] = M::multiply(s, a[row], b, sums[row][col]);
                 }

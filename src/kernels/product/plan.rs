@@ -5,7 +5,7 @@ use super::block::Feed;
 use super::engine::Engine;
 use super::grid::{relay, rolling};
 use super::pack::Form;
-use super::{CHUNK, bands, dots, micro_relay, streams};
+use super::{CHUNK, bands, dots, micro_dots, micro_relay, streams};
 use crate::dtype::DType;
 use crate::simd::{Isa, cpu};
 use crate::tensor::{Axis, Format, Matrix};
@@ -28,6 +28,8 @@ const COLLIDING_TILES: [usize; 2] = [3, 8];
 const COLLIDING: usize = 512;
 /// The least depth and the fewest columns that repay several passes of streams, whose sums are in memory.
 const WORTH_PASSES: [usize; 2] = [48, 384];
+/// The most rows for which AVX2 had better cast the right operand in two passes of streams than pack it.
+const MOST_CAST_STREAMS: usize = 10;
 /// The fewest columns that repay a relay, and the least depth without a cast and with one.
 const WORTH_RELAY: [usize; 3] = [128, 48, 96];
 /// The most rows that it is faster for, unless the right operand is plain f32.
@@ -245,20 +247,42 @@ impl<'a> Problem<'a> {
         Plan { engine, way, swapped, cycles: [left * rows as f32 * steps * per_lane, right * vectors * steps, rest] }
     }
 
+    /// About how many cycles [`dots`] spends on a vector of the right operand beside its multiply-adds, and on the lanes of a sum.
+    #[inline(always)]
+    fn dots_costs(&self, engine: &Engine, swapped: bool) -> (f32, f32) {
+        let ([rows, _, depth], format) = (self.size(), self.b.format());
+        match (engine.lanes, format.is_plain(), format.dtype) {
+            (8, true, DType::F16) => return (0.055 * rows as f32, 4.0),
+            (8, true, dtype) if dtype == DType::Bf16 || !self.is_far() => return (0.1 * rows as f32, 4.0),
+            (8, false, _) if micro_dots::is_tall(format, [rows, depth]) => {
+                // On long rows, the tiles that it vies with are slower than their own model.
+                let cast = if depth > 2 * CHUNK {
+                    2.0
+                } else if format.rounding == DType::F16 {
+                    2.7
+                } else {
+                    2.3
+                };
+                return (cast * rows.div_ceil(6) as f32, 5.0);
+            }
+            _ => {}
+        }
+        let each = match (engine.native, format.is_plain()) {
+            (Some(_), true) => 0.3,
+            (None, true) => 0.5,
+            (Some(_), false) => 1.4,
+            (None, false) => 2.0,
+        };
+        (rows.div_ceil(4) as f32 * if engine.hides_loads() && !swapped { 0.3 } else { 1.0 } * each, 5.0)
+    }
+
     fn by_dots(&self, engine: Engine, swapped: bool) -> Option<Plan> {
         let ([rows, cols, depth], b) = (self.size(), &self.b);
         dots::can_take(&engine, rows, b).then(|| {
             let vectors = engine.padded_cols(depth) as f32 / engine.lanes as f32;
             let left = copying(&engine, self.a.format(), [self.a.cols(), self.a.rows()], 1) * rows as f32 * vectors;
-            let loads = rows.div_ceil(4) as f32
-                * if engine.hides_loads() && !swapped { 0.3 } else { 1.0 }
-                * match (engine.native, b.format().is_plain()) {
-                    (Some(_), true) => 0.3,
-                    (None, true) => 0.5,
-                    (Some(_), false) => 1.4,
-                    (None, false) => 2.0,
-                };
-            let rest = cols.max(6) as f32 * (vectors * (rows as f32 * engine.cycles + loads) + 5.0 * rows as f32);
+            let (loads, lanes) = self.dots_costs(&engine, swapped);
+            let rest = cols.max(6) as f32 * (vectors * (rows as f32 * engine.cycles + loads) + lanes * rows as f32);
             Plan { engine, way: Way::Dots, swapped, cycles: [left, 0.0, rest] }
         })
     }
@@ -301,7 +325,9 @@ impl<'a> Problem<'a> {
                     true => 3 + usize::from(engine.hides_loads() && !self.collides(cpu::PAGE)),
                     false => 2,
                 };
-                passes(format) <= most && (rows > 1 || engine.native.is_none())
+                passes(format) <= most
+                    && (engine.lanes != 8 || rows <= MOST_CAST_STREAMS)
+                    && (rows > 1 || engine.native.is_none())
             }
         }
     }

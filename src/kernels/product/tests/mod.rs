@@ -313,6 +313,15 @@ fn some_rows_against_long_ones_are_exact() {
     for_cases(4, |isa, rng| assert_exact(isa, rng, [9, 14, 7681]));
 }
 
+/// With AVX2 they take tall tiles in passes, of which the last may repeat a row.
+#[test]
+fn a_few_tiles_of_dot_products_are_exact() {
+    for_cases(60, |isa, rng| {
+        let sizes = [rng.usize(4..=27), rng.usize(30..50), pick(rng, &[560, 1020]) + rng.usize(..40)];
+        assert_exact(isa, rng, sizes);
+    });
+}
+
 /// The keys and values of such a batch are read in several streams, though each is small.
 #[test]
 fn a_batch_from_memory_has_the_sums_of_each_product() {
