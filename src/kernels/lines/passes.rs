@@ -2,7 +2,7 @@
 
 use super::Normaliser;
 use crate::simd::{Isa, MAX_LANES, Simd, dispatch, each};
-use crate::tensor::{Matrix, MatrixMut, Row, RowMut, Span, for_spans};
+use crate::tensor::{Format, Matrix, MatrixMut, Row, RowMut, Span, for_spans};
 
 /// The most lines in a tile.
 pub const MAX_LINES: usize = 256;
@@ -35,6 +35,7 @@ unsafe impl bytemuck::Pod for Statistics {}
 
 /// The same steps of each line of a tile. With `across` the matrices have a column for each line, and else a row.
 pub struct Chunk<'a> {
+    /// Neither it nor the parameters have a cast, which in each loop would be a quarter of its code.
     pub input: Matrix<'a>,
     /// A row for each of the input's, padded to whole vectors.
     pub terms: &'a mut [f32],
@@ -57,6 +58,11 @@ impl<'a> Chunk<'a> {
     #[inline(always)]
     pub fn again(&mut self) -> Chunk<'_> {
         Chunk::new(self.input, self.terms, self.across, self.first, self.last)
+    }
+
+    #[inline(always)]
+    fn input(&self) -> Matrix<'a> {
+        self.input.known_as(Format::plain(self.input.dtype()))
     }
 
     #[inline(always)]
@@ -117,7 +123,7 @@ fn join_all<S: Simd, const N: usize>(s: S, adds: bool, values: [S::F; N]) -> S::
 
 #[inline(always)]
 fn find_centres<S: Simd, Op: Normaliser>(s: S, chunk: &Chunk, len: f64, known: &mut Statistics) {
-    let (input, lines) = (chunk.input, chunk.lines());
+    let (input, lines) = (chunk.input(), chunk.lines());
     let nothing = s.splat(if Op::MOMENTS { 0.0 } else { f32::NEG_INFINITY });
     if chunk.across {
         for_spans!(S, lines, |span| {
@@ -154,7 +160,7 @@ fn find_centres<S: Simd, Op: Normaliser>(s: S, chunk: &Chunk, len: f64, known: &
 /// Stores the terms. Given the length of a line, it also sums them, and finds the factors after the last chunk.
 #[inline(always)]
 fn find_terms<S: Simd, Op: Normaliser>(s: S, op: &Op, mut chunk: Chunk, len: Option<f64>, known: &mut Statistics) {
-    let (input, lines, across) = (chunk.input, chunk.lines(), chunk.across);
+    let (input, lines, across) = (chunk.input(), chunk.lines(), chunk.across);
     let terms = chunk.terms();
     if across {
         for_spans!(S, lines, |span| {
@@ -214,7 +220,7 @@ fn scale<S: Simd, Op: Normaliser>(s: S, mut chunk: Chunk, known: &Statistics) {
     macro_rules! at {
         ($span:ident, $row:expr, $constant:expr) => {
             match $row {
-                Some(row) => row.load(s, $span),
+                Some(row) => row.known_as(Format::plain(row.format().dtype)).load(s, $span),
                 None => $span.vectors([$constant; _]),
             }
         };

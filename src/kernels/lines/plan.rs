@@ -140,10 +140,11 @@ fn take_long(nest: &mut Nest<3>) -> Loop<3> {
     best.map(|index| nest.loops.remove(index)).unwrap_or_default()
 }
 
-/// The matrix itself if its columns are adjacent, or else its copy in `stage`, which is made only if that is `stale`.
+/// The matrix itself if its columns are adjacent and need no cast, or else its copy in `stage`, which is made only if that is
+/// `stale`.
 #[inline(always)]
 fn adjacent<'a>(isa: Isa, matrix: &Matrix<'a>, stage: &'a mut [f32], stale: bool) -> Matrix<'a> {
-    if matrix.cols().is_contiguous() {
+    if matrix.cols().is_contiguous() && matrix.format().is_plain() {
         return *matrix;
     }
     let copy = MatrixMut::over_f32(stage, matrix.size());

@@ -46,7 +46,7 @@ impl Fold<'_> {
         let planes = span.at()..span.at() + span.len(s);
 
         let source = self.source.0.some_cols(planes.clone()).adjacent();
-        let target = self.target.0.some_cols(planes).adjacent();
+        let target = self.target.0.some_cols(planes).adjacent().known_as(Format::plain(self.target.0.dtype()));
         if const { S::SPECIALISES } {
             with_dtype!(source.dtype(), |DTYPE| self.pixels(
                 s,
@@ -56,7 +56,7 @@ impl Fold<'_> {
                 target
             ));
         } else {
-            self.pixels(s, row, span.moved_to(0), source, target);
+            self.pixels(s, row, span.moved_to(0), source.known_as(Format::plain(source.dtype())), target);
         }
         span.len(s)
     }
