@@ -113,6 +113,7 @@ fn tiles<M: Method>([rows, depth]: [usize; 2]) -> Tiles {
     match rows {
         // With fewer sums, each would wait for the step before.
         1 if const { M::Simd::SPECIALISES } => alone!(1, WIDEST),
+        2 if const { M::Simd::LANES == 8 && M::SPLITS } => alone!(2, 4),
         3 | 4 if cpu::gains_from_many_streams() => {}
         // One pass over f32 waits for memory, which serves other CPUs better in fewer streams.
         3 if const { M::Simd::REGISTERS >= 32 && matches!(M::FORMAT.dtype, DType::F32) } && depth >= LONG => {
