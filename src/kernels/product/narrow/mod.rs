@@ -54,7 +54,10 @@ fn repays_packing(isa: Isa, a: &Matrix, b: &Matrix) -> bool {
         }
         // AVX2 has slow partial loads, which tiles need unless they read all of a short weight where it lies.
         ..=FEW_ROWS if isa.lanes() == 8 && b.rows().stride != 1 => {
-            depth > CHUNK && cols != 8 && (cols < 8 || depth > super::CHUNK || !b.format().is_plain())
+            depth > CHUNK
+                && cols != 8
+                && (rows > 1 || cols < 8)
+                && (cols < 8 || depth > super::CHUNK || !b.format().is_plain())
         }
         _ => false,
     }
