@@ -155,7 +155,8 @@ fn run(plan: &Plan, problem: &Problem, items: &Items, threads: Option<usize>) ->
     let is_slim = across == 1 && problem.is_slim(engine, plan.way);
     let left_bytes = [rows, depth, problem.a.dtype().size()].into_iter().fold(steps, usize::saturating_mul);
     let is_near = threads == 1 && !plan.swapped && left_bytes <= second_level_cache() / 2;
-    let is_cached = !plan.swapped && left_bytes <= CACHED;
+    // One panel leaves little time for prefetches.
+    let is_cached = is_near || (cols <= engine.panel && !plan.swapped && left_bytes <= CACHED);
     let heeds_batch =
         plan.way == Way::Dots || bands::fetches_whole_bands(engine, &problem.b) || (rows == 1 && engine.lanes == 16);
     let far = problem.is_far() || (heeds_batch && problem.in_far_batch);

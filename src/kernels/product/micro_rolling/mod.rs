@@ -8,9 +8,9 @@ mod in_step;
 use super::engine::{Engine, TILE_ROWS};
 use super::method::Widening;
 use super::micro::Operands;
-use crate::dtype::DType;
+use crate::dtype::{DType, with_dtype};
 use crate::simd::{Isa, Simd, with_token};
-use crate::tensor::{Format, Matrix, MatrixMut};
+use crate::tensor::{Matrix, MatrixMut};
 use std::ops::Range;
 
 /// A left operand, and the stage that it passes through.
@@ -35,21 +35,13 @@ pub type Kernel = unsafe fn(Isa, &mut Operands, &Rows);
 #[inline(always)]
 pub fn select(engine: &Engine, a: &Matrix, panels: DType, width: usize) -> Option<Kernel> {
     #[inline(always)]
-    fn on<S: Simd>(_: S, rows: Format, panels: DType) -> Option<Kernel> {
-        macro_rules! kernels {
-            ($($rows:ident $rounding:ident by $($panels:ident)*),*) => {
-                match (rows.dtype, rows.rounding, panels) {
-                    $($((DType::$rows, DType::$rounding, DType::$panels) if const { S::LANES == 8 && S::SPECIALISES } => Some(
-                        in_step::kernel::<
-                            Widening<S, { DType::$panels as u8 }, { DType::F32 as u8 }>,
-                            Widening<S, { DType::$rows as u8 }, { DType::$rounding as u8 }>,
-                        >,
-                    ),)*)*
-                    _ => None,
-                }
-            };
+    fn on<S: Simd>(_: S, panels: DType) -> Option<Kernel> {
+        if const { S::LANES == 8 } {
+            Some(with_dtype!(panels, |PANELS| in_step::kernel::<Widening<S, { PANELS as u8 }, { DType::F32 as u8 }>>
+                as Kernel))
+        } else {
+            None
         }
-        kernels!(Bf16 F32 by Bf16 F32, F16 F32 by F16 F32, F32 Bf16 by Bf16 F32, F32 F16 by F16 F32)
     }
     if a.cols().stride != 1 || a.rows().size < TILE_ROWS || a.cols().size < engine.lanes {
         return None;
@@ -58,5 +50,5 @@ pub fn select(engine: &Engine, a: &Matrix, panels: DType, width: usize) -> Optio
     if const { crate::simd::avx512::IS_BUILT } && engine.lanes == 16 {
         return by_runs::select(engine, a, panels, width);
     }
-    with_token!(engine.isa, |s| on(s, a.format(), panels)).filter(|_| width == engine.panel)
+    with_token!(engine.isa, |s| on(s, panels)).filter(|_| in_step::stages(a.format(), panels) && width == engine.panel)
 }
