@@ -6,10 +6,11 @@
 
 use super::block::{Blocking, Feed, TALL_STRIP, block_cols};
 use super::grid::relay;
-use super::grid::rolling::DEEPEST_CAST;
+use super::grid::rolling::{self, DEEPEST_CAST};
 use super::pack::Form;
 use super::plan::{COMPACT, Plan, Problem, Way};
 use super::{CHUNK, dots, streams};
+use crate::dtype::DType;
 use crate::kernels::even_step;
 use crate::parallel::{TASKS_FOR_THREAD, room_for};
 use crate::simd::cpu::second_level_cache;
@@ -87,7 +88,14 @@ impl Plan {
             // A narrow product waits for its rows, which had better come back for their next chunk soon.
             (held, holds_rows) = (held.min(AMX_ROWS), holds_rows || (self.way == Way::Frozen && cols <= 128));
         }
-        holds_rows |= rows <= held;
+        // Rows that roll cost nothing to stage again, so each block of the right operand stays in the cache instead.
+        let rolls = engine.lanes == 8
+            && rows > held
+            && chunk >= SHALLOW
+            && matches!(self.way, Way::Frozen | Way::Widening | Way::Packing)
+            && rolling::select(engine, &problem.a.some_cols(0..chunk), DType::F32, engine.panel, true).is_some()
+            && problem.is_simple;
+        holds_rows = (holds_rows && !rolls) || rows <= held;
         if rows > held && engine.lanes == 8 && cache <= SMALL_CACHE && threads <= FEW_THREADS {
             held = held.min(SMALL_CACHE / 4 / room_for(row_bytes));
         }
@@ -98,6 +106,7 @@ impl Plan {
             // One pass keeps nothing in the cache.
             () if self.way == Way::Frozen && rows <= tile_rows => cols,
             () if holds_rows => block_cols(engine, chunk, packed, 6).min(WIDEST_BLOCK),
+            () if rolls => even_step(cols, rolling::most_cols(engine, chunk, packed), engine.panel),
             // Rows are staged again for each block, which costs more than reading a part of it from the next cache.
             () => even_step(cols, ((cache / 3).max(LARGE_BLOCK) / (chunk * packed)).min(WIDEST_BLOCK), engine.panel),
         }

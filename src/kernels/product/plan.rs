@@ -166,7 +166,9 @@ impl<'a> Problem<'a> {
         let ([_, cols, depth], is_direct) = (self.size(), self.out[1].is_contiguous());
         // One panel does not repay shorter chunks.
         let a = self.a.some_cols(0..depth.min(if cols > engine.panel { CHUNK } else { 2 * CHUNK }));
-        engine.lanes == 8 && rolling::select(engine, &a, DType::F32, cols, is_direct).is_some()
+        engine.lanes == 8
+            && cols <= rolling::COLS_OF_AVX2[0]
+            && rolling::select(engine, &a, DType::F32, cols, is_direct).is_some()
     }
 
     /// The plan with tiles on `engine`. `cached` says that the right operand may be packed ahead.

@@ -8,7 +8,7 @@ use super::buffers::{Room, SUMS};
 use crate::dtype::DType;
 use crate::kernels::elementwise::{self, Stages};
 use crate::kernels::pieces;
-use crate::kernels::product::block::{Whole, stage_stride};
+use crate::kernels::product::block::{Whole, block_cols, stage_stride};
 use crate::kernels::product::engine::{Engine, TILE_ROWS};
 use crate::kernels::product::finish::Finish;
 use crate::kernels::product::micro_rolling::{self, Kernel, Rows};
@@ -20,9 +20,10 @@ use crate::tensor::{Matrix, MatrixMut};
 use std::ops::Range;
 
 pub const STAGE_ROWS: usize = 2 * TILE_ROWS;
-/// Beside more columns than so many vectors, staging takes no time to speak of. AVX2's tiles would wait for so many panels.
-const MOST_VECTORS: usize = 64;
-const MOST_OF_AVX2: usize = 16;
+/// Beside more columns than so many, staging takes no time to speak of.
+const MOST_COLS: usize = 1024;
+/// AVX2's tiles would wait for so many panels. They take the first of these widths at any depth, and the second at most.
+pub const COLS_OF_AVX2: [usize; 2] = [128, 256];
 /// The fewest rows that repay a low tile for the last of them, and the least depth that repays the start of a tile.
 const WORTH_ROLLING: [usize; 2] = [48, 24];
 /// With AVX2, the greatest depth at which rows that are cast leave room for the stage in the first-level cache.
@@ -30,13 +31,23 @@ pub const DEEPEST_CAST: usize = 640;
 /// With AVX2, the least depth that repays finishing the sums from a buffer, and the most columns of padding that do.
 const WORTH_BUFFERING: [usize; 2] = [96, 3];
 
+/// The most columns in panels of this depth, whose elements take `size` bytes. With AVX2 they fill half the second-level cache.
+#[inline(always)]
+pub fn most_cols(engine: &Engine, depth: usize, size: usize) -> usize {
+    if engine.lanes == 8 {
+        block_cols(engine, depth, size, 2).clamp(COLS_OF_AVX2[0], COLS_OF_AVX2[1])
+    } else {
+        MOST_COLS
+    }
+}
+
 /// The kernel for `a` by so many columns of `panels` in this dtype, unless another way is faster. `is_direct` says that a
 /// [`Sink`] can finish them.
 #[inline(never)]
 pub fn select(engine: &Engine, a: &Matrix, panels: DType, cols: usize, is_direct: bool) -> Option<Kernel> {
     let ([rows, depth], padded) = (a.size(), engine.padded_cols(cols));
     let (width, is_avx2) = (padded.min(engine.panel), engine.lanes == 8);
-    let most = engine.lanes * if is_avx2 { MOST_OF_AVX2 } else { MOST_VECTORS };
+    let most = most_cols(engine, depth, panels.size());
     let can_finish = (is_direct && padded == cols)
         || (is_avx2 && depth >= WORTH_BUFFERING[0] && padded - cols <= WORTH_BUFFERING[1]);
     let fits =
