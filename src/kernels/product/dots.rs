@@ -39,7 +39,15 @@ const ADJACENT: usize = 64 << 10;
 #[inline(always)]
 pub fn can_take(engine: &Engine, rows: usize, b: &Matrix) -> bool {
     let turn = if engine.native.is_none() { LINE >> b.dtype().size().ilog2() } else { LONGEST_TURN };
-    rows <= MAX_ROWS && b.rows().size >= turn && b.rows().stride == 1 && engine.can_read(b.format())
+    let is_readable =
+        engine.can_read(b.format()) || (is_recast(b.format()) && engine.native.is_none() && engine.isa.specialises());
+    rows <= MAX_ROWS && b.rows().size >= turn && b.rows().stride == 1 && is_readable
+}
+
+/// Whether an operand is in the other 16-bit dtype. No kernel casts it, so a few of its rows at a time are cast apart.
+#[inline(always)]
+pub fn is_recast(format: Format) -> bool {
+    format.dtype.size() == 2 && !format.is_plain()
 }
 
 /// Elements from one staged row to the next: an odd number of cache lines.
@@ -53,8 +61,15 @@ fn sums_stride(cols: usize) -> usize {
     (cols + WIDEST + MAX_LANES).next_multiple_of(MAX_LANES)
 }
 
-pub fn scratch_bytes(engine: &Engine, [rows, cols, depth]: [usize; 3]) -> usize {
-    rows * stage_stride(engine, depth) * engine.operand().size() + 3 * room_for(4 * rows * sums_stride(cols))
+/// Bytes for the rows of a run that are [cast apart](is_recast), each of which may start a turn early.
+fn recast_bytes(format: Format, depth: usize) -> usize {
+    if is_recast(format) { room_for(NEAR + 2 * WIDEST * (depth.min(MAX_DEPTH) + LONGEST_TURN)) } else { 0 }
+}
+
+/// For a right operand in `format`.
+pub fn scratch_bytes(engine: &Engine, format: Format, [rows, cols, depth]: [usize; 3]) -> usize {
+    let stage = rows * stage_stride(engine, depth) * engine.operand().size();
+    stage + 3 * room_for(4 * rows * sums_stride(cols)) + recast_bytes(format, depth)
 }
 
 /// Finishes the product of `a` and some columns of `b`, which may be `far`, in memory, if it [can](can_take).
@@ -66,13 +81,15 @@ pub fn multiply(
     mut scratch: &mut [u8],
 ) {
     let ([rows, depth], count) = (a.size(), cols.len());
-    let (tiles, elements) = (micro_dots::select(engine, b.format(), a.size()), b.cols().size.saturating_mul(depth));
-    let far = far && elements.saturating_mul(b.dtype().size()) >= ADJACENT;
-    let fetches = engine.isa.reads_ahead() && (elements > ADJACENT || depth > MAX_DEPTH || far);
+    let recasts = is_recast(b.format());
+    let read = if recasts { Format::plain(b.format().rounding) } else { b.format() };
+    let (tiles, elements) = (micro_dots::select(engine, read, a.size()), b.cols().size.saturating_mul(depth));
+    let far = far && !recasts && elements.saturating_mul(b.dtype().size()) >= ADJACENT;
+    let fetches = engine.isa.reads_ahead() && !recasts && (elements > ADJACENT || depth > MAX_DEPTH || far);
     // With rows that are far apart in a tile, each of its streams goes on into the next tile. Several passes that prefetch
     // that tile have no need of it, and such rows may share the cache's sets.
     let is_revisited = fetches && !far && rows > tiles.size[0];
-    let spreads = (far || depth > MAX_DEPTH || elements > ADJACENT) && !is_revisited;
+    let spreads = (far || depth > MAX_DEPTH || elements > ADJACENT) && !is_revisited && !recasts;
     let longest = match is_revisited && depth > (2 * REVISITED) >> b.dtype().size().ilog2() {
         true => even_step(depth, REVISITED / b.dtype().size(), LONGEST_TURN),
         false => MAX_DEPTH,
@@ -80,6 +97,7 @@ pub fn multiply(
     let (b, stride) = (&b.some_cols(cols), sums_stride(count));
     let stage = carve(&mut scratch, rows * stage_stride(engine, depth) * engine.operand().size());
     let [sums, later, spread] = [(); 3].map(|()| carve(&mut scratch, 4 * rows * stride));
+    let recast = carve(&mut scratch, recast_bytes(b.format(), depth));
     let dots = Dots { engine, tiles, b: b.transposed(), far, fetches, spreads };
     for span in pieces(depth, longest) {
         let (a, is_first) = (dots.ready(&a.some_cols(span.clone()), stage), span.start == 0);
@@ -87,7 +105,7 @@ pub fn multiply(
             (bytemuck::cast_slice_mut(if is_first { sums } else { later }), bytemuck::cast_slice_mut(spread));
         // The last vector of each row is finished whole.
         (0..rows).for_each(|row| own[row * stride + count..][..MAX_LANES].fill(0.0));
-        dots.write(&a, span, (if spreads { spread } else { own }, stride));
+        dots.write(&a, span, (if spreads { spread } else { own }, stride), recast);
         if spreads {
             (0..rows).for_each(|row| dots.gather(&spread[row * stride..], &mut own[row * stride..]));
         }
@@ -149,9 +167,9 @@ impl Dots<'_> {
     }
 
     /// Writes the product of each row of `a`, which is [ready](Self::ready), with a span of each row of `b`, in the order
-    /// of the tiles. The rows of the results are `stride` apart.
+    /// of the tiles. The rows of the results are `stride` apart. `recast` is empty unless `b` [is](is_recast).
     #[inline(always)]
-    fn write(&self, a: &Matrix, span: Range<usize>, (results, stride): (&mut [f32], usize)) {
+    fn write(&self, a: &Matrix, span: Range<usize>, (results, stride): (&mut [f32], usize), recast: &mut [u8]) {
         let (engine, Tiles { kernels, size: [most, width], turn, .. }) = (self.engine, &self.tiles);
         let (a, b) = (a.adjacent().known_as(Format::plain(engine.operand())), self.b.adjacent());
         let ([rows, padded], [cols, depth], size, count) = (a.size(), b.size(), b.dtype().size(), self.count());
@@ -162,7 +180,7 @@ impl Dots<'_> {
         let step = if self.spreads { apart } else { apart.wrapping_mul(*width as isize) };
         // Several passes go over the tiles of a run while they are in the cache, and each prefetches its share of the next.
         let (height, longest, pace, share) = match passes {
-            1 => (rows, count, LINE, 0),
+            1 if recast.is_empty() => (rows, count, LINE, 0),
             _ => {
                 (rows.div_ceil(passes), (NEAR / (width * padded * size)).max(1), LINE.div_ceil(passes), bytes / passes)
             }
@@ -181,12 +199,19 @@ impl Dots<'_> {
             // An adjacent tile that is short of rows repeats the last, and so is a run of its own.
             let end = if self.spreads || count * width == cols || index + 1 == count { count } else { count - 1 };
             (run.tiles, run.ahead) = (longest.min(end - index), ahead);
+            let (mut b, mut first, mut start) = (b, index, span.start);
+            if !recast.is_empty() {
+                let (down, from) =
+                    (index * width..cols.min((index + run.tiles) * width), span.start.min(span.end - turn));
+                b = cast_apart(engine, &b.part(down, from..span.end), recast);
+                (first, start, run.step) = (0, span.start - from, b.rows().stride * (size * width) as isize);
+            }
             for col in 0..*width {
                 let row = match self.spreads {
                     true => (col * count).min(cols - count) + index,
-                    false => (index * width + col).min(cols - 1),
+                    false => (first * width + col).min(b.rows().size - 1),
                 };
-                run.b[col] = b.row(row).address(span.start);
+                run.b[col] = b.row(row).address(start);
             }
             for mut down in pieces(rows, height) {
                 // A pass that is lower than any tile repeats some rows of the one before.
@@ -216,4 +241,12 @@ impl Dots<'_> {
         // The last stream ends with the columns, and so may start among those of the one before.
         sums.copy_within((width - 1) * count..width * count, cols - count);
     }
+}
+
+/// The values of `from` after their cast, in `room`.
+#[inline(never)]
+fn cast_apart<'a>(engine: &Engine, from: &Matrix, room: &'a mut [u8]) -> Matrix<'a> {
+    let to = MatrixMut::over_mut(room, from.format().rounding, from.size(), from.cols().size);
+    transfer(engine.isa, from, &to);
+    to.reading()
 }

@@ -148,7 +148,7 @@ fn run(plan: &Plan, problem: &Problem, items: &Items, threads: Option<usize>) ->
     let staged_rows = if keeps { blocking.rows } else { blocking.strip.max(rolling::STAGE_ROWS) };
     let stage = Staged::bytes(engine, staged_rows, blocking.chunk.min(depth));
     let bytes = match plan.way {
-        Way::Dots => dots::scratch_bytes(engine, [rows, blocking.cols, depth]),
+        Way::Dots => dots::scratch_bytes(engine, problem.b.format(), [rows, blocking.cols, depth]),
         Way::Streams => streams::scratch_bytes(engine, [rows, blocking.cols, depth]),
         _ => sizes[0] + sizes[1] + room_for(stage),
     };

@@ -254,6 +254,7 @@ impl<'a> Problem<'a> {
     fn dots_costs(&self, engine: &Engine, swapped: bool) -> (f32, f32) {
         let ([rows, _, depth], format) = (self.size(), self.b.format());
         match (engine.lanes, format.is_plain(), format.dtype) {
+            _ if dots::is_recast(format) => return (2.0 + 0.1 * rows as f32, 5.0),
             (8, true, DType::F16) => return (0.055 * rows as f32, 4.0),
             (8, true, dtype) if dtype == DType::Bf16 || !self.is_far() => return (0.1 * rows as f32, 4.0),
             (8, false, _) if micro_dots::is_tall(format, [rows, depth]) => {

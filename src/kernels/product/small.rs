@@ -158,7 +158,7 @@ impl Small {
     pub fn scratch_bytes(&self, Item { a, b, .. }: &Item, frozen: bool) -> usize {
         let (engine, [rows, depth], cols) = (&self.engine, a.size(), b.cols().size);
         match self.way {
-            Way::Dots => dots::scratch_bytes(engine, [rows, cols, depth]),
+            Way::Dots => dots::scratch_bytes(engine, b.format(), [rows, cols, depth]),
             Way::Streams => streams::scratch_bytes(engine, [rows, cols, depth]),
             Way::Abreast => 0,
             Way::Grid => {

@@ -123,6 +123,7 @@ fn large_products_cover_every_output() {
         [7, 1900, 3500],
         [700, 2500, 20],
         [1200, 10, 1030],
+        [300, 544, 700],
     ] {
         for dtype in FLOATS {
             let mut values = rng.fork();

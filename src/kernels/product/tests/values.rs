@@ -71,6 +71,27 @@ fn a_weight_is_cast_exactly_whatever_its_values() {
     });
 }
 
+/// Dot products cast a few of its rows at a time. The last piece of a long row may be shorter than a turn of their loop.
+#[test]
+fn a_weight_in_the_other_16_bit_dtype_is_cast_first() {
+    for_cases(60, |isa, rng| {
+        let [stored, dtype] = pick(rng, &[[DType::F16, DType::Bf16], [DType::Bf16, DType::F16]]);
+        let (cols, depth) = pick(rng, &[(300, 32), (60, 500), (14, 4090)]);
+        let [m, n, k] = [size(rng, 8), size(rng, cols), depth + rng.usize(..40)];
+        // Their sums are exact in any order, but the casts are not.
+        let scale = if dtype == DType::F16 { 2f64.powi(-26) } else { 1.0 };
+        let a = dense(dtype, m * k, || rng.i8(-3..=3).into());
+        let b = dense(stored, n * k, || scale * f64::from(rng.i16(-1000..=1000)));
+        let a = View::over(&a, dtype, batch_of_one(m, k));
+        let b = View::over(&b, stored, batch_of_one(n, k)).transposed(1, 2);
+        let got = product(isa, rng, [&a, &b.cast(dtype)], None, dtype, DType::F32);
+        for (index, got) in indices(&[m, n]).zip(got) {
+            let term = |i| at(&a, &[0, index[0], i]) * f64::from(dtype.round(at(&b, &[0, i, index[1]]) as f32));
+            assert_eq!(got, (0..k).map(term).sum::<f64>());
+        }
+    });
+}
+
 /// That cast scales the weight down and up again, which the input must not be asked to make up for.
 #[test]
 fn a_huge_input_to_a_cast_weight_gives_a_finite_sum() {
