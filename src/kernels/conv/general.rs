@@ -6,10 +6,9 @@ use super::weights::Filters;
 use super::window::Window;
 use crate::error::Result;
 use crate::kernels::product::CHUNK;
-use crate::kernels::product::block::{
-    Blocking, Feed, Left, Right, Staged, TALL_STRIP, Workspace, block_cols, stage_stride,
-};
+use crate::kernels::product::block::{Blocking, Feed, Right, TALL_STRIP, Workspace, block_cols};
 use crate::kernels::product::engine::Engine;
+use crate::kernels::product::left::{Left, Staged, stage_stride};
 use crate::kernels::product::strip::{Segment, Strip};
 use crate::kernels::{even_step, piece};
 use crate::parallel::{self, Disjoint, Tasks, carve, room_for};

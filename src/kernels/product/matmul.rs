@@ -1,9 +1,10 @@
 //! A batch of products: picks its way, and shares the tasks between threads.
 
 use super::batch::{Batch, Item, Items};
-use super::block::{Right, Staged, Workspace};
+use super::block::{Right, Workspace};
 use super::finish::{Activation, Finish};
 use super::grid::rolling;
+use super::left::Staged;
 use super::narrow::Narrow;
 use super::pack::Form;
 use super::plan::{Plan, Problem, Way};

@@ -159,7 +159,7 @@ fn fetch_ahead<M: Method, const VECTORS: usize>(b: *const u8, apart: isize) {
 }
 
 /// After each step of a whole turn it does something `aside`. That is given the step's number, the start of the row with that
-/// number, and the turn's offset from there. Without `MAY_FETCH`, it ignores [`Operands::fetches`].
+/// number if there is one, and the turn's offset from there. Without `MAY_FETCH`, it ignores [`Operands::fetches`].
 ///
 /// # Safety
 /// As for [`Micro`], of whose tiles one starts at this row and this panel.

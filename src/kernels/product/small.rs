@@ -2,8 +2,8 @@
 #![forbid(unsafe_code)]
 
 use super::batch::Item;
-use super::block::{Left, Staged};
 use super::engine::Engine;
+use super::left::{Left, Staged};
 use super::pack::{Form, pack, packed_bytes, widen};
 use super::strip::{Panels, Strip};
 use super::upcoming::Upcoming;

@@ -54,15 +54,9 @@ pub fn multiply(engine: &Engine, (strip, b): (&Strip, &Matrix), room: &mut [u8],
         unsafe { grid.usual_tiles(0..usual, (place, width, 1), sink.moved(0, col)) };
         if is_packed {
             let mut operands = grid.operands(usual..rows, (place, width), sink.moved(usual, col));
+            let next = b.some_cols(col + width..col + 2 * width);
             // SAFETY: as above, and there is room for the next.
-            unsafe {
-                kernel(
-                    engine.isa,
-                    &mut operands,
-                    &b.some_cols(col + width..col + 2 * width),
-                    spare[..bytes].as_mut_ptr(),
-                )
-            };
+            unsafe { kernel(engine.isa, &mut operands, &next, spare[..bytes].as_mut_ptr()) };
             (packed, spare) = (spare, packed);
         }
     }

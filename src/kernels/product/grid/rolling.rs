@@ -8,9 +8,10 @@ use super::buffers::{Room, SUMS};
 use crate::dtype::DType;
 use crate::kernels::elementwise::{self, Stages};
 use crate::kernels::pieces;
-use crate::kernels::product::block::{Whole, block_cols, stage_stride};
+use crate::kernels::product::block::block_cols;
 use crate::kernels::product::engine::{Engine, TILE_ROWS};
 use crate::kernels::product::finish::Finish;
+use crate::kernels::product::left::{Whole, stage_stride};
 use crate::kernels::product::micro_rolling::{self, Kernel, Rows};
 use crate::kernels::product::sink::Sink;
 use crate::kernels::product::strip::{Panels, Strip};
@@ -24,6 +25,7 @@ pub const STAGE_ROWS: usize = 2 * TILE_ROWS;
 const MOST_COLS: usize = 1024;
 /// AVX2's tiles would wait for so many panels. They take the first of these widths at any depth, and the second at most.
 pub const COLS_OF_AVX2: [usize; 2] = [128, 256];
+const _: () = assert!(COLS_OF_AVX2[1] * STAGE_ROWS <= SUMS);
 /// The fewest rows that repay a low tile for the last of them, and the least depth that repays the start of a tile.
 const WORTH_ROLLING: [usize; 2] = [48, 24];
 /// With AVX2, the greatest depth at which rows that are cast leave room for the stage in the first-level cache.
@@ -56,70 +58,68 @@ pub fn select(engine: &Engine, a: &Matrix, panels: DType, cols: usize, is_direct
     if suits { micro_rolling::select(engine, a, panels, width) } else { None }
 }
 
-/// Finishes the product of `left` and `panels` as some columns of `finish`, and returns `true`, unless another way is faster.
+/// Finishes the product of some rows and `panels` as some columns of `finish`, and returns `true`, unless another way is faster.
 /// The stage has room for [`STAGE_ROWS`], or for all the rows.
-#[inline(always)]
+#[inline(never)]
 pub fn multiply(
     engine: &Engine,
-    left: Whole,
+    Whole { a, stage, is_cached }: Whole,
     panels: &Panels,
-    (finish, cols): (&Finish, Range<usize>),
+    (finish, across): (&Finish, Range<usize>),
     upcoming: &mut Upcoming,
 ) -> bool {
-    let kernel = select(engine, &left.a, panels.dtype(), cols.len(), finish.is_simple());
-    kernel.map(|kernel| run(engine, kernel, left, panels, (finish, cols), upcoming)).is_some()
-}
-
-/// `kernel` was chosen for `left` and these panels.
-#[inline(never)]
-fn run(
-    engine: &Engine,
-    kernel: Kernel,
-    left: Whole,
-    panels: &Panels,
-    (whole, across): (&Finish, Range<usize>),
-    upcoming: &mut Upcoming,
-) {
-    let (Whole { a, stage, is_cached }, cols) = (left, across.len());
-    let ([rows, depth], padded) = (a.size(), engine.padded_cols(cols));
-    let finish = &whole.part(0..rows, across.clone());
+    let Some(kernel) = select(engine, &a, panels.dtype(), across.len(), finish.is_simple()) else { return false };
+    let ([rows, depth], left_over) = (a.size(), a.rows().size % TILE_ROWS);
     let stage = MatrixMut::over_mut(stage, engine.operand(), [STAGE_ROWS, depth], stage_stride(engine, depth));
     let strip_of = |rows: Range<usize>| {
         Strip::of(engine, &stage.reading().some_rows(rows.clone()), rows.len())
             .expect("a staged strip suits its engine")
     };
-    let (strip, width) = (strip_of(0..STAGE_ROWS), padded.min(engine.panel));
-    assert!(panels.matches(engine, &strip, cols) && padded.is_multiple_of(width));
-
     transfer(engine.isa, &a.some_rows(0..TILE_ROWS), &stage.some_rows(0..TILE_ROWS));
-    let mut grid = Grid::<true> { engine, strip: &strip, panels, upcoming };
-    grid.check_dtype(finish.out.dtype());
-    let (mut room, mut bias_room) = (Room::new(), elementwise::Room::<1>::new());
-    let (mut stages, sums) = (Stages::new(&mut bias_room), room.start());
-    let (is_direct, left_over) = (finish.is_simple() && padded == cols, rows % TILE_ROWS);
-    let (sink, height) = match is_direct {
-        true => {
-            let bias = grid.widened_bias(finish, &mut stages);
-            (Sink::of(&finish.out).with_carry(finish.carry.as_ref()).with_bias(bias), rows)
-        }
-        false => (Sink::at(sums.cast(), DType::F32, padded as isize), SUMS / padded / STAGE_ROWS * STAGE_ROWS),
-    };
-    for down in pieces(rows - left_over, height) {
-        let mut operands = grid.operands(0..STAGE_ROWS, (panels.place(engine, 0, width), width), sink);
-        operands.end = padded / width;
-        // SAFETY: the strip is the stage, whose first half has the first of these rows, as each piece before was whole stages.
-        // The sink was made of these rows and columns, or has room for them, and the panels have those columns too.
-        unsafe { kernel(engine.isa, &mut operands, &Rows { a, down: down.clone(), stage, is_cached }) };
-        if !is_direct {
-            // SAFETY: the kernel has written that many sums.
-            let sums = unsafe { std::slice::from_raw_parts_mut(sums, down.len() * padded) };
-            finish.part(down.clone(), 0..cols).all(engine.isa, &MatrixMut::over_f32(sums, [down.len(), padded]));
-        }
-    }
-
+    let mut grid = Grid::<true> { engine, strip: &strip_of(0..STAGE_ROWS), panels, upcoming };
+    let (down, tiled) = (0..rows - left_over, finish.part(0..rows - left_over, across.clone()));
+    // SAFETY: the kernel was chosen for these rows and panels, and the first tile is staged.
+    unsafe { grid.roll(kernel, Rows { a, down, stage, is_cached }, &tiled) };
     if left_over > 0 {
         let end = (rows / TILE_ROWS % 2 + 1) * TILE_ROWS;
-        let strip = strip_of(end - left_over..end);
-        super::multiply(engine, (&strip, panels), (whole, [rows - left_over, across.start], cols), upcoming);
+        let place = (finish, [rows - left_over, across.start], across.len());
+        super::multiply(engine, (&strip_of(end - left_over..end), panels), place, upcoming);
+    }
+    true
+}
+
+impl Grid<'_, true> {
+    /// Finishes the whole tiles of `rows`. It is apart, so that its buffers have left the stack when the last rows need theirs.
+    ///
+    /// # Safety
+    /// `kernel` was chosen for the rows and the panels. The strip is the stage, whose first half has the first tile.
+    #[inline(never)]
+    unsafe fn roll(&mut self, kernel: Kernel, mut rows: Rows, finish: &Finish) {
+        let (&mut Self { engine, panels, .. }, [height, cols]) = (&mut *self, finish.out.size());
+        let (padded, width) = (engine.padded_cols(cols), engine.padded_cols(cols).min(engine.panel));
+        assert!(panels.matches(engine, self.strip, cols) && padded.is_multiple_of(width) && rows.down == (0..height));
+        self.check_dtype(finish.out.dtype());
+        let (mut room, mut bias_room) = (Room::new(), elementwise::Room::<1>::new());
+        let (mut stages, sums, is_direct) =
+            (Stages::new(&mut bias_room), room.start(), finish.is_simple() && padded == cols);
+        let (sink, most) = match is_direct {
+            true => {
+                let bias = self.widened_bias(finish, &mut stages);
+                (Sink::of(&finish.out).with_carry(finish.carry.as_ref()).with_bias(bias), height)
+            }
+            // Whole stages, so that each piece starts on the first half.
+            false => (Sink::at(sums.cast(), DType::F32, padded as isize), SUMS / padded / STAGE_ROWS * STAGE_ROWS),
+        };
+        for down in pieces(height, most) {
+            let mut operands = self.operands(0..STAGE_ROWS, (panels.place(engine, 0, width), width), sink);
+            (operands.end, rows.down) = (padded / width, down.clone());
+            // SAFETY: the caller's promise. The sink was made of these rows and columns, or has room for them.
+            unsafe { kernel(engine.isa, &mut operands, &rows) };
+            if !is_direct {
+                // SAFETY: the kernel has written that many sums.
+                let sums = unsafe { std::slice::from_raw_parts_mut(sums, down.len() * padded) };
+                finish.part(down.clone(), 0..cols).all(engine.isa, &MatrixMut::over_f32(sums, [down.len(), padded]));
+            }
+        }
     }
 }

@@ -1,0 +1,122 @@
+//! How the right operand reaches tiles: from its packed copy, where it lies, or packed in one of several ways.
+
+use super::{COMPACT, Problem, Way};
+use crate::dtype::DType;
+use crate::kernels::product::engine::Engine;
+use crate::kernels::product::grid::relay;
+use crate::kernels::product::pack::Form;
+use crate::kernels::product::{CHUNK, bands, micro_relay, streams};
+use crate::simd::cpu;
+use crate::tensor::Format;
+
+/// The most rows that do not repay packing a right operand that needs no cast.
+const FEW_ROWS: usize = 128;
+/// The same in tiles, where the operand's rows are a multiple of so many bytes apart: on most CPUs, and where tiles
+/// [hide their loads](Engine::hides_loads).
+const COLLIDING_TILES: [usize; 2] = [3, 8];
+const COLLIDING: usize = 512;
+/// The least depth and the fewest columns that repay several passes of streams, whose sums are in memory.
+const WORTH_PASSES: [usize; 2] = [48, 384];
+/// The most rows for which AVX2 had better cast the right operand in two passes of streams than pack it.
+const MOST_CAST_STREAMS: usize = 10;
+/// The fewest columns that repay a relay, and the least depth without a cast and with one.
+const WORTH_RELAY: [usize; 3] = [128, 48, 96];
+/// The most rows that it is faster for, unless the right operand is plain f32.
+const MOST_RELAYED: usize = 200;
+
+impl Problem<'_> {
+    /// `cached` says that the right operand may be packed ahead.
+    #[inline(always)]
+    pub(super) fn way_of_tiles(&self, engine: &Engine, cached: bool) -> Way {
+        let ([rows, cols, depth], b) = (self.size(), &self.b);
+        let padded = engine.padded_cols(cols);
+        let compact = b.rows().stride.unsigned_abs().saturating_mul(depth * b.dtype().size()) <= COMPACT;
+        let readable = engine.widens(b.format()) && b.cols().stride == 1 && cols >= engine.lanes;
+        // A copy that would be mostly padding is not worth keeping.
+        let wasteful = padded > 2 * cols && padded.saturating_mul(depth) > COMPACT;
+        // The portable kernels widen slowly, so for more than a tile of rows they had better do it once.
+        let slow = !engine.isa.specialises() && self.dtype != DType::F32 && rows > engine.tile_rows;
+        let widens = || engine.widens_apart(Form::lasting(engine, self.dtype, [depth, cols]).dtype, [rows, cols]);
+        // In place, these columns would take two passes of tiles that are one vector wide.
+        let splits = padded == 2 * engine.lanes && padded > cols && rows > 2 * engine.tile_rows;
+        let packs = slow || splits || engine.widens_apart(b.dtype(), [rows, cols]);
+        let few_rows = match self.collides(COLLIDING) {
+            true => COLLIDING_TILES[usize::from(engine.hides_loads())] * engine.tile_rows,
+            false => FEW_ROWS,
+        };
+        match () {
+            () if cached && !wasteful && widens() => Way::Widening,
+            () if cached && !wasteful && !slow => Way::Frozen,
+            () if self.suits_relay(engine) => Way::Relay,
+            () if self.suits_streams(engine) => Way::Streams,
+            () if readable && !packs && (rows <= few_rows || (compact && padded == cols)) => Way::InPlace,
+            () => Way::Packing,
+        }
+    }
+
+    /// Whether the right operand's rows are a multiple of so many bytes `apart`. They then share a few sets of the cache, so
+    /// that each tile over them would fetch them again.
+    #[inline(always)]
+    fn collides(&self, apart: usize) -> bool {
+        self.b.rows().stride.unsigned_abs().wrapping_mul(self.b.dtype().size()).is_multiple_of(apart)
+    }
+
+    /// Whether a [`relay`] beats streams, and tiles in place or over packed blocks.
+    fn suits_relay(&self, engine: &Engine) -> bool {
+        let [rows, cols, depth] = self.size();
+        let format = self.b.format();
+        // Beside its own two tiles, a very low one would wait for its chains.
+        let is_even = rows >= micro_relay::ROWS + 4
+            || (rows == micro_relay::ROWS && (!format.is_plain() || self.collides(cpu::PAGE)));
+        let most = if format == Format::plain(DType::F32) { FEW_ROWS } else { MOST_RELAYED };
+        let is_worth = is_even
+            && rows <= most
+            && cols >= WORTH_RELAY[0]
+            && depth >= WORTH_RELAY[if format.is_plain() { 1 } else { 2 }];
+        is_worth && self.is_simple && !self.frozen && relay::can_take(engine, &self.b) && !self.rolls(engine)
+    }
+
+    /// Streams do the work of tiles over a right operand in place. They suit memory better where that is large, and
+    /// can cast it on the way.
+    fn suits_streams(&self, engine: &Engine) -> bool {
+        let [rows, cols, depth] = self.size();
+        // A batch may yet be in the last cache, from which tiles of f32 are a quarter faster.
+        let is_far = self.is_far() || (self.in_far_batch && self.b.dtype().size() == 2);
+        let is_large = (cols >= 256 && cols.saturating_mul(depth) > COMPACT)
+            || bands::spaces(engine, rows, &self.b)
+            || (is_far && bands::fetches_whole_bands(engine, &self.b));
+        // On AVX2, a tile of one row waits for each line that it steps to. Ragged columns would be packed with slow partial
+        // loads, and then wait for a chain of their own.
+        let is_ragged = depth > CHUNK && engine.padded_cols(cols) > cols;
+        let tiles_wait = engine.lanes == 8 && ((rows == 1 && cols >= engine.widest(1)) || (rows <= 2 && is_ragged));
+        let (format, passes) = (self.b.format(), |format| bands::passes(engine, format, rows));
+        let can = streams::can_take(engine, &self.b) && !self.frozen;
+        can && match engine.widens(format) {
+            true => passes(format) <= self.most_passes(engine) && (is_large || tiles_wait),
+            // One row has nothing to gain from pairing two of the operand's.
+            false => {
+                let most = match engine.native.is_some() && format.is_plain() {
+                    true => 3 + usize::from(engine.hides_loads() && !self.collides(cpu::PAGE)),
+                    false => 2,
+                };
+                passes(format) <= most
+                    && (engine.lanes != 8 || rows <= MOST_CAST_STREAMS)
+                    && (rows > 1 || engine.native.is_none())
+            }
+        }
+    }
+
+    /// How often streams may pass over a plain right operand, and still beat tiles in place. AVX2's tiles are at most a line
+    /// wide, and wait for each one, unless it also serves the next tile across.
+    fn most_passes(&self, engine: &Engine) -> usize {
+        let ([_, cols, depth], size) = (self.size(), self.b.dtype().size());
+        let is_large = depth >= 128 && cols.saturating_mul(depth).saturating_mul(size) > 4 * COMPACT;
+        match () {
+            () if engine.lanes != 8 || depth < WORTH_PASSES[0] || cols < WORTH_PASSES[1] => {
+                1 + usize::from(self.is_far())
+            }
+            () if self.collides(COLLIDING) => 2 + usize::from(is_large),
+            () => 1 + usize::from(self.is_far() || size == 4),
+        }
+    }
+}
