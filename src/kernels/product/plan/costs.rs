@@ -8,6 +8,8 @@ use crate::tensor::{Axis, Format};
 
 /// Bytes of output that outgrow the second-level cache.
 const LARGE_OUTPUT: usize = 1 << 20;
+/// 16-bit elements of a left operand that stay there.
+const NEAR_ROWS: usize = 256 << 10;
 
 /// About how many cycles it takes to copy a vector's worth of a matrix into rows that run along `along`. A transposition
 /// moves `together` elements as one.
@@ -62,7 +64,7 @@ impl Problem<'_> {
             }
             // A cast is not all hidden, nor is the wait for rows that come a chunk at a time.
             () if self.rolls(&engine) => {
-                if a.format().is_plain() && depth <= 2 * CHUNK {
+                if a.format().is_plain() && (depth <= 2 * CHUNK || rows.saturating_mul(depth) <= NEAR_ROWS) {
                     0.4
                 } else {
                     1.6
@@ -115,8 +117,8 @@ impl Problem<'_> {
             (_, dtype, DType::F32) if is_avx2 && (dtype == DType::Bf16 || !self.is_far()) => {
                 return (0.1 * rows as f32, 4.0);
             }
-            // On long rows, the tiles that it vies with are slower than their own model.
-            _ if is_tall && depth > 2 * CHUNK => (rows.div_ceil(6), 2.0),
+            // The tiles that it vies with are slower than their own model, on long rows and where they are one vector wide.
+            _ if is_tall && (depth > 2 * CHUNK || rows <= engine.lanes) => (rows.div_ceil(6), 2.0),
             (.., rounding) if is_tall => (rows.div_ceil(6), if rounding == DType::F16 { 2.7 } else { 2.3 }),
             (Some(_), ..) => (rows.div_ceil(4), if format.is_plain() { 0.3 } else { 1.4 }),
             (None, ..) => (rows.div_ceil(4), if format.is_plain() { 0.5 } else { 2.0 }),

@@ -7,7 +7,6 @@ use crate::kernels::product::grid::relay;
 use crate::kernels::product::pack::Form;
 use crate::kernels::product::{CHUNK, bands, micro_relay, streams};
 use crate::simd::cpu;
-use crate::tensor::Format;
 
 /// The most rows that do not repay packing a right operand that needs no cast.
 const FEW_ROWS: usize = 128;
@@ -20,7 +19,7 @@ const WORTH_PASSES: [usize; 2] = [48, 384];
 /// The most rows for which AVX2 had better cast the right operand in two passes of streams than pack it.
 const MOST_CAST_STREAMS: usize = 10;
 /// The fewest columns that repay a relay, and the least depth without a cast and with one.
-const WORTH_RELAY: [usize; 3] = [128, 48, 96];
+const WORTH_RELAY: [usize; 3] = [128, 48, 112];
 /// The most rows that it is faster for, unless the right operand is plain f32.
 const MOST_RELAYED: usize = 200;
 
@@ -63,16 +62,22 @@ impl Problem<'_> {
 
     /// Whether a [`relay`] beats streams, and tiles in place or over packed blocks.
     fn suits_relay(&self, engine: &Engine) -> bool {
-        let [rows, cols, depth] = self.size();
-        let format = self.b.format();
+        let ([rows, cols, depth], format) = (self.size(), self.b.format());
         // Beside its own two tiles, a very low one would wait for its chains.
         let is_even = rows >= micro_relay::ROWS + 4
             || (rows == micro_relay::ROWS && (!format.is_plain() || self.collides(cpu::PAGE)));
-        let most = if format == Format::plain(DType::F32) { FEW_ROWS } else { MOST_RELAYED };
-        let is_worth = is_even
-            && rows <= most
-            && cols >= WORTH_RELAY[0]
-            && depth >= WORTH_RELAY[if format.is_plain() { 1 } else { 2 }];
+        let most = match format.precision() {
+            DType::F32 => FEW_ROWS,
+            // Its cast leaves no room for loads that straddle cache lines.
+            DType::Bf16 if !format.is_plain() && !self.collides(cpu::LINE) => 2 * micro_relay::ROWS,
+            _ => MOST_RELAYED,
+        };
+        let is_large = cols.saturating_mul(depth).saturating_mul(format.dtype.size()) > 4 * COMPACT;
+        let repays = match format.is_plain() {
+            true => depth >= WORTH_RELAY[1] && (is_large || self.collides(COLLIDING)),
+            false => depth >= WORTH_RELAY[2],
+        };
+        let is_worth = is_even && rows <= most && cols >= WORTH_RELAY[0] && repays;
         is_worth && self.is_simple && !self.frozen && relay::can_take(engine, &self.b) && !self.rolls(engine)
     }
 

@@ -88,7 +88,7 @@ fn rolling_tiles_that_pass_through_a_buffer_are_exact() {
 #[test]
 fn some_tiles_of_rows_against_a_plain_weight_are_exact() {
     for_cases(50, |isa, rng| {
-        let (cols, depth) = pick(rng, &[(130, 600), (144, 250), (300, 96), (2040, 48)]);
+        let (cols, depth) = pick(rng, &[(130, 1020), (530, 250), (300, 112), (2040, 70)]);
         let sizes = [pick(rng, &[12, 16, 19, 25, 61]), cols + rng.usize(..20), depth + rng.usize(..9)];
         assert_exact(isa, rng, sizes);
     });

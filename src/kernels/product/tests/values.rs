@@ -24,7 +24,7 @@ fn an_infinite_input_to_a_narrow_weight_gives_an_infinite_sum() {
 fn cast_in_place(rng: &mut Rng, rows: usize) -> [usize; 3] {
     match rng.u8(..4) {
         0 => [1, rng.usize(16..=64), rng.usize(300..2500)],
-        1 => [pick(rng, &[12, 17]), 256 + size(rng, 70), 96 + size(rng, 20)],
+        1 => [pick(rng, &[12, 17]), 256 + size(rng, 70), 112 + size(rng, 20)],
         _ => [size(rng, rows), 256 + size(rng, 70), size(rng, 86)],
     }
 }
