@@ -62,7 +62,7 @@ fn round_on_idle_pipes(a: F) -> F {
             a = inout(ymm_reg) a => _,
             rounded = out(ymm_reg) rounded,
             constants = sym CONSTANTS,
-            options(pure, nomem, nostack, preserves_flags),
+            options(pure, readonly, nostack, preserves_flags),
         );
     }
     rounded

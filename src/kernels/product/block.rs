@@ -184,6 +184,9 @@ impl<'a> Workspace<'a> {
             Right::Plain(_, Way::Relay) => cols & !(engine.panel - 1),
             _ => cols,
         };
+        // A relay leaves an activation to packed blocks, which must fit the cache.
+        let is_left = matches!(right, Right::Plain(_, Way::Relay)) && !finish.is_simple();
+        let block = if is_left { block.min(block_cols(engine, chunk, size_of::<f32>(), 6)) } else { block };
         let block_from = |col: usize| col..(col + block).min(if col < ragged { ragged } else { cols });
         let own = |across: &Range<usize>| first_col + across.start..first_col + across.end;
         // Rows that are short of a slim tile, or of one of AMX, need staging, which the others may be spared.
@@ -200,6 +203,7 @@ impl<'a> Workspace<'a> {
             };
             if let Right::Plain(b, Way::Relay) = right
                 && across.end <= ragged
+                && whole.is_simple()
             {
                 let operands = (&left.strip(0..rows, span.clone(), across.start > 0), &b.part(span, own(&across)));
                 relay::multiply(engine, operands, self.packed.cleared(), &whole.part(0..rows, across));

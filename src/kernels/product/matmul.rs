@@ -82,7 +82,7 @@ fn in_order(isa: Isa, dtype: DType, items: &Items, threads: Option<usize>) -> Re
         dtype,
         frozen: frozen.is_some(),
         in_far_batch,
-        is_simple: finish.is_simple(),
+        is_simple: Finish { activation: None, ..*finish }.is_simple(),
     };
     let plan = problem.plan(isa);
     run(&plan, &if plan.swapped { problem.swapped() } else { problem }, items, threads)?;

@@ -61,7 +61,8 @@ pub struct Problem<'a> {
     pub frozen: bool,
     /// See [`super::batch::Items::is_far`].
     pub in_far_batch: bool,
-    /// Whether its finish is known to [be simple](super::finish::Finish::is_simple).
+    /// Whether its finish is known to [be simple](super::finish::Finish::is_simple), but for an activation. That must not change
+    /// the order of the sums, and so has no bearing on the plan.
     pub is_simple: bool,
 }
 

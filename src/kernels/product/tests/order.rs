@@ -3,8 +3,8 @@
 use super::{batch_of_one, dense, product, sizes};
 use crate::dtype::DType;
 use crate::kernels::pieces_of;
-use crate::kernels::product::Product;
 use crate::kernels::product::matmul::multiply_on;
+use crate::kernels::product::{Activation, Product};
 use crate::kernels::testing::{FLOATS, Frozen, Sample, at, for_cases, indices, is_emulated, isas, pick, size};
 use crate::simd::Isa;
 use crate::tensor::{Layout, Shape, View, ViewMut};
@@ -123,6 +123,31 @@ fn few_rows_against_a_weight_in_memory_have_the_bits_of_more() {
             }
         }
     }
+}
+
+/// A plain weight's order follows from the plan, which must therefore not heed the activation.
+#[test]
+fn a_fused_activation_keeps_the_order_of_the_sums() {
+    for_cases(60, |isa, rng| {
+        let (dtype, limits) = (pick(rng, &FLOATS), pick(rng, &[[60, 400, 600], [12, 300, 1100], [200, 70, 1100]]));
+        let [m, n, k] = limits.map(|most: usize| rng.usize(most / 4..=most));
+        let stored = pick(rng, &[dtype, DType::F32]);
+        let [a, b] = [m * k, k * n].map(|len| dense(stored, len, || rng.f64() - 0.5));
+        let (a, slope) = (View::over(&a, stored, batch_of_one(m, k)).cast(dtype), dense(DType::F32, 1, || 1.0));
+        let b = match rng.bool() {
+            true => View::over(&b, stored, batch_of_one(n, k)).transposed(1, 2),
+            false => View::over(&b, stored, batch_of_one(k, n)),
+        };
+        let identity =
+            Activation { slope: &View::over(&slope, DType::F32, batch_of_one(1, 1)), roundings: [DType::F32; 2] };
+        let [fused, bare] = [Some(identity), None].map(|activation| {
+            let mut bytes = vec![0xff; 4 * m * n];
+            let out = ViewMut::over_mut(&mut bytes, DType::F32, batch_of_one(m, n));
+            multiply_on(isa, &Product { a: &a, b: &b.cast(dtype), bias: None, activation, dtype }, &out, None).unwrap();
+            bytes
+        });
+        assert!(fused == bare, "{m} x {n} x {k} in {dtype} on {}", isa.name());
+    });
 }
 
 /// Threads cut the columns and the rows down to single panels and tiles, whatever the cores of this machine.
