@@ -46,22 +46,23 @@ fn opaque(a: __m256i) -> __m256i {
 fn round_on_idle_pipes(a: F) -> F {
     #[repr(C, align(32))]
     struct Constants([[u32; 8]; 2]);
-    static CONSTANTS: Constants = Constants([[0x1_0000; 8], [0x7fff; 8]]);
+    // Addressing a static from the assembly would keep the static library out of shared objects.
+    const CONSTANTS: &Constants = &Constants([[0x1_0000; 8], [0x7fff; 8]]);
     let rounded;
     // SAFETY: it reads the constants, and otherwise touches registers only.
     unsafe {
         std::arch::asm!(
-            "vpand {rounded}, {a}, [rip + {constants}]",
-            "vpcmpeqd {rounded}, {rounded}, [rip + {constants}]",
+            "vpand {rounded}, {a}, [{constants}]",
+            "vpcmpeqd {rounded}, {rounded}, [{constants}]",
             "vpsubd {rounded}, {a}, {rounded}",
             "vcmpunordps {a}, {a}, {a}",
-            "vpaddd {rounded}, {rounded}, [rip + {constants} + 32]",
+            "vpaddd {rounded}, {rounded}, [{constants} + 32]",
             "vpor {rounded}, {rounded}, {a}",
             "vpxor {a:x}, {a:x}, {a:x}",
             "vpblendw {rounded}, {rounded}, {a}, 0x55",
             a = inout(ymm_reg) a => _,
             rounded = out(ymm_reg) rounded,
-            constants = sym CONSTANTS,
+            constants = in(reg) CONSTANTS,
             options(pure, readonly, nostack, preserves_flags),
         );
     }
