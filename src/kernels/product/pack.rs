@@ -61,14 +61,6 @@ pub fn pack(engine: &Engine, b: &Matrix, dtype: DType, to: &mut [u8]) {
                     &from.transposed(),
                     &MatrixMut::over_mut(panel, dtype, [rows.len(), width], width),
                 );
-            } else if engine.group == 1
-                && dtype == DType::F32
-                && b.rows().stride == 1
-                && cols.len() == width
-                && rows.len() > 1
-            {
-                // Small products feel the time that a transfer takes to choose this.
-                transpose(engine.isa, &from.transposed(), &MatrixMut::over_mut(panel, dtype, from.size(), width));
             } else if engine.group == 1 {
                 transfer(engine.isa, &from, &MatrixMut::over_mut(panel, dtype, from.size(), width));
             } else {
