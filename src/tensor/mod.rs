@@ -61,6 +61,12 @@ impl Format {
         matches!(self.rounding, DType::F32)
     }
 
+    /// Whether one 16-bit dtype is cast to the other.
+    #[inline(always)]
+    pub const fn is_recast(self) -> bool {
+        self.dtype.size() == 2 && !self.is_plain()
+    }
+
     /// The dtype that the values have once they are cast.
     #[inline(always)]
     pub const fn precision(self) -> DType {

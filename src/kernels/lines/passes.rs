@@ -35,7 +35,7 @@ unsafe impl bytemuck::Pod for Statistics {}
 
 /// The same steps of each line of a tile. With `across` the matrices have a column for each line, and else a row.
 pub struct Chunk<'a> {
-    /// Where a pass reads it, it has no cast, and nor have the parameters. That would be a quarter of each loop's code.
+    /// Where a pass reads it, it has no cast, and nor have the parameters. That would be a sixth of the loops' code.
     pub input: Matrix<'a>,
     /// A row for each of the input's, padded to whole vectors.
     pub terms: &'a mut [f32],

@@ -35,19 +35,14 @@ const REVISITED: usize = 2 << 10;
 /// The most elements of the right operand for which one pass takes adjacent rows. From memory, it is the most bytes.
 const ADJACENT: usize = 64 << 10;
 
-/// Whether this path can multiply so many rows by `b`. Its depth must fill a turn of the kernels' loop.
+/// Whether this path can multiply so many rows by `b`. Its depth must fill a turn of the kernels' loop. No kernel reads one that
+/// [is recast](Format::is_recast), so a few of its rows at a time are cast apart.
 #[inline(always)]
 pub fn can_take(engine: &Engine, rows: usize, b: &Matrix) -> bool {
     let turn = if engine.native.is_none() { LINE >> b.dtype().size().ilog2() } else { LONGEST_TURN };
     let is_readable =
-        engine.can_read(b.format()) || (is_recast(b.format()) && engine.native.is_none() && engine.isa.specialises());
+        engine.can_read(b.format()) || (b.format().is_recast() && engine.native.is_none() && engine.isa.specialises());
     rows <= MAX_ROWS && b.rows().size >= turn && b.rows().stride == 1 && is_readable
-}
-
-/// Whether an operand is in the other 16-bit dtype. No kernel casts it, so a few of its rows at a time are cast apart.
-#[inline(always)]
-pub fn is_recast(format: Format) -> bool {
-    format.dtype.size() == 2 && !format.is_plain()
 }
 
 /// Elements from one staged row to the next: an odd number of cache lines.
@@ -61,9 +56,9 @@ fn sums_stride(cols: usize) -> usize {
     (cols + WIDEST + MAX_LANES).next_multiple_of(MAX_LANES)
 }
 
-/// Bytes for the rows of a run that are [cast apart](is_recast), each of which may start a turn early.
+/// Bytes for the rows of a run that are [cast apart](cast_apart), each of which may start a turn early.
 fn recast_bytes(format: Format, depth: usize) -> usize {
-    if is_recast(format) { room_for(NEAR + 2 * WIDEST * (depth.min(MAX_DEPTH) + LONGEST_TURN)) } else { 0 }
+    if format.is_recast() { room_for(NEAR + 2 * WIDEST * (depth.min(MAX_DEPTH) + LONGEST_TURN)) } else { 0 }
 }
 
 /// For a right operand in `format`.
@@ -81,7 +76,7 @@ pub fn multiply(
     mut scratch: &mut [u8],
 ) {
     let ([rows, depth], count) = (a.size(), cols.len());
-    let recasts = is_recast(b.format());
+    let recasts = b.format().is_recast();
     let read = if recasts { Format::plain(b.format().rounding) } else { b.format() };
     let (tiles, elements) = (micro_dots::select(engine, read, a.size()), b.cols().size.saturating_mul(depth));
     let far = far && !recasts && elements.saturating_mul(b.dtype().size()) >= ADJACENT;
@@ -167,7 +162,7 @@ impl Dots<'_> {
     }
 
     /// Writes the product of each row of `a`, which is [ready](Self::ready), with a span of each row of `b`, in the order
-    /// of the tiles. The rows of the results are `stride` apart. `recast` is empty unless `b` [is](is_recast).
+    /// of the tiles. The rows of the results are `stride` apart. `recast` is empty unless `b` [is](Format::is_recast).
     #[inline(always)]
     fn write(&self, a: &Matrix, span: Range<usize>, (results, stride): (&mut [f32], usize), recast: &mut [u8]) {
         let (engine, Tiles { kernels, size: [most, width], turn, .. }) = (self.engine, &self.tiles);

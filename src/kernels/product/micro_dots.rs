@@ -9,7 +9,7 @@ use crate::simd::{Isa, MAX_LANES, Simd, each, entry, hidden, prefetch, unrolled}
 use crate::tensor::{Format, RowMut, Span};
 
 /// The most rows of the left operand in a tile, and of the right one.
-const TALLEST: usize = 6;
+pub const TALLEST: usize = 6;
 pub const WIDEST: usize = 6;
 /// The most elements in a turn of the loop.
 pub const LONGEST_TURN: usize = 32;

@@ -45,8 +45,6 @@ unsafe fn kernel<R: Method>(isa: Isa, operands: &mut Operands, next: &Matrix, to
     let s = R::token(isa);
     enter!(s, {
         let (depth, stride, lanes) = (next.rows().size, next.rows().stride * R::BYTES as isize, R::Simd::LANES);
-        // Each tile packs as many rows as half its steps, and that leaves the last few.
-        let (half, step) = (depth / TURN * TURN / 2, 4 * VECTORS * lanes);
         let (mut from, mut to) = (next.data().cast_const(), to);
         // SAFETY: these are tiles that the caller vouches for, and each row of the matrix is packed once.
         unsafe {
@@ -75,11 +73,12 @@ unsafe fn kernel<R: Method>(isa: Isa, operands: &mut Operands, next: &Matrix, to
                 );
                 top = hidden!(reg, top + TILE_ROWS);
             }
-            for _ in 2 * half..depth {
+            // Each tile packs half as many rows as its whole turns have steps, and that leaves the last few.
+            for _ in 0..depth % TURN {
                 for v in 0..VECTORS {
                     s.store(to.add(4 * v * lanes), R::load_aside(s, from.add(v * lanes * R::BYTES)));
                 }
-                (from, to) = (from.wrapping_offset(stride), to.add(step));
+                (from, to) = (from.wrapping_offset(stride), to.add(4 * VECTORS * lanes));
             }
         }
     });

@@ -16,9 +16,9 @@ const FETCHED: usize = 4 << 10;
 
 /// Whether the kernel for `panels` of this dtype stages rows in `format`.
 pub const fn stages(format: Format, panels: DType) -> bool {
-    let [stored, precision, panels] = [format.dtype as u8, format.precision() as u8, panels as u8];
+    let [precision, panels] = [format.precision() as u8, panels as u8];
     const F32: u8 = DType::F32 as u8;
-    precision != F32 && (stored == F32 || format.is_plain()) && (panels == F32 || panels == precision)
+    precision != F32 && !format.is_recast() && (panels == F32 || panels == precision)
 }
 
 /// # Safety

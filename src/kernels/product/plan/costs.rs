@@ -112,14 +112,16 @@ impl Problem<'_> {
         let ([rows, _, depth], format, is_avx2) = (self.size(), self.b.format(), engine.lanes == 8);
         let is_tall = is_avx2 && micro_dots::is_tall(format, [rows, depth]);
         let (passes, each) = match (engine.native, format.dtype, format.rounding) {
-            _ if dots::is_recast(format) => return (2.0 + 0.1 * rows as f32, 5.0),
+            _ if format.is_recast() => return (2.0 + 0.1 * rows as f32, 5.0),
             (_, DType::F16, _) if is_avx2 => return (0.055 * rows as f32, 4.0),
             (_, dtype, DType::F32) if is_avx2 && (dtype == DType::Bf16 || !self.is_far()) => {
                 return (0.1 * rows as f32, 4.0);
             }
             // The tiles that it vies with are slower than their own model, on long rows and where they are one vector wide.
-            _ if is_tall && (depth > 2 * CHUNK || rows <= engine.lanes) => (rows.div_ceil(6), 2.0),
-            (.., rounding) if is_tall => (rows.div_ceil(6), if rounding == DType::F16 { 2.7 } else { 2.3 }),
+            _ if is_tall && (depth > 2 * CHUNK || rows <= engine.lanes) => (rows.div_ceil(micro_dots::TALLEST), 2.0),
+            (.., rounding) if is_tall => {
+                (rows.div_ceil(micro_dots::TALLEST), if rounding == DType::F16 { 2.7 } else { 2.3 })
+            }
             (Some(_), ..) => (rows.div_ceil(4), if format.is_plain() { 0.3 } else { 1.4 }),
             (None, ..) => (rows.div_ceil(4), if format.is_plain() { 0.5 } else { 2.0 }),
         };
