@@ -1,6 +1,6 @@
 //! Sizes that reach each kernel, and each of its edges.
 
-use super::{batch_of_one, dense};
+use super::{batch_of_one, dense, reference};
 use crate::dtype::DType;
 use crate::kernels::product::{Product, multiply};
 use crate::kernels::testing::{FLOATS, Frozen, assert_rounded, at, for_cases, indices, pick, size};
@@ -21,12 +21,12 @@ fn assert_exact(isa: Isa, rng: &mut Rng, [m, n, k]: [usize; 3]) {
     };
     let [a, b, bias] = [a, b, bias].map(|view| view.cast(dtype));
     let (frozen, written) = (Frozen::new(b), pick(rng, &[dtype, DType::F32]));
+    let sums = reference(&a, &b);
     for b in [&b, &frozen.view] {
         let mut bytes = vec![0xee; m * n * written.size() + 128];
         let out = ViewMut::over_mut(&mut bytes, written, batch_of_one(m, n));
         multiply(isa, &Product { a: &a, b, bias: Some(&bias), activation: None, dtype }, &out).unwrap();
-        for index in indices(&[1, m, n]) {
-            let sum: f64 = (0..k).map(|i| at(&a, &[0, index[1], i]) * at(b, &[0, i, index[2]])).sum();
+        for (index, sum) in indices(&[1, m, n]).zip(&sums) {
             assert_rounded(at(&out.reading(), &index), sum + at(&bias, &index), 0.0, written);
         }
         assert_eq!(bytes[m * n * written.size()..], [0xee; 128]);

@@ -33,6 +33,19 @@ fn batch_of_one(rows: usize, cols: usize) -> Layout {
     Layout::row_major(&Shape::of(&[1, rows, cols]))
 }
 
+/// The sums of one product in row-major order. Each element is read from its view once, as that is most of the cost on an
+/// emulator.
+fn reference(a: &View, b: &View) -> Vec<f64> {
+    let (last, depth) = (b.shape().len() - 1, a.shape()[a.shape().len() - 1]);
+    let [rows, cols] = [a, &b.transposed(last - 1, last)]
+        .map(|view| indices(view.shape()).map(|index| at(view, &index)).collect::<Vec<_>>());
+    rows.chunks(depth).flat_map(|row| cols.chunks(depth).map(|col| dot(row, col))).collect()
+}
+
+fn dot(a: &[f64], b: &[f64]) -> f64 {
+    a.iter().zip(b).map(|(a, b)| a * b).sum()
+}
+
 fn product(isa: Isa, rng: &mut Rng, [a, b]: [&View; 2], bias: Option<&View>, dtype: DType, stored: DType) -> Vec<f64> {
     let mut out = Sample::nans(rng, stored, &[a.shape()[0].max(b.shape()[0]), a.shape()[1], b.shape()[2]]);
     multiply(isa, &Product { a, b, bias, activation: None, dtype }, &out.view_mut()).unwrap();
@@ -118,7 +131,6 @@ fn large_products_cover_every_output() {
             let [a, b] =
                 [[1, m, k], [1, k, n]].map(|shape| Sample::from_fn(rng, dtype, &shape, |_| values.i8(-3..=3).into()));
             let (weights, right): (Vec<f64>, _) = ((0..n).map(|_| values.u8(1..).into()).collect(), b.values_as(dtype));
-            let dot = |a: &[f64], b: &[f64]| a.iter().zip(b).map(|(a, b)| a * b).sum::<f64>();
             let folded: Vec<f64> = right.chunks(n).map(|row| dot(row, &weights)).collect();
             let (left, frozen) = (a.values_as(dtype), Frozen::new(b.view()));
             for (isa, b) in isas().into_iter().flat_map(|isa| [(isa, b.view()), (isa, frozen.view)]) {
@@ -167,8 +179,7 @@ fn narrow_rows_end_where_the_output_does() {
         let (frozen, mut bytes) = (Frozen::new(b), vec![0xee; m * n * dtype.size() + 128]);
         let out = ViewMut::over_mut(&mut bytes, dtype, layout(m, n));
         multiply(isa, &Product { a: &a, b: &frozen.view, bias: Some(&bias), activation: None, dtype }, &out).unwrap();
-        for index in indices(&[m, n]) {
-            let sum: f64 = (0..k).map(|i| at(&a, &[index[0], i]) * at(&b, &[i, index[1]])).sum();
+        for (index, sum) in indices(&[m, n]).zip(reference(&a, &b)) {
             assert_eq!(at(&out.reading(), &index), sum + at(&bias, &[0, index[1]]));
         }
         assert_eq!(bytes[m * n * dtype.size()..], [0xee; 128]);
