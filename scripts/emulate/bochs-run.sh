@@ -7,7 +7,7 @@
 #   BOCHS_CPU       sapphire_rapids (the default), corei7_skylake_x, or another model of Bochs's
 #   BOCHS_AMX       granted (the default) or refused: the answer to a request for the tiles; absent: a system that
 #                   does not support them
-#   BOCHS_SECONDS   the time limit, 600 by default
+#   BOCHS_SECONDS   the limit on the emulator's CPU time, 600 by default
 set -euo pipefail
 here=$(dirname "$(realpath "$0")")
 program=$(realpath --canonicalize-existing "${1:?usage: bochs-run.sh PROGRAM [ARGUMENT...]}")
@@ -69,9 +69,11 @@ panic: action=fatal
 error: action=ignore
 END
 
-# Bochs wants a terminal, which `script` gives it. Its own status says nothing about the guest's.
+# Bochs wants a terminal, which `script` gives it. Its own status says nothing about the guest's. It never sleeps, even
+# for an idle guest, so CPU time catches every hang, and other work on the host does not count against it.
 libraries=$root/usr/lib/x86_64-linux-gnu
-command=(timeout --foreground --signal KILL "${BOCHS_SECONDS:-600}" "$libraries/ld-linux-x86-64.so.2"
+seconds=${BOCHS_SECONDS:-600}
+command=(prlimit --cpu="$seconds" --core=0 "$libraries/ld-linux-x86-64.so.2"
     --library-path "$libraries" "$root/usr/bin/bochs-bin" -q -f bochsrc)
 touch serial bochs.log
 TERM=xterm LTDL_LIBRARY_PATH=$libraries/bochs/plugins BXSHARE=$root/usr/share/bochs \
@@ -81,7 +83,7 @@ tr -d '\r' <serial >output
 status=$(sed -n 's/.*GUEST-EXIT //p' output)
 if [ -z "$status" ]; then
     tail -n 30 terminal.log bochs.log output >&2
-    echo "The guest did not finish $program." >&2
+    echo "The guest did not finish $program: it crashed, or used up its $seconds s of CPU time (BOCHS_SECONDS)." >&2
     exit 124
 fi
 sed -z 's/.*GUEST-BEGIN\n//; s/GUEST-EXIT .*//' output
