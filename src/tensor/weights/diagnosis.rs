@@ -4,7 +4,6 @@
 use super::{PREFIX, header};
 use crate::error::{Error, error};
 use safetensors::SafeTensorError;
-use safetensors::tensor::Metadata;
 use std::path::Path;
 
 const CONVERT: &str = "load it in Python and save it with safetensors.torch.save_file";
@@ -32,6 +31,23 @@ fn recognise(file: &[u8]) -> Option<(&'static str, &'static str)> {
     })
 }
 
+/// Where the last tensor ends, by a header that the parser found sound. It does not tell, and a second copy of it to ask would be a
+/// hundredth of the library.
+fn data_len(header: &[u8]) -> usize {
+    fn end(after_key: &str) -> Option<usize> {
+        let list = after_key.trim_start().strip_prefix(':')?.trim_start().strip_prefix('[')?;
+        list.split_once(']')?.0.split_once(',')?.1.trim().parse().ok()
+    }
+    // A quote inside a string is escaped, so no name or note has such a piece.
+    let pieces = || str::from_utf8(header).unwrap_or_default().split('"');
+    pieces()
+        .zip(pieces().skip(1))
+        .filter(|(key, _)| *key == "data_offsets")
+        .filter_map(|(_, rest)| end(rest))
+        .max()
+        .unwrap_or(0)
+}
+
 /// The error for `file`, which the parser refused with `cause`.
 pub fn explain(path: &Path, file: &[u8], cause: &SafeTensorError) -> Error {
     let (name, len) = (path.display(), file.len());
@@ -55,10 +71,8 @@ pub fn explain(path: &Path, file: &[u8], cause: &SafeTensorError) -> Error {
             file[..len.min(QUOTED)].escape_ascii()
         );
     }
-    if let (SafeTensorError::MetadataIncompleteBuffer, Some(header)) = (cause, header)
-        && let Ok(metadata) = serde_json::from_slice::<Metadata>(header)
-    {
-        let whole = metadata.data_len().saturating_add(PREFIX + header.len());
+    if let (SafeTensorError::MetadataIncompleteBuffer, Some(header)) = (cause, header) {
+        let whole = data_len(header).saturating_add(PREFIX + header.len());
         return if len < whole {
             error!(Io, "{name} is truncated: it has {len} of its {whole} bytes; download it again")
         } else {
