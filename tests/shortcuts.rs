@@ -71,9 +71,16 @@ fn prelu_of_small_images_gives_the_bits_of_the_general_path() {
 #[test]
 fn a_shortcut_gives_the_bits_of_the_general_path() {
     let rng = &mut Rng::with_seed(1);
-    for _ in 0..2400 {
-        let limits =
-            [[2, 12, 40, 24], [3, 12, 70, 70], [3, 12, 70, 70], [2, 3, 400, 700], [3, 200, 20, 700], [1, 1, 70, 2500]];
+    for _ in 0..2800 {
+        let limits = [
+            [2, 12, 40, 24],
+            [3, 12, 70, 70],
+            [3, 12, 70, 70],
+            [2, 3, 400, 700],
+            [3, 200, 20, 700],
+            [1, 1, 70, 2500],
+            [2, 9, 16, 900],
+        ];
         let limits = limits[rng.usize(..limits.len())];
         let [batch, rows, cols, depth] = limits.map(|most| if rng.u8(..8) == 0 { 1 } else { rng.i64(1..=most) });
         // Whole vectors of columns need no padding.

@@ -18,6 +18,22 @@ static void run_fenced(Recipe recipe) {
     free_operands(&operands);
 }
 
+/* Few rows load each row of a narrow plain weight with the start of the next, which the last one lacks. */
+static void run_fenced_heads(ac_dtype dtype, Fence fence) {
+    for (int64_t cols = 1; cols <= 17; cols++) {
+        const int64_t rows = 1 + cols % 3, depth = 150 + cols;
+        ac_tensor x = fenced(dtype, SHAPE(rows, depth), fence), out = fenced(AC_F32, SHAPE(rows, cols), fence);
+        ac_tensor across = fenced(dtype, SHAPE(depth, cols), fence), along = fenced(dtype, SHAPE(cols, depth), fence);
+        CHECK_OK(ac_matmul(&x, &across, &out));
+        CHECK_OK(ac_linear(&x, &along, NULL, &out));
+        CHECK_OK(ac_tensor_freeze(&along));
+        CHECK_OK(ac_linear(&x, &along, NULL, &out));
+        ac_tensor *all[] = {&x, &out, &across, &along};
+        for (size_t i = 0; i < COUNT(all); i++)
+            unmap(all[i]);
+    }
+}
+
 int main(void) {
     const int64_t sizes[][4] = {{1, 1, 1, 1},  {1, 3, 2, 5},  {2, 7, 3, 17},
                                 {1, 16, 4, 8}, {1, 65, 5, 3}, {3, 33, 31, 37}};
@@ -25,9 +41,11 @@ int main(void) {
     CHECK_OK(ac_set_num_threads(3));
     for (size_t d = 0; d < COUNT(dtypes); d++) {
         CHECK_OK(ac_autocast_enter(dtypes[d][1]));
-        for (size_t s = 0; s < COUNT(sizes); s++)
-            for (Fence fence = FENCE_AFTER; fence <= FENCE_BEFORE; fence++)
+        for (Fence fence = FENCE_AFTER; fence <= FENCE_BEFORE; fence++) {
+            for (size_t s = 0; s < COUNT(sizes); s++)
                 run_fenced((Recipe){sizes[s][0], sizes[s][1], sizes[s][2], sizes[s][3], dtypes[d][0], fence, 1});
+            run_fenced_heads(dtypes[d][0], fence);
+        }
         CHECK_OK(ac_autocast_exit());
     }
     return 0;

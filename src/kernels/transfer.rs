@@ -36,7 +36,7 @@ pub fn transfer(isa: Isa, from: &Matrix, to: &MatrixMut) {
         if from.format() == to.format() && cols * to.dtype().size() >= LONG_ROW {
             (0..rows).for_each(|row| to.row(row).copy_from(&from.row(row)));
         } else {
-            dispatch!(isa, |s| by_rows(s, from, to));
+            transfer_rows(isa, from, to);
         }
     } else if from.cols().stride == 0 {
         dispatch!(isa, |s| repeated(s, from, to));
@@ -45,6 +45,12 @@ pub fn transfer(isa: Isa, from: &Matrix, to: &MatrixMut) {
     } else {
         scattered(isa, from, to);
     }
+}
+
+/// As [`transfer`], where the columns of both are adjacent. It spares a short copy the search for the best loop.
+#[inline(always)]
+pub fn transfer_rows(isa: Isa, from: &Matrix, to: &MatrixMut) {
+    dispatch!(isa, |s| by_rows(s, from, to));
 }
 
 /// Writes `value` to every element.

@@ -33,7 +33,7 @@ const NEAR: usize = 8 << 10;
 /// Bytes of each row of a tile that stay there for several passes. Rows of up to twice as many are not worth cutting.
 const REVISITED: usize = 2 << 10;
 /// The most elements of the right operand for which one pass takes adjacent rows. From memory, it is the most bytes.
-const ADJACENT: usize = 64 << 10;
+pub const ADJACENT: usize = 64 << 10;
 
 /// Whether this path can multiply so many rows by `b`. Its depth must fill a turn of the kernels' loop. No kernel reads one that
 /// [is recast](Format::is_recast), so a few of its rows at a time are cast apart.

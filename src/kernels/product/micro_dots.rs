@@ -218,7 +218,7 @@ unsafe fn step<M: Method, const ROWS: usize, const COLS: usize>(
 
 /// Writes the sum of each vector's lanes.
 #[inline(always)]
-fn add_lanes<S: Simd, const N: usize>(s: S, mut vectors: [S::F; N], results: &mut [f32]) {
+pub fn add_lanes<S: Simd, const N: usize>(s: S, mut vectors: [S::F; N], results: &mut [f32]) {
     unrolled!(S::LANES.ilog2() as usize, at most 4, |round| {
         let count = N.div_ceil(1 << round);
         unrolled!(N.div_ceil(2), at most 3, |two| if 2 * two < count {

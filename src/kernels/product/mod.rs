@@ -9,13 +9,15 @@
 //! feeds one task's right operand and its [`left`] one to [`grid`], which runs [`micro`] kernels on their tiles, or special ones
 //! on the last few columns. Tiles go straight to a [`sink`], or else are [`finish`]ed from memory. A [`small`] product needs no
 //! plan, and a [`tiny`] one skips most of the rest. Few rows against a weight that is not frozen take [`dots`] or [`streams`],
-//! which threads may share by [`spans`]. One row against a few vectors of any weight runs its chains [`abreast`].
+//! which threads may share by [`spans`]. One row against a few vectors of any weight runs its chains [`abreast`], and
+//! a plain weight with few outputs takes a [`direct`] way.
 
 mod abreast;
 mod bands;
 mod batch;
 pub mod block;
 mod cuts;
+mod direct;
 mod dots;
 pub mod engine;
 pub mod finish;

@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 use super::batch::Item;
+use super::direct::Direct;
 use super::engine::Engine;
 use super::left::{Left, Staged};
 use super::pack::{Form, pack, packed_bytes, widen};
@@ -22,7 +23,7 @@ const MAX_UNPACKED: usize = 4 * MAX_OPERAND;
 /// Fewer rows than this do not repay transposing the right operand.
 pub const WORTH_TRANSPOSING: usize = 8;
 /// The depth for each row that repays [`dots`]. Summing the lanes of an output takes as long as several steps.
-const DOTS_DEPTH: usize = 10;
+pub const DOTS_DEPTH: usize = 10;
 /// From so many rows on, a larger bf16 operand is worth a plan, which may pair its rows for a native instruction.
 const WORTH_PAIRING: usize = 3;
 /// A plain operand that is widened ends in a part of a vector, where one in place has whole vectors that overlap. Only this
@@ -86,6 +87,7 @@ enum Way {
     Dots,
     Streams,
     Abreast,
+    Direct(Direct),
 }
 
 /// How to compute each product of a batch.
@@ -115,6 +117,9 @@ impl Small {
                 && streams::can_take(engine, b)
                 && bands::fetches_whole_bands(engine, b)
         };
+        if !frozen && let Some(direct) = Direct::of(isa, [a, b], is_far) {
+            return Some(by(Way::Direct(direct), Engine::widening(isa), Form { dtype, size }));
+        }
         let abreast = abreast::engine_for(isa, dtype, [a, b], frozen);
         if let Some(engine) = abreast.filter(|engine| depth <= CHUNK || !prefers_bands(engine)) {
             return Some(by(Way::Abreast, engine, Form::lasting(&engine, dtype, size)));
@@ -160,7 +165,7 @@ impl Small {
         match self.way {
             Way::Dots => dots::scratch_bytes(engine, b.format(), [rows, cols, depth]),
             Way::Streams => streams::scratch_bytes(engine, [rows, cols, depth]),
-            Way::Abreast => 0,
+            Way::Abreast | Way::Direct(_) => 0,
             Way::Grid => {
                 // With AMX it depends on the address, which differs across a batch.
                 let is_read = !engine.is_amx() && Strip::in_place(engine, a, cols).is_some();
@@ -196,6 +201,7 @@ impl Small {
                 let copy = copies.map(|copies| (self.form, &copies[item.matrix * self.form.bytes(&self.engine)..]));
                 abreast::multiply(&self.engine, a, abreast::Right { matrix: b, copy }, finish);
             }
+            Way::Direct(direct) => direct.multiply(self.engine.isa, a, b, finish),
             Way::Grid => self.by_grid(item, copies, scratch, packed),
         }
     }

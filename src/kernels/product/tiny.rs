@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 use super::abreast;
+use super::direct::Direct;
 use super::engine::Engine;
 use super::finish::Finish;
 use super::grid;
@@ -22,7 +23,7 @@ use crate::simd::{Isa, Native, Simd, enter, with_token};
 use crate::tensor::{Format, Frozen, Matrix, MatrixMut, Row, RowMut, for_spans};
 
 /// The most elements in an operand that is cast or packed here. For more, choosing the best loop is worth its time.
-const SHORT: usize = 1024;
+pub const SHORT: usize = 1024;
 // The general way must not give to streams what is cast here, as their order differs.
 const _: () = assert!(SHORT < small::WORTH_STREAMS);
 // There are at most four: `a`, the bias with any padded output, and `b` both cast and packed.
@@ -61,6 +62,12 @@ impl Tiny<'_> {
     fn in_any_way(&self, isa: Isa) -> Result {
         let [rows, _, depth] = self.size;
         let (a, b) = (self.a.shaped([rows, depth]), self.right());
+        if self.frozen.is_none()
+            && let Some(direct) = Direct::of(isa, [&a, &b], false)
+        {
+            direct.multiply(isa, &a, &b, &self.finish());
+            return Ok(());
+        }
         if let Some(narrow) = Narrow::of(isa, self.dtype, [&a, &b], self.frozen.is_some()) {
             if self.as_narrow(&narrow).is_some() {
                 return Ok(());
@@ -265,7 +272,7 @@ fn engine<S: Simd, const PAIRS: bool>(isa: Isa) -> Engine {
 /// Whether dense matrices of this size [suit](small::suits) a single grid, and no other way. Asking each of those takes ten
 /// times as long. `is_across` says that the right operand is frozen or row-major.
 #[inline(always)]
-fn is_surely_small([rows, cols, depth]: [usize; 3], is_across: bool) -> bool {
+pub fn is_surely_small([rows, cols, depth]: [usize; 3], is_across: bool) -> bool {
     (rows | depth) < 128
         && (narrow::MAX_COLS + 1..=128).contains(&cols)
         && rows * depth < small::WORTH_PLAN
@@ -334,6 +341,7 @@ mod tests {
             );
             if is_surely_small(size, frozen || !is_transposed) {
                 assert!(Narrow::of(isa, dtype, [&a, &b], frozen).is_none(), "{size:?}");
+                assert!(frozen || Direct::of(isa, [&a, &b], false).is_none(), "{size:?}");
                 assert!(abreast::engine_for(isa, dtype, [&a, &b], frozen).is_none(), "{size:?}");
                 assert!(small::suits(isa, dtype, &a, &b, frozen), "{size:?}");
             }

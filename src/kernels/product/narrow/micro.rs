@@ -234,7 +234,7 @@ unsafe fn tile<S: Simd, const CHAINS: usize, const ROWS: usize, const VECTORS: u
 /// # Safety
 /// Each of those has [`ROW`] elements, as `out` has.
 #[inline(always)]
-unsafe fn store<S: Simd, const CHAINS: usize, const VECTORS: usize>(
+pub unsafe fn store<S: Simd, const CHAINS: usize, const VECTORS: usize>(
     s: S,
     chains: [S::F; VECTORS],
     terms: [*const f32; 2],

@@ -5,6 +5,7 @@
 //! weight takes that order follows from its size alone.
 
 mod micro;
+mod one_row;
 mod strips;
 mod weights;
 
@@ -52,8 +53,11 @@ fn repays_packing(isa: Isa, a: &Matrix, b: &Matrix) -> bool {
             };
             depth <= deepest
         }
-        // AVX2 has slow partial loads, which tiles need unless they read all of a short weight where it lies.
-        ..=FEW_ROWS if isa.lanes() == 8 && b.rows().stride != 1 => {
+        // AVX2 has slow partial loads, which tiles need unless they read all of a short weight where it lies. A dense one
+        // is read directly.
+        ..=FEW_ROWS
+            if isa.lanes() == 8 && b.rows().stride != 1 && b.flattened().is_none_or(|all| all.cols().stride != 1) =>
+        {
             depth > CHUNK
                 && cols != 8
                 && (rows > 1 || cols < 8)

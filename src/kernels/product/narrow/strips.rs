@@ -20,9 +20,16 @@ const STAGE: usize = 8 * CHUNK;
 
 impl Narrow {
     /// Finishes the product of `a` and a `packed` weight.
+    #[inline(always)]
     pub fn multiply(&self, a: &Matrix, packed: &[u8], finish: &Finish) {
+        let packed = bytemuck::cast_slice(&packed[..self.bytes()]);
+        if self.takes_rows_alone(a) { self.multiply_alone(a, packed, finish) } else { self.by_tiles(a, packed, finish) }
+    }
+
+    #[inline(never)]
+    fn by_tiles(&self, a: &Matrix, packed: &[f32], finish: &Finish) {
         let (&Self { isa, size: [depth, cols], .. }, mut near) = (self, Near::new());
-        let (packed, space): (&[f32], _) = (bytemuck::cast_slice(&packed[..self.bytes()]), &mut near.bytes());
+        let space = &mut near.bytes();
         let stage = carve(space, 4 * STAGE);
         let mut sums: &mut [f32] = bytemuck::cast_slice_mut(carve(space, 4 * STRIP * ROW));
         let mut carry: &mut [f32] = bytemuck::cast_slice_mut(carve(space, 4 * STRIP * ROW));

@@ -18,7 +18,7 @@ impl Narrow {
     }
 
     #[inline(always)]
-    fn padded_depth(&self) -> usize {
+    pub(super) fn padded_depth(&self) -> usize {
         (self.size[0] + self.tile.chains - 1) & !(self.tile.chains - 1)
     }
 

@@ -43,6 +43,16 @@ fn products_with_a_very_short_side_are_exact() {
     });
 }
 
+/// A plain weight is read directly, and its last rows or its first turn are not whole.
+#[test]
+fn products_with_few_outputs_are_exact() {
+    for_cases(400, |isa, rng| {
+        let limits = pick(rng, &[[4, 17, 70], [4, 17, 1100], [33, 17, 520], [2, 5, 4200], [7, 20, 200], [1, 260, 100]]);
+        let sizes = limits.map(|most| size(rng, most));
+        assert_exact(isa, rng, sizes);
+    });
+}
+
 /// Its pieces run abreast, and the last of them overlap along the columns and are short along the depth.
 #[test]
 fn one_row_of_few_columns_is_exact() {

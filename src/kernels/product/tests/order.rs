@@ -95,6 +95,16 @@ fn one_row_of_few_columns_keeps_the_order() {
     });
 }
 
+/// So do one or two rows against a narrow weight, a span of the depth at a time.
+#[test]
+fn a_row_alone_keeps_the_narrow_order() {
+    for_cases(120, |isa, rng| {
+        let sizes =
+            [rng.usize(1..=2), rng.usize(1..=12), pick(rng, &[64, 250, 506, 1018, 1280, 4090]) + rng.usize(..12)];
+        assert_documented_order(isa, rng, sizes);
+    });
+}
+
 #[test]
 fn with_a_frozen_weight_a_row_does_not_depend_on_the_others() {
     for_cases(60, |isa, rng| {

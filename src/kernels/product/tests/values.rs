@@ -20,11 +20,13 @@ fn an_infinite_input_to_a_narrow_weight_gives_an_infinite_sum() {
     });
 }
 
-/// Sizes whose weight is cast as it is loaded: up to so many `rows` by many columns, one row by few, or a relay's.
+/// Sizes whose weight is cast as it is loaded: up to so many `rows` by many columns, one row by few, a relay's, or few
+/// outputs in all.
 fn cast_in_place(rng: &mut Rng, rows: usize) -> [usize; 3] {
-    match rng.u8(..4) {
+    match rng.u8(..5) {
         0 => [1, rng.usize(16..=64), rng.usize(300..2500)],
         1 => [pick(rng, &[12, 17]), 256 + size(rng, 70), 112 + size(rng, 20)],
+        2 => [size(rng, 3), size(rng, 16), rng.usize(32..400)],
         _ => [size(rng, rows), 256 + size(rng, 70), size(rng, 86)],
     }
 }
@@ -44,7 +46,7 @@ fn a_weight_is_cast_exactly_whatever_its_values() {
         0x3f7f_ffff,
         0x3f80_8000,
     ];
-    for_cases(90, |isa, rng| {
+    for_cases(110, |isa, rng| {
         let (dtype, [m, n, k]) = (pick(rng, &[DType::Bf16, DType::F16]), cast_in_place(rng, 12));
         // Each output is a quarter of one weight, so it shows that weight's cast, and is infinite only if that is.
         let (step, mut weights) = (rng.usize(..k), vec![0f32; n * k]);
@@ -92,10 +94,32 @@ fn a_weight_in_the_other_16_bit_dtype_is_cast_first() {
     });
 }
 
+/// Few outputs have the input staged in the weight's dtype, which must not round it a second time.
+#[test]
+fn an_input_keeps_its_precision_beside_a_weight_of_any_dtype() {
+    for_cases(200, |isa, rng| {
+        let ([dtype, left, right], [m, n, k]) =
+            ([(); 3].map(|()| pick(rng, &FLOATS)), [size(rng, 3), size(rng, 20), 64 + size(rng, 200)]);
+        // Their sums are exact in any order, but the inputs are not exact in 16 bits.
+        let a = dense(left, m * k, || rng.i16(-3000..=3000).into());
+        let b = dense(right, n * k, || rng.i8(-3..=3).into());
+        let a = View::over(&a, left, batch_of_one(m, k));
+        let b = match rng.bool() {
+            true => View::over(&b, right, batch_of_one(n, k)).transposed(1, 2),
+            false => View::over(&b, right, batch_of_one(k, n)),
+        };
+        let got = product(isa, rng, [&a.cast(dtype), &b.cast(dtype)], None, dtype, DType::F32);
+        for (index, got) in indices(&[m, n]).zip(got) {
+            let term = |i| f64::from(dtype.round(at(&a, &[0, index[0], i]) as f32)) * at(&b, &[0, i, index[1]]);
+            assert_eq!(got, (0..k).map(term).sum::<f64>());
+        }
+    });
+}
+
 /// That cast scales the weight down and up again, which the input must not be asked to make up for.
 #[test]
 fn a_huge_input_to_a_cast_weight_gives_a_finite_sum() {
-    for_cases(90, |isa, rng| {
+    for_cases(110, |isa, rng| {
         let ([m, n, k], dtype) = (cast_in_place(rng, 9), DType::Bf16);
         let huge: Vec<_> =
             (0..m).map(|_| (rng.usize(..k), pick(rng, &[1.0, -1.0]) * 2f64.powi(rng.i32(110..126)))).collect();
