@@ -70,15 +70,18 @@ impl Span<1> {
     }
 }
 
-/// Runs the body over `0..len` in spans of four vectors, and then of one.
+/// Runs the body over `0..len` in spans of four vectors or of so many, and then of one.
 macro_rules! for_spans {
-    ($simd:ty, $len:expr, |$span:ident| $body:expr) => {{
+    ($simd:ty, $len:expr, |$span:ident| $body:expr) => {
+        $crate::tensor::for_spans!($simd, $len, by 4, |$span| $body)
+    };
+    ($simd:ty, $len:expr, by $vectors:tt, |$span:ident| $body:expr) => {{
         let (len, lanes, mut at): (usize, usize, usize) = ($len, <$simd as $crate::simd::Simd>::LANES, 0);
         // In this form, the compiler sees that a row of `len` has the span, and drops that row's own check.
-        while at <= len && 4 * lanes <= len - at {
-            let $span = $crate::tensor::Span::<4>::full(at);
+        while at <= len && $vectors * lanes <= len - at {
+            let $span = $crate::tensor::Span::<$vectors>::full(at);
             $body;
-            at += 4 * lanes;
+            at += $vectors * lanes;
         }
         while at < len {
             let $span = $crate::tensor::Span::up_to(at, len);

@@ -85,7 +85,11 @@ pub fn run<const N: usize, Op: Lanewise<N>>(isa: Isa, op: &Op, sweep: &Sweep<N>)
                 const FORMAT: Format = Format { dtype: DType::$stored, rounding: DType::$rounding };
                 if const { exists::<S>(Op::LOOPS, FORMAT, DType::$out) } {
                     if sweep.format == FORMAT && sweep.out.dtype() == DType::$out {
-                        return enter!(s, by_lines(s, op, sweep, FORMAT, DType::$out));
+                        return enter!(s, if const { S::SPECIALISES || N > 1 } {
+                            by_lines::<S, N, 4>(s, op, sweep, FORMAT, DType::$out)
+                        } else {
+                            by_lines::<S, N, 2>(s, op, sweep, FORMAT, DType::$out)
+                        });
                     }
                 }
             })*};
@@ -120,9 +124,16 @@ impl Cursor {
     }
 }
 
+/// A turn is `V` vectors. Four of a function of one input would not fit the portable kernels' registers.
 #[inline(always)]
-fn by_lines<S: Simd, const N: usize>(s: S, op: &impl Lanewise<N>, sweep: &Sweep<N>, format: Format, out: DType) {
-    let (out, period, turn) = (sweep.out.adjacent().known_as(Format::plain(out)), sweep.period, 4 * S::LANES);
+fn by_lines<S: Simd, const N: usize, const V: usize>(
+    s: S,
+    op: &impl Lanewise<N>,
+    sweep: &Sweep<N>,
+    format: Format,
+    out: DType,
+) {
+    let (out, period, turn) = (sweep.out.adjacent().known_as(Format::plain(out)), sweep.period, V * S::LANES);
     let ([lines, len], crossings) = (out.size(), sweep.crossings.as_ptr());
     let step = if period > turn { (0, turn) } else { (turn / period, turn % period) };
     let mut inputs = [(Kind::DIRECT, std::ptr::null(), 0); N];
@@ -138,7 +149,7 @@ fn by_lines<S: Simd, const N: usize>(s: S, op: &impl Lanewise<N>, sweep: &Sweep<
     });
     for line in 0..lines {
         let (out, mut cursor) = (out.row(line), Cursor { row: line, col: 0, step, period });
-        for_spans!(S, len, |span| {
+        for_spans!(S, len, by V, |span| {
             let mut values = [span.vectors([s.zero(); _]); N];
             // SAFETY: each input was checked to reach as far as its kind is read. The cursor stays within a turn of
             // its row, which the crossings cover.
