@@ -2,6 +2,7 @@
 
 use super::pieces;
 use crate::dtype::{DType, with_dtype};
+use crate::process::checks::require;
 use crate::simd::{Isa, MAX_LANES, Simd, each, enter, hidden, unrolled, with_token};
 use crate::tensor::{Format, Matrix, MatrixMut, Row, Span};
 
@@ -38,7 +39,7 @@ pub fn transpose(isa: Isa, from: &Matrix, to: &MatrixMut) {
 #[inline(always)]
 fn by_squares<S: Simd>(s: S, from: &Matrix, loaded: DType, to: &MatrixMut, stored: DType) {
     let (from, to, [rows, cols]) = (from.adjacent(), to.adjacent().known_as(Format::plain(stored)), from.size());
-    assert!(from.dtype() == loaded && to.size() == [cols, rows] && rows >= S::LANES && cols >= S::LANES);
+    require(from.dtype() == loaded && to.size() == [cols, rows] && rows >= S::LANES && cols >= S::LANES);
     let (from_stride, to_stride) =
         (from.rows().stride * loaded.size() as isize, to.rows().stride * stored.size() as isize);
     let starts = |len: usize| pieces(len, S::LANES).map(|side| side.end - S::LANES);
@@ -80,7 +81,7 @@ fn by_short_rows<S: Simd>(s: S, from: Row, to: &MatrixMut) {
         return;
     }
     let (to, [cols, rows], Format { dtype, rounding }) = (to.adjacent(), to.size(), from.format());
-    assert!(cols <= S::LANES && from.len() == rows * cols && from.len() >= span::<S>(cols));
+    require(cols <= S::LANES && from.len() == rows * cols && from.len() >= span::<S>(cols));
     for across in pieces(rows, S::LANES).map(|side| side.end - S::LANES) {
         // A square that would pass the end starts early instead.
         let first = (across * cols).min(from.len() - span::<S>(cols));

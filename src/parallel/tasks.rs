@@ -79,6 +79,7 @@ impl<'a> Tasks<'a> {
         self.seat
     }
 
+    #[inline(never)]
     fn claim(&mut self, counters: &Counters) -> Option<usize> {
         while self.finished < counters.used {
             let range = &counters.ranges[(self.seat + self.finished) % counters.used];

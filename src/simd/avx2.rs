@@ -277,6 +277,7 @@ impl Simd for Avx2 {
         fn max(self, a: F, b: F) -> F { _mm256_max_ps(a, b) }
         fn min(self, a: F, b: F) -> F { _mm256_min_ps(a, b) }
         fn abs(self, a: F) -> F { _mm256_andnot_ps(self.splat(-0.0), a) }
+        fn and(self, a: F, b: F) -> F { _mm256_and_ps(a, b) }
         fn greater(self, a: F, b: F) -> F { _mm256_cmp_ps::<_CMP_GT_OQ>(a, b) }
         fn is_nan(self, a: F) -> F { _mm256_cmp_ps::<_CMP_UNORD_Q>(a, a) }
         fn select(self, mask: F, yes: F, no: F) -> F { _mm256_blendv_ps(no, yes, mask) }

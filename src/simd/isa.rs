@@ -43,6 +43,15 @@ pub enum Native {
 
 impl Native {
     #[inline(always)]
+    pub fn is_pairs(self) -> bool {
+        match self {
+            #[cfg(target_arch = "x86_64")]
+            Self::Pairs => true,
+            _ => false,
+        }
+    }
+
+    #[inline(always)]
     pub fn is_amx(self) -> bool {
         match self {
             #[cfg(target_arch = "x86_64")]
@@ -182,7 +191,13 @@ impl Isa {
     /// The token, which must be of this type.
     #[inline(always)]
     pub fn token<S: Simd>(self) -> S {
-        sure(with_token!(self, |s| (&s as &dyn Any).downcast_ref().copied()))
+        sure(self.token_if())
+    }
+
+    /// The token, if it is of this type.
+    #[inline(always)]
+    pub fn token_if<S: Simd>(self) -> Option<S> {
+        with_token!(self, |s| (&s as &dyn Any).downcast_ref().copied())
     }
 
     /// The instruction for bf16 products, if there is one and the operating system allows it.

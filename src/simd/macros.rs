@@ -74,7 +74,8 @@ macro_rules! enter {
 }
 
 /// Defines a constant function that gives the address of a kernel, compiled for the set of its first parameter's `Simd`. A
-/// kernel that is called through [`enter!`] takes one more function, and hundreds of those add up.
+/// kernel that is called through [`enter!`] takes one more function and a check of the set, and hundreds of those add up.
+/// Its caller vouches that the `Isa` is that set.
 macro_rules! entry {
     (const fn $name:ident = $kernel:ident<$method:ident: $bound:ident, $(const $size:ident),*>$arguments:tt) => {
         $crate::simd::entry!(@ $name, $kernel, [$method: $bound, $(const $size: usize),*], [$method, $($size),*], $method, $arguments);
@@ -84,16 +85,16 @@ macro_rules! entry {
             #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl"))]
             unsafe fn avx512<$($generics)*>(isa: Isa, $($argument: $type),*) {
                 // SAFETY: the caller's promise.
-                unsafe { $kernel::<$($values)*>($method::token(isa), $($argument),*) }
+                unsafe { $kernel::<$($values)*>(isa.token_if().unwrap_unchecked(), $($argument),*) }
             }
             #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,fma,f16c"))]
             unsafe fn avx2<$($generics)*>(isa: Isa, $($argument: $type),*) {
                 // SAFETY: the caller's promise.
-                unsafe { $kernel::<$($values)*>($method::token(isa), $($argument),*) }
+                unsafe { $kernel::<$($values)*>(isa.token_if().unwrap_unchecked(), $($argument),*) }
             }
             unsafe fn baseline<$($generics)*>(isa: Isa, $($argument: $type),*) {
                 // SAFETY: the caller's promise.
-                unsafe { $kernel::<$($values)*>($method::token(isa), $($argument),*) }
+                unsafe { $kernel::<$($values)*>(isa.token_if().unwrap_unchecked(), $($argument),*) }
             }
             match () {
                 () if const { $method::Simd::LANES == 16 } => avx512::<$($values)*>,

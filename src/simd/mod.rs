@@ -91,6 +91,8 @@ pub trait Simd: Copy + Send + Sync + 'static {
     /// `a < b ? a : b`, so `b` if either is NaN.
     fn min(self, a: Self::F, b: Self::F) -> Self::F;
     fn abs(self, a: Self::F) -> Self::F;
+    /// Of the bits.
+    fn and(self, a: Self::F, b: Self::F) -> Self::F;
     fn greater(self, a: Self::F, b: Self::F) -> Self::Mask;
     fn is_nan(self, a: Self::F) -> Self::Mask;
     fn select(self, mask: Self::Mask, yes: Self::F, no: Self::F) -> Self::F;
@@ -443,6 +445,13 @@ pub fn prefetch_lines<const LEVEL: u8>(start: *const u8, lines: usize) {
     for line in 0..lines {
         prefetch::<LEVEL>(start.wrapping_add(line * cpu::LINE));
     }
+}
+
+/// The same slice, whose length the compiler cannot bound. It would otherwise unroll each loop over a short one.
+#[inline(always)]
+pub fn unbounded<T>(items: &[T]) -> &[T] {
+    // SAFETY: the length is the slice's own.
+    unsafe { items.get_unchecked(..hidden!(reg, items.len())) }
 }
 
 /// The same reference, whose fields the compiler must then read where they are used. It would otherwise copy them all to the

@@ -77,6 +77,7 @@ impl Simd for Neon {
         fn sqrt(self, a: F) -> F { vsqrtq_f32(a) }
         fn mul_add(self, a: F, b: F, c: F) -> F { vfmaq_f32(c, a, b) }
         fn abs(self, a: F) -> F { vabsq_f32(a) }
+        fn and(self, a: F, b: F) -> F { vreinterpretq_f32_u32(vandq_u32(vreinterpretq_u32_f32(a), vreinterpretq_u32_f32(b))) }
         fn greater(self, a: F, b: F) -> uint32x4_t { vcgtq_f32(a, b) }
         fn is_nan(self, a: F) -> uint32x4_t { vmvnq_u32(vceqq_f32(a, a)) }
         fn select(self, mask: uint32x4_t, yes: F, no: F) -> F { vbslq_f32(mask, yes, no) }

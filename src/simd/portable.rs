@@ -79,6 +79,7 @@ impl Simd for Portable {
         fn max(a: F, b: F) -> F = |i| if a[i] > b[i] { a[i] } else { b[i] };
         fn min(a: F, b: F) -> F = |i| if a[i] < b[i] { a[i] } else { b[i] };
         fn abs(a: F) -> F = |i| a[i].abs();
+        fn and(a: F, b: F) -> F = |i| f32::from_bits(a[i].to_bits() & b[i].to_bits());
         fn greater(a: F, b: F) -> Self::Mask = |i| u32::from(a[i] > b[i]).wrapping_neg();
         fn is_nan(a: F) -> Self::Mask = |i| u32::from(a[i].is_nan()).wrapping_neg();
         fn select(mask: Self::Mask, yes: F, no: F) -> F =

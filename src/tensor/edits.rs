@@ -4,6 +4,7 @@
 
 use super::{Axis, Dims, Layout, Shape};
 use crate::error::{Result, ensure};
+use crate::simd::unbounded;
 
 /// The index that `dim` names among `rank` dimensions. A scalar counts as having one, as in PyTorch.
 pub fn dim_index(dim: i32, rank: usize) -> Result<usize> {
@@ -84,7 +85,7 @@ impl Layout {
             Shape,
             "dims has {count} value(s) but the tensor has shape {shape:?}; name every dimension, in the new order"
         );
-        Ok(distinct_dims(dims, count)?.iter().map(|&dim| self.axis(dim)).collect())
+        Ok(unbounded(&distinct_dims(dims, count)?).iter().map(|&dim| self.axis(dim)).collect())
     }
 
     /// What `start:stop:step` leaves of `dim` in Python, and the offset of its first element.

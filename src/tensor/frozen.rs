@@ -145,15 +145,15 @@ impl Frozen {
 
     /// The copy for `key`, made by `pack` if there is none. Threads that ask meanwhile wait for it.
     #[inline(always)]
-    pub fn copy(&self, key: &CopyKey, pack: impl FnOnce() -> Result<Block>) -> Result<Packed> {
+    pub fn copy(&self, key: &CopyKey, mut pack: impl FnMut() -> Result<Block>) -> Result<Packed> {
         match self.pin() {
             Some((known, block)) if known == key => Ok(Packed::Pinned(block.bytes())),
-            _ => self.find_or_pack(*key, pack).map(Packed::Held),
+            _ => self.find_or_pack(*key, &mut pack).map(Packed::Held),
         }
     }
 
     #[inline(never)]
-    fn find_or_pack(&self, key: CopyKey, pack: impl FnOnce() -> Result<Block>) -> Result<Block> {
+    fn find_or_pack(&self, key: CopyKey, pack: &mut dyn FnMut() -> Result<Block>) -> Result<Block> {
         let Copies { pinned, others: copies, share } = &mut self.slot.holdings.lock().copies;
         if let Some((_, block)) = pinned.iter().find(|(known, _)| *known == key) {
             return Ok(block.clone());

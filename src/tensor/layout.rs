@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 use crate::process::checks::sure;
+use crate::simd::unbounded;
 use std::fmt;
 use std::ops::{Deref, DerefMut};
 
@@ -71,9 +72,7 @@ impl<T: Copy + Default> Dims<T> {
 
     pub fn remove(&mut self, index: usize) -> T {
         let value = self[index];
-        for at in index + 1..self.len {
-            self.swap(at, at - 1);
-        }
+        self.copy_within(index + 1.., index);
         self.len -= 1;
         value
     }
@@ -199,7 +198,7 @@ impl FromIterator<Axis> for Layout {
 }
 
 impl Layout {
-    #[inline(always)]
+    #[inline(never)]
     pub fn row_major(shape: &Shape) -> Self {
         Self::dense(shape, 0..shape.len())
     }
@@ -245,8 +244,10 @@ impl Layout {
 
     /// The dimensions by falling stride. Those of size 1, and ties, keep their places.
     fn order(&self) -> Dims<usize> {
-        let mut long: Dims<usize> = (0..self.rank()).filter(|&dim| self.shape[dim] > 1).collect();
-        long.sort_unstable_by_key(|&dim| (self.strides[dim].unsigned_abs(), std::cmp::Reverse(dim)));
+        let (mut long, apart) = (Dims::<usize>::default(), |dim: usize| self.strides[dim].unsigned_abs());
+        for dim in (0..self.rank()).filter(|&dim| self.shape[dim] > 1) {
+            long.insert(unbounded(&long).iter().filter(|&&other| apart(other) < apart(dim)).count(), dim);
+        }
         (0..self.rank()).map(|dim| if self.shape[dim] > 1 { long.pop().unwrap_or(dim) } else { dim }).collect()
     }
 

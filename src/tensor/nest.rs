@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 use super::{Axis, Dims, Layout};
+use crate::simd::unbounded;
 
 /// One loop, with the strides of a leading tensor and of `N` others.
 #[derive(Clone, Copy, Debug)]
@@ -69,7 +70,7 @@ impl<const N: usize> Nest<N> {
     fn sort_and_merge(&mut self) {
         // A loop along which the lead stands still goes outside.
         let (key, sorted) = (|each: &Loop<N>| each.lead.unsigned_abs().wrapping_sub(1), &mut self.loops);
-        for mut at in 1..sorted.len() {
+        for mut at in 1..unbounded(sorted).len() {
             while at > 0 && key(&sorted[at - 1]) < key(&sorted[at]) {
                 sorted.swap(at, at - 1);
                 at -= 1;
@@ -103,7 +104,7 @@ impl<const N: usize> Nest<N> {
     #[inline(never)]
     fn later_offsets(&self, mut step: usize) -> (isize, [isize; N]) {
         let (mut lead, mut others) = (0, [0; N]);
-        for each in self.loops.iter().rev() {
+        for each in unbounded(&self.loops).iter().rev() {
             let index = (step % each.size) as isize;
             step /= each.size;
             lead += index * each.lead;

@@ -3,6 +3,7 @@
 use super::Sweep;
 use super::window::Window;
 use crate::dtype::{DType, with_dtype};
+use crate::process::checks::require;
 
 use crate::kernels::product::finish::{Finish, add};
 use crate::simd::{Isa, Simd, each, enter, hidden, unrolled, with_token};
@@ -49,7 +50,7 @@ impl<'a> Source<'a> {
         (input, image, channels): (&View<'a>, usize, Range<usize>),
     ) -> Self {
         let shape = input.shape();
-        assert!(input.axis(1).stride == 1 && [shape[2], shape[3]] == [sweeps[0].input, sweeps[1].input]);
+        require(input.axis(1).stride == 1 && [shape[2], shape[3]] == [sweeps[0].input, sweeps[1].input]);
         let first = input.matrix(0, input.axis(0), input.axis(1)).part(image..image + 1, channels.clone());
         let bytes = |dim: usize, positions: usize| {
             (positions as isize).wrapping_mul(input.axis(2 + dim).stride * input.dtype().size() as isize)
@@ -71,7 +72,7 @@ impl<'a> Source<'a> {
     pub fn staged(sweeps: [Sweep; 2], tile: [Range<usize>; 2], window: &Window, values: &'a [u8]) -> Self {
         let last =
             window.output(tile[0].len() - 1, tile[1].len() - 1) + window.tap(sweeps[0].taps - 1, sweeps[1].taps - 1);
-        assert!(last + window.pixel <= values.len());
+        require(last + window.pixel <= values.len());
         let [down, across] = window.sides;
         let bytes = |lines: usize, pixels: usize| {
             [lines.wrapping_mul(window.line) as isize, pixels.wrapping_mul(window.pixel) as isize]
@@ -97,12 +98,12 @@ impl<'a> Source<'a> {
             });
         }
         let (channels, taps) = (finish.out.cols().size, self.sweeps[0].taps * self.sweeps[1].taps);
-        assert!(
+        require(
             channels <= self.channels
                 && weights.rows().size == taps + usize::from(finish.bias.is_some())
-                && weights.cols() == Axis::new(channels, 1)
+                && weights.cols() == Axis::new(channels, 1),
         );
-        assert!(weights.format() == Format::plain(DType::F32));
+        require(weights.format() == Format::plain(DType::F32));
         with_token!(isa, |s| on(s, self, weights, finish));
     }
 
@@ -245,7 +246,7 @@ fn store<S: Simd, const GROUP: usize, const N: usize>(
         unrolled!(GROUP, at most 6, |row| sums[row] = add(s, sums[row], bias));
     }
     with_dtype!(out.dtype(), |DTYPE| {
-        assert!(half == DType::F32 || DTYPE == half || DTYPE == DType::F32);
+        require(half == DType::F32 || DTYPE == half || DTYPE == DType::F32);
         let out = out.adjacent().known_as(Format::plain(DTYPE));
         unrolled!(GROUP, at most 6, |row| out.row(row).store(s, Span::full(0), sums[row]));
     });

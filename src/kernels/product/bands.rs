@@ -4,6 +4,7 @@ use super::engine::Engine;
 use super::method::{Method, with_method};
 use crate::dtype::DType;
 use crate::kernels::{pieces, pieces_of};
+use crate::process::checks::require;
 use crate::simd::cpu::{self, LINE};
 use crate::simd::{Isa, Simd, each, entry, hidden, prefetch, unrolled};
 use crate::tensor::{Format, Matrix, MatrixMut};
@@ -100,12 +101,12 @@ impl Bands<'_> {
     pub fn accumulate(&self, engine: &Engine) {
         let (a, first) = (self.a.adjacent().known_as(Format::plain(engine.operand())), &self.parts[0].0);
         let ([rows, depth], format) = (a.size(), first.format());
-        assert!(!self.spaced || can_space(engine.lanes, rows));
-        assert!(engine.can_read(format) && depth.is_multiple_of(engine.group));
+        require(!self.spaced || can_space(engine.lanes, rows));
+        require(engine.can_read(format) && depth.is_multiple_of(engine.group));
         for (b, sums) in self.parts {
             let ([steps, cols], sums) = (b.adjacent().known_as(format).size(), sums.adjacent());
-            assert!(steps == depth && cols.is_multiple_of(UNIT * engine.lanes));
-            assert!(sums.size() == [rows, cols] && sums.dtype() == DType::F32);
+            require(steps == depth && cols.is_multiple_of(UNIT * engine.lanes));
+            require(sums.size() == [rows, cols] && sums.dtype() == DType::F32);
         }
         // The passes share the rows evenly, so the first ones may take one more than the others.
         let passes = passes(engine, format, rows);

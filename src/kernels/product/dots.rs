@@ -13,6 +13,7 @@ use crate::kernels::transfer::transfer;
 use crate::kernels::transpose::transpose;
 use crate::kernels::{even_step, pieces};
 use crate::parallel::{carve, room_for};
+use crate::process::checks::require;
 use crate::simd::MAX_LANES;
 use crate::simd::cpu::{self, LINE};
 use crate::tensor::{Format, Matrix, MatrixMut};
@@ -120,7 +121,7 @@ pub fn multiply(
 
 struct Dots<'a> {
     engine: &'a Engine,
-    tiles: Tiles,
+    tiles: &'static Tiles,
     /// With a row for each column of the output.
     b: Matrix<'a>,
     far: bool,
@@ -134,7 +135,7 @@ impl Dots<'_> {
     /// `a` as the kernels read it, in whole turns. A last turn that is short starts with zeros, as that of `b` overlaps.
     #[inline(always)]
     fn ready<'a>(&self, a: &Matrix<'a>, stage: &'a mut [u8]) -> Matrix<'a> {
-        let ([rows, len], dtype, &Tiles { turn, splits, .. }) = (a.size(), self.engine.operand(), &self.tiles);
+        let ([rows, len], dtype, &Tiles { turn, splits, .. }) = (a.size(), self.engine.operand(), self.tiles);
         let (whole, size, stride) = (len & !(turn - 1), dtype.size(), stage_stride(self.engine, len));
         let is_ready = a.format() == Format::plain(dtype) && a.cols().is_contiguous() && whole == len && !splits;
         // A copy has aligned rows that keep clear of each other's cache sets, which only repays many passes over much.
@@ -165,11 +166,11 @@ impl Dots<'_> {
     /// of the tiles. The rows of the results are `stride` apart. `recast` is empty unless `b` [is](Format::is_recast).
     #[inline(always)]
     fn write(&self, a: &Matrix, span: Range<usize>, (results, stride): (&mut [f32], usize), recast: &mut [u8]) {
-        let (engine, Tiles { kernels, size: [most, width], turn, .. }) = (self.engine, &self.tiles);
+        let (engine, Tiles { kernels, size: [most, width], turn, .. }) = (self.engine, self.tiles);
         let (a, b) = (a.adjacent().known_as(Format::plain(engine.operand())), self.b.adjacent());
         let ([rows, padded], [cols, depth], size, count) = (a.size(), b.size(), b.dtype().size(), self.count());
         let (whole, overlap) = (span.len() & !(turn - 1), padded - span.len());
-        assert!(padded & (turn - 1) == 0 && overlap < *turn && (*turn..=depth).contains(&span.end));
+        require(padded & (turn - 1) == 0 && overlap < *turn && (*turn..=depth).contains(&span.end));
         let passes = if rows <= *most { 1 } else { rows.div_ceil(*most) };
         let (bytes, apart) = (whole * size, b.rows().stride.wrapping_mul(size as isize));
         let step = if self.spreads { apart } else { apart.wrapping_mul(*width as isize) };

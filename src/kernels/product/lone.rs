@@ -4,6 +4,7 @@
 use super::bands::Part;
 use super::method::{Method, Vector, with_widening};
 use crate::dtype::DType;
+use crate::process::checks::require;
 use crate::simd::cpu::{self, LINE};
 use crate::simd::{Isa, Simd, each, enter, hidden, prefetch, unrolled, with_token};
 use crate::tensor::{Matrix, MatrixMut, Span};
@@ -60,7 +61,7 @@ fn add_band<M: Method, const STEPS: usize>(
     fetches: bool,
 ) {
     let (b, sums, turn) = (b.adjacent().known_as(M::FORMAT), sums.row(0).known_f32(), 2 * M::Simd::LANES);
-    assert!(b.size() == [STEPS, sums.len()]);
+    require(b.size() == [STEPS, sums.len()]);
     let mut starts = [std::ptr::null::<u8>(); STEPS];
     unrolled!(STEPS, at most 8, |step| starts[step] = b.row(step).address(0));
     for col in (0..sums.len() / turn).map(|index| index * turn) {

@@ -4,7 +4,8 @@ use super::engine::Engine;
 use super::method::{Method, with_widening};
 use super::sink::reordered;
 use crate::dtype::DType;
-use crate::simd::{Isa, MAX_LANES, Simd, each, enter, unrolled, with_token};
+use crate::process::checks::require;
+use crate::simd::{Isa, MAX_LANES, Simd, each, entry, unrolled, with_token};
 use crate::tensor::{Format, Matrix};
 use std::marker::PhantomData;
 use std::ops::Range;
@@ -59,13 +60,13 @@ impl Run {
     pub fn new(engine: &Engine, format: Format, width: usize) -> Self {
         #[inline(always)]
         fn of<M: Method>(width: usize) -> Kernel {
-            if width == M::Simd::LANES { kernel::<M, 1> } else { kernel::<M, 2> }
+            if width == M::Simd::LANES { const { kernel::<M, 1>() } } else { const { kernel::<M, 2>() } }
         }
         #[inline(always)]
         fn widening<S: Simd>(_: S, format: Format, width: usize) -> Kernel {
             if const { S::SPECIALISES } { with_widening!(S, format, of::<_>(width)) } else { unreachable!() }
         }
-        assert!(engine.can_read(format) && (width == engine.lanes || width == 2 * engine.lanes));
+        require(engine.can_read(format) && (width == engine.lanes || width == 2 * engine.lanes));
         let (kernel, word) = match engine.native {
             #[cfg(target_arch = "x86_64")]
             Some(_) if const { crate::simd::avx512::IS_BUILT } => {
@@ -95,8 +96,8 @@ impl<'a> Pieces<'a> {
     #[inline(always)]
     pub fn push(&mut self, words: &Matrix<'a>, piece: &Matrix<'a>, cols: Range<usize>) {
         let (words, piece, [steps, width]) = (words.row(0).known_f32(), piece.adjacent(), piece.size());
-        assert!(piece.dtype() == self.run.word && width == self.run.width && steps <= words.len());
-        assert!(cols.len() <= width && cols.end <= MAX_COLS && (self.len == 0 || steps <= self.waiting[0].steps));
+        require(piece.dtype() == self.run.word && width == self.run.width && steps <= words.len());
+        require(cols.len() <= width && cols.end <= MAX_COLS && (self.len == 0 || steps <= self.waiting[0].steps));
         let (stride, place) = (piece.rows().stride * piece.dtype().size() as isize, [cols.start, width - cols.len()]);
         self.waiting[self.len] = Piece { words: words.address(0), rows: piece.data(), stride, steps, place };
         self.len += 1;
@@ -118,17 +119,20 @@ impl<'a> Pieces<'a> {
     }
 }
 
+entry!(const fn kernel = run<M: Method, const VECTORS>(pieces: &[Piece; ABREAST], count: usize, totals: &mut Totals));
+
 /// # Safety
 /// As for [`Kernel`].
-unsafe fn kernel<M: Method, const VECTORS: usize>(
-    isa: Isa,
+#[inline(always)]
+unsafe fn run<M: Method, const VECTORS: usize>(
+    s: M::Simd,
     pieces: &[Piece; ABREAST],
     count: usize,
     totals: &mut Totals,
 ) {
-    let (s, lanes) = (M::token(isa), M::Simd::LANES);
+    let lanes = M::Simd::LANES;
     // SAFETY: each piece is read for its own steps. The sums have room for two vectors from any lane on, as the totals have.
-    enter!(s, unsafe {
+    unsafe {
         let (mut rows, mut tile) = (pieces.map(|piece| piece.rows), [[s.zero(); VECTORS]; ABREAST]);
         for step in 0..pieces[0].steps {
             unrolled!(ABREAST, at most 4, |at| if step < pieces[at].steps {
@@ -152,5 +156,5 @@ unsafe fn kernel<M: Method, const VECTORS: usize>(
                 s.store(total.cast(), s.add(s.load(total.cast()), s.load(sum.cast())));
             }
         }
-    });
+    }
 }

@@ -3,7 +3,7 @@
 use super::engine::Engine;
 use super::method::{Method, Vector, with_method};
 use crate::dtype::DType;
-use crate::process::checks::sure;
+use crate::process::checks::{require, sure};
 use crate::simd::cpu::{self, LINE};
 use crate::simd::{Isa, MAX_LANES, Simd, each, entry, hidden, prefetch, unrolled};
 use crate::tensor::{Format, RowMut, Span};
@@ -58,17 +58,9 @@ pub struct Tiles {
 }
 
 /// The tiles for a left operand of `size`, against a right operand in `format`.
-pub fn select(engine: &Engine, format: Format, size: [usize; 2]) -> Tiles {
-    assert!(engine.can_read(format));
-    with_method!(engine, format, tiles::<_>(size: [usize; 2]) -> Tiles)
-}
-
-const fn tile_size<M: Method>() -> [usize; 2] {
-    match () {
-        () if M::Simd::REGISTERS >= 32 => [4, WIDEST],
-        () if !M::Simd::SPECIALISES => [1, 4],
-        () => [3, if M::NEEDS_ROOM { 3 } else { 4 }],
-    }
+pub fn select(engine: &Engine, format: Format, size: [usize; 2]) -> &'static Tiles {
+    require(engine.can_read(format));
+    with_method!(engine, format, tiles::<_>(size: [usize; 2]) -> &'static Tiles)
 }
 
 /// Whether AVX2 takes tiles of four to six rows by two for a left operand of this size. A cast in each pass then serves twice
@@ -87,47 +79,42 @@ const fn step_bytes<M: Method>() -> usize {
     (1 + M::SPLITS as usize) * M::Simd::LANES * M::BYTES
 }
 
-fn tiles<M: Method>([rows, depth]: [usize; 2]) -> Tiles {
-    let (mut kernels, mut size) = ([None; TALLEST], tile_size::<M>());
-    macro_rules! kernels {
-        ($([$rows:literal, $cols:literal])*) => {$(
-            if const { $rows <= tile_size::<M>()[0] && $cols == tile_size::<M>()[1] } {
-                kernels[$rows - 1] = Some(const { kernel::<M, $rows, $cols>() });
+fn tiles<M: Method>([rows, depth]: [usize; 2]) -> &'static Tiles {
+    // The last of the kernels gives the size.
+    macro_rules! tiles {
+        ($([$rows:literal, $cols:expr]),*) => {
+            const {
+                &{
+                    let turn = if step_bytes::<M>() > LINE { step_bytes::<M>() } else { LINE } / M::FORMAT.dtype.size();
+                    let mut tiles = Tiles { kernels: [None; TALLEST], size: [0; 2], turn, splits: M::SPLITS };
+                    $((tiles.kernels[$rows - 1], tiles.size) = (Some(kernel::<M, $rows, { $cols }>()), [$rows, $cols]);)*
+                    tiles
+                }
             }
-        )*};
-    }
-    kernels!([1, 3] [2, 3] [3, 3] [1, 4] [2, 4] [3, 4] [1, 6] [2, 6] [3, 6] [4, 6]);
-    if const { M::Simd::LANES == 8 && (M::SPLITS || !M::FORMAT.is_plain()) } && is_tall(M::FORMAT, [rows, depth]) {
-        size = [TALLEST, 2];
-        kernels = const {
-            [None, None, None, Some(kernel::<M, 4, 2>()), Some(kernel::<M, 5, 2>()), Some(kernel::<M, 6, 2>())]
         };
     }
+    let is_long = || depth >= LONG && (rows > 4 || !cpu::gains_from_many_streams());
     // Some single passes have a tile of their own.
-    macro_rules! alone {
-        ($rows:literal, $cols:expr) => {{
-            (kernels, size) = ([None; TALLEST], [$rows, $cols]);
-            kernels[$rows - 1] = Some(const { kernel::<M, $rows, { $cols }>() });
-        }};
-    }
     match rows {
         // With fewer sums, each would wait for the step before.
-        1 if const { M::Simd::SPECIALISES } => alone!(1, WIDEST),
-        2 if const { M::Simd::LANES == 8 && M::SPLITS } => alone!(2, 4),
-        3 | 4 if cpu::gains_from_many_streams() => {}
-        // One pass over f32 waits for memory, which serves other CPUs better in fewer streams.
-        3 if const { M::Simd::REGISTERS >= 32 && matches!(M::FORMAT.dtype, DType::F32) } && depth >= LONG => {
-            alone!(3, 4)
-        }
-        4 if const { M::Simd::REGISTERS >= 32 && matches!(M::FORMAT.dtype, DType::F32) } && depth >= LONG => {
-            alone!(4, 3)
-        }
+        1 if const { M::Simd::SPECIALISES } => tiles!([1, WIDEST]),
+        2 if const { M::Simd::LANES == 8 && M::SPLITS } => tiles!([2, 4]),
+        // One pass over f32 waits for memory, which serves most CPUs better in fewer streams.
+        3 if const { M::Simd::REGISTERS >= 32 && matches!(M::FORMAT.dtype, DType::F32) } && is_long() => tiles!([3, 4]),
+        4 if const { M::Simd::REGISTERS >= 32 && matches!(M::FORMAT.dtype, DType::F32) } && is_long() => tiles!([4, 3]),
         // A second pass would load and convert the right operand again.
-        5 if const { M::Simd::REGISTERS >= 32 } && depth >= LONG => alone!(5, 4),
-        6 if const { M::Simd::REGISTERS >= 32 } && depth >= LONG => alone!(6, 4),
-        _ => {}
+        5 if const { M::Simd::REGISTERS >= 32 } && is_long() => tiles!([5, 4]),
+        6 if const { M::Simd::REGISTERS >= 32 } && is_long() => tiles!([6, 4]),
+        _ if const { M::Simd::LANES == 8 && (M::SPLITS || !M::FORMAT.is_plain()) }
+            && is_tall(M::FORMAT, [rows, depth]) =>
+        {
+            tiles!([4, 2], [5, 2], [6, 2])
+        }
+        _ if const { M::Simd::REGISTERS >= 32 } => tiles!([1, WIDEST], [2, WIDEST], [3, WIDEST], [4, WIDEST]),
+        _ if const { !M::Simd::SPECIALISES } => tiles!([1, 4]),
+        _ if const { M::NEEDS_ROOM } => tiles!([1, 3], [2, 3], [3, 3]),
+        _ => tiles!([1, 4], [2, 4], [3, 4]),
     }
-    Tiles { kernels, size, turn: step_bytes::<M>().max(LINE) >> M::FORMAT.dtype.size().ilog2(), splits: M::SPLITS }
 }
 
 entry!(const fn kernel = along<M: Method, const ROWS, const COLS>(run: &Run, results: &mut [f32]));

@@ -5,7 +5,7 @@
 
 use super::engine::Engine;
 use crate::dtype::DType;
-use crate::process::checks::sure;
+use crate::process::checks::{require, sure};
 use crate::simd::cpu::{LINE, second_level_cache};
 use crate::tensor::{Format, Frozen, Matrix};
 use std::marker::PhantomData;
@@ -84,8 +84,8 @@ impl<'a> Strip<'a> {
     pub fn gathered(engine: &Engine, bytes: &'a [u8], starts: &'a [usize], segments: &'a [Segment]) -> Self {
         let size = engine.operand().size();
         let reach = segments.iter().map(|segment| segment.offset + segment.bytes).max().unwrap_or(0);
-        assert!(engine.row_unit == 1 && starts.iter().all(|start| start + reach <= bytes.len()));
-        assert!(segments.iter().all(|segment| segment.bytes & (size * engine.depth_unit - 1) == 0));
+        require(engine.row_unit == 1 && starts.iter().all(|start| start + reach <= bytes.len()));
+        require(segments.iter().all(|segment| segment.bytes & (size * engine.depth_unit - 1) == 0));
         let depth = segments.iter().map(|segment| segment.bytes).sum::<usize>() / size;
         Self {
             data: bytes.as_ptr(),
@@ -170,9 +170,9 @@ impl<'a> Panels<'a> {
     #[inline(always)]
     pub fn packed(engine: &Engine, bytes: &'a [u8], dtype: DType, [depth, cols]: [usize; 2]) -> Self {
         let depth = engine.padded_depth(depth);
-        assert!(
+        require(
             depth * engine.padded_cols(cols) * dtype.size() <= bytes.len()
-                && (engine.native.is_none() || dtype == DType::Bf16)
+                && (engine.native.is_none() || dtype == DType::Bf16),
         );
         let next_panel = (depth * engine.panel * dtype.size()) as isize;
         Self { data: bytes.as_ptr(), dtype, cols, depth, next_panel, step: None, memory: PhantomData }

@@ -191,6 +191,7 @@ impl Simd for Avx512 {
         fn max(self, a: F, b: F) -> F { _mm512_max_ps(a, b) }
         fn min(self, a: F, b: F) -> F { _mm512_min_ps(a, b) }
         fn abs(self, a: F) -> F { _mm512_abs_ps(a) }
+        fn and(self, a: F, b: F) -> F { _mm512_and_ps(a, b) }
         fn greater(self, a: F, b: F) -> u16 { _mm512_cmp_ps_mask::<_CMP_GT_OQ>(a, b) }
         fn is_nan(self, a: F) -> u16 { _mm512_cmp_ps_mask::<_CMP_UNORD_Q>(a, a) }
         fn select(self, mask: u16, yes: F, no: F) -> F { _mm512_mask_blend_ps(mask, no, yes) }

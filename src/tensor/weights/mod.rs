@@ -12,6 +12,7 @@ use crate::process::shared::Shared;
 use memmap2::Mmap;
 use safetensors::tensor::TensorInfo;
 use safetensors::{Dtype, SafeTensors};
+use std::collections::BinaryHeap;
 use std::ffi::{CStr, CString};
 use std::fs::{self, File};
 use std::path::Path;
@@ -63,10 +64,11 @@ impl Weights {
         ensure!(enough, Memory, "there is no memory to read the header of {name}");
         let (len, metadata) =
             SafeTensors::read_metadata(&map).map_err(|cause| diagnosis::explain(path, &map, &cause))?;
-        let entry = |(key, info): (String, &TensorInfo)| Some((CString::new(key).ok()?, info.clone()));
-        let tensors: Option<Vec<_>> = metadata.tensors().into_iter().map(entry).collect();
-        let mut tensors = tensors.ok_or_else(|| error!(Io, "{name} has a tensor with a NUL in its name"))?;
-        tensors.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        // A heap sorts in a fifth of the code.
+        let keys = metadata.tensors().into_keys().collect::<BinaryHeap<_>>().into_sorted_vec();
+        let entry = |key: String| metadata.info(&key).and_then(|info| Some((CString::new(key).ok()?, info.clone())));
+        let tensors: Option<Vec<_>> = keys.into_iter().map(entry).collect();
+        let tensors = tensors.ok_or_else(|| error!(Io, "{name} has a tensor with a NUL in its name"))?;
         Shared::new(Self { map, data_start: PREFIX + len, tensors }, "an open file")
     }
 

@@ -6,6 +6,7 @@ use crate::kernels::elementwise::{self, Stages};
 use crate::kernels::product::finish::Finish;
 use crate::kernels::product::sink::Sink;
 use crate::kernels::{pieces, pieces_of};
+use crate::process::checks::require;
 use crate::tensor::{Matrix, MatrixMut};
 use std::mem::MaybeUninit;
 use std::ops::Range;
@@ -41,7 +42,7 @@ impl Grid<'_, false> {
         let bias = self.widened_bias(finish, &mut stages);
         let sink = Sink::at(start, dtype, cols as isize).with_bias(bias);
         self.check_dtype(dtype);
-        assert!(width <= self.engine.panel && finish.out.rows().stride == cols as isize);
+        require(width <= self.engine.panel && finish.out.rows().stride == cols as isize);
         // The first rows go straight to the output, as long as there are others for their ends to fall on.
         let (height, out) = (self.engine.usual_rows(cols), &finish.out);
         let direct = if rows < 4 * height { 0 } else { rows.saturating_sub(width.div_ceil(cols)) / height * height };

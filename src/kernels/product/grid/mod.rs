@@ -18,6 +18,7 @@ use crate::dtype::DType;
 use crate::kernels::elementwise::{self, STAGE, Stages};
 use crate::kernels::pieces;
 use crate::kernels::transfer::transfer;
+use crate::process::checks::require;
 use crate::simd::{Native, Simd, cpu, with_token};
 use crate::tensor::{Format, Matrix, MatrixMut, Row};
 use std::ops::Range;
@@ -33,7 +34,7 @@ pub fn multiply(
     (finish, [top, left], cols): (&Finish, [usize; 2], usize),
     upcoming: &mut Upcoming,
 ) {
-    assert!(panels.matches(engine, strip, cols));
+    require(panels.matches(engine, strip, cols));
     let _held = engine.hold();
     let (mut grid, down) = (Grid::<false> { engine, strip, panels, upcoming }, top..top + strip.rows());
     let simple = engine.finishes_tiles() && engine.isa.specialises() && finish.is_simple();
@@ -70,10 +71,10 @@ pub fn multiply(
 #[inline(always)]
 pub fn store(engine: &Engine, (strip, panels): (&Strip, &Panels), bias: Option<Row>, out: &MatrixMut) {
     let ([rows, cols], mut sink) = (out.size(), Sink::of(out));
-    assert!(panels.matches(engine, strip, cols) && engine.padded_cols(cols) == cols && rows == strip.rows());
-    assert!(engine.in_vectors && engine.isa.specialises());
+    require(panels.matches(engine, strip, cols) && engine.padded_cols(cols) == cols && rows == strip.rows());
+    require(engine.in_vectors && engine.isa.specialises());
     if let Some(bias) = bias {
-        assert!(bias.len() == cols);
+        require(bias.len() == cols);
         sink = sink.with_bias(bias.known_f32().address(0).cast());
     }
     let mut grid = Grid::<true> { engine, strip, panels, upcoming: &mut Upcoming::idle() };
@@ -95,7 +96,7 @@ impl<const WHOLE: bool> Grid<'_, WHOLE> {
     #[inline(always)]
     fn check_dtype(&self, out: DType) {
         let own = self.panels.dtype();
-        assert!(out != DType::F64 && (own == DType::F32 || out == DType::F32 || out == own));
+        require(out != DType::F64 && (own == DType::F32 || out == DType::F32 || out == own));
     }
 
     /// A row of biases for a [`Sink`]: as f32 in `stages`, and on to a whole vector.
@@ -169,7 +170,7 @@ impl<const WHOLE: bool> Grid<'_, WHOLE> {
     #[cfg(target_arch = "x86_64")]
     #[inline(never)]
     unsafe fn tail_tiles(&mut self, panel: usize, sink: Sink) {
-        assert!(self.strip.foreign().is_none());
+        require(self.strip.foreign().is_none());
         let (engine, rows, kernel) = (self.engine, self.strip.rows(), micro_tail::select(self.panels.dtype()));
         let (first, last) =
             (self.panels.place(engine, panel, engine.panel), self.panels.place(engine, panel + 1, engine.lanes));
@@ -215,7 +216,7 @@ impl<const WHOLE: bool> Grid<'_, WHOLE> {
     /// As for [`Grid::tiles`], of the columns from this [place](Panels::place) on.
     #[inline(always)]
     unsafe fn usual_tiles(&mut self, rows: Range<usize>, (place, width, count): (Place, usize, usize), mut sink: Sink) {
-        assert!(rows.is_empty() || self.strip.foreign().is_none());
+        require(rows.is_empty() || self.strip.foreign().is_none());
         let (engine, most) = (self.engine, self.engine.tile_rows_for(width));
         // Packed panels that are far apart make long streams, which the CPU's prefetchers follow best.
         let (next_tile, apart) = match width > engine.panel {

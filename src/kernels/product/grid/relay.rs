@@ -14,6 +14,7 @@ use crate::kernels::product::pack::{pack, packed_bytes};
 use crate::kernels::product::sink::Sink;
 use crate::kernels::product::strip::{Panels, Strip};
 use crate::kernels::product::upcoming::Upcoming;
+use crate::process::checks::require;
 use crate::tensor::Matrix;
 
 /// The greatest depth of two panels that fit that cache, and the most columns in a block.
@@ -31,8 +32,8 @@ pub fn can_take(engine: &Engine, b: &Matrix) -> bool {
 #[inline(never)]
 pub fn multiply(engine: &Engine, (strip, b): (&Strip, &Matrix), room: &mut [u8], finish: &Finish) {
     let ([rows, cols], size @ [depth, width]) = (finish.out.size(), [b.rows().size, engine.panel]);
-    assert!(can_take(engine, b) && finish.is_simple() && b.cols().size == cols && cols.is_multiple_of(width));
-    assert!(strip.rows() == rows && strip.depth() == depth && strip.segments().len() == 1);
+    require(can_take(engine, b) && finish.is_simple() && b.cols().size == cols && cols.is_multiple_of(width));
+    require(strip.rows() == rows && strip.depth() == depth && strip.segments().len() == 1);
     let (kernel, bytes) = (micro_relay::select(engine.isa, b.format()), packed_bytes(engine, DType::F32, size));
     let (mut packed, mut spare) = room.split_at_mut(bytes);
     let mut is_packed = false;

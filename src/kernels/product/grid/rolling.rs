@@ -17,6 +17,7 @@ use crate::kernels::product::sink::Sink;
 use crate::kernels::product::strip::{Panels, Strip};
 use crate::kernels::product::upcoming::Upcoming;
 use crate::kernels::transfer::transfer;
+use crate::process::checks::require;
 use crate::tensor::{Matrix, MatrixMut};
 use std::ops::Range;
 
@@ -97,7 +98,7 @@ impl Grid<'_, true> {
     unsafe fn roll(&mut self, kernel: Kernel, mut rows: Rows, finish: &Finish) {
         let (&mut Self { engine, panels, .. }, [height, cols]) = (&mut *self, finish.out.size());
         let (padded, width) = (engine.padded_cols(cols), engine.padded_cols(cols).min(engine.panel));
-        assert!(panels.matches(engine, self.strip, cols) && padded.is_multiple_of(width) && rows.down == (0..height));
+        require(panels.matches(engine, self.strip, cols) && padded.is_multiple_of(width) && rows.down == (0..height));
         self.check_dtype(finish.out.dtype());
         let (mut room, mut bias_room) = (Room::new(), elementwise::Room::<1>::new());
         let (mut stages, sums, is_direct) =

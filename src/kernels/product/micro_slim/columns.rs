@@ -9,6 +9,7 @@ use crate::kernels::product::engine::SLIM_COLS;
 use crate::kernels::product::method::Method;
 use crate::kernels::product::micro::Operands;
 use crate::kernels::product::sink::Sink;
+use crate::process::checks::require;
 use crate::simd::avx512::{Avx512, dot_nth_pair};
 use crate::simd::{Isa, Simd, each, enter, hidden, unrolled};
 use crate::tensor::Format;
@@ -26,7 +27,7 @@ const SHARING: usize = 8;
 /// As for [`crate::kernels::product::micro::Micro`] and [`super::select`].
 pub unsafe fn kernel<M: Method<Simd = Avx512>>(isa: Isa, operands: &mut Operands) {
     let s = M::token(isa);
-    assert!(operands.cols <= SLIM_COLS);
+    require(operands.cols <= SLIM_COLS);
     enter!(s, {
         let mut top = operands.rows.start;
         while top < operands.rows.end {
