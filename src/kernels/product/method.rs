@@ -57,6 +57,17 @@ pub trait Method {
         }
     }
 
+    /// Casts the f32 values of a left operand for a vector of words to this method's 16-bit dtype, and stores them. Only
+    /// [`Method::PAIRS`] take the second vector.
+    ///
+    /// # Safety
+    /// `to` is writable for all the lanes, and the CPU has this method's instructions.
+    #[inline(always)]
+    unsafe fn store_cast(s: Self::Simd, to: *mut u8, [values, _]: [Vector<Self>; 2]) {
+        // SAFETY: the caller's promise.
+        unsafe { s.store_as(Self::FORMAT.dtype, to, values) }
+    }
+
     /// Two vectors of a right operand whose columns are adjacent, and whose rows are `stride` bytes apart. Of bf16, they
     /// are the even and the odd columns.
     ///
@@ -225,6 +236,12 @@ mod pairs {
                     s.load(from)
                 }
             }
+        }
+
+        #[inline(always)]
+        unsafe fn store_cast(s: Avx512, to: *mut u8, [first, second]: [Vector<Self>; 2]) {
+            // SAFETY: the caller's promise.
+            unsafe { s.store(to, s.narrow_factors(first, second)) }
         }
 
         #[inline(always)]

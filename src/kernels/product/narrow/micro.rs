@@ -1,10 +1,14 @@
 //! The micro kernel of narrow products. Adjacent lanes are the chains of one output, and take a group of terms at a step.
 
-use super::{MAX_COLS, chains_for};
+use super::stage::{self, Stage};
+use super::{CHUNK, MAX_COLS, MAX_PAIRED, chains_for};
 use crate::dtype::{DType, with_dtype};
+use crate::kernels::product::method::{Method, Vector, Widening};
+use crate::process::checks::{require, sure};
 use crate::simd::cpu::{self, LINE};
-use crate::simd::{Isa, MAX_LANES, Simd, each, enter, hidden, loads_group, prefetch_lines, unrolled, with_token};
+use crate::simd::{Isa, MAX_LANES, Simd, each, entry, hidden, loads_group, prefetch_lines, unrolled, with_token};
 use crate::tensor::{Format, Matrix};
+use std::mem::MaybeUninit;
 
 /// Elements that a row of sums is read and stored as, at most.
 pub const ROW: usize = MAX_LANES;
@@ -27,7 +31,7 @@ pub struct Sums<'a> {
 #[derive(Clone, Copy)]
 pub struct Ahead {
     pub next: *const u8,
-    /// How much of it a tile asks for with each term of its rows.
+    /// How much of it a tile asks for with each word of its rows.
     pub bytes: usize,
 }
 
@@ -38,14 +42,18 @@ pub struct Tile {
     /// The weight's columns, with their padding.
     pub width: usize,
     pub chains: usize,
+    /// What is multiplied: f32, or bf16 if a chain takes a pair of terms at a step.
+    pub operand: DType,
     vectors: usize,
-    /// Whether the kernels widen bf16, and f16, as they load them.
+    /// Whether the kernels for f32 widen bf16, and f16, as they load them.
     widens: [bool; 2],
+    /// Whether they also cast f32 to f16.
+    casts: bool,
 }
 
 impl Tile {
     #[inline(always)]
-    pub fn of(isa: Isa, cols: usize) -> Self {
+    pub fn of(isa: Isa, cols: usize, pairs: bool) -> Self {
         #[inline(always)]
         fn on<S: Simd>(_: S, cols: usize) -> Tile {
             let mut tile = Tile::on::<S>(cols);
@@ -53,7 +61,7 @@ impl Tile {
             tile.widens[1] &= S::LANES <= tile.chains || !cpu::widening_delays_multiplies();
             tile
         }
-        with_token!(isa, |s| on(s, cols))
+        Self { operand: if pairs { DType::Bf16 } else { DType::F32 }, ..with_token!(isa, |s| on(s, cols)) }
     }
 
     #[inline(always)]
@@ -63,16 +71,38 @@ impl Tile {
         let lanes = (cols * chains).next_multiple_of(if S::SPECIALISES { S::LANES } else { 4 * S::LANES });
         let vectors = lanes / S::LANES;
         let widens = [loads_group::<S>(chains, DType::Bf16), loads_group::<S>(chains, DType::F16)];
-        Self { rows: height(S::REGISTERS, vectors), width: lanes >> chains.ilog2(), chains, vectors, widens }
+        let (rows, width) = (height(S::REGISTERS, vectors), lanes >> chains.ilog2());
+        Self { rows, width, chains, operand: DType::F32, vectors, widens, casts: S::LANES == 16 }
     }
 
-    /// Whether the kernels read rows of `dtype`.
     #[inline(always)]
-    pub const fn reads(&self, dtype: DType) -> bool {
-        match dtype {
-            DType::Bf16 => self.widens[0],
-            DType::F16 => self.widens[1],
-            DType::F32 | DType::F64 => true,
+    pub fn pairs(&self) -> bool {
+        self.operand == DType::Bf16
+    }
+
+    /// The terms that are multiplied as so many `words`.
+    #[inline(always)]
+    pub fn terms(&self, words: usize) -> usize {
+        words << u32::from(self.pairs())
+    }
+
+    /// The terms in a group.
+    #[inline(always)]
+    pub fn group(&self) -> usize {
+        self.terms(self.chains)
+    }
+
+    /// Whether the kernels read rows of this `format`.
+    #[inline(always)]
+    pub const fn reads(&self, format: Format) -> bool {
+        match (self.operand, format.dtype) {
+            (DType::Bf16, DType::F32) => matches!(format.rounding, DType::Bf16),
+            (_, DType::F32) if matches!(format.rounding, DType::F16) => self.widens[1] && self.casts,
+            _ if !format.is_plain() => false,
+            (DType::Bf16, dtype) => matches!(dtype, DType::Bf16),
+            (_, DType::Bf16) => self.widens[0],
+            (_, DType::F16) => self.widens[1],
+            (_, dtype) => matches!(dtype, DType::F32),
         }
     }
 }
@@ -84,32 +114,50 @@ const fn height(registers: usize, vectors: usize) -> usize {
 }
 
 /// # Safety
-/// The rows of the matrix are at least a group long, the weights have a step for each group, and the sums have room for
+/// The rows of the matrix are at least a group long and at most a chunk, the weights have a step for each group, and the sums have room for
 /// each row.
-type Kernel = unsafe fn(Isa, &Matrix, &[f32], &mut Sums, &mut Ahead);
+type Kernel = unsafe fn(Isa, &Matrix, &[u8], &mut Sums, &mut Ahead);
 
-/// Multiplies `a`, which the kernels [read](Tile::reads), by a chunk of a packed weight that has so many `cols`.
-pub fn multiply(isa: Isa, a: &Matrix, (weights, cols): (&[f32], usize), mut sums: Sums, ahead: &mut Ahead) {
-    let [rows, depth] = a.adjacent().known_as(Format::plain(a.dtype())).size();
-    let (kernel, Tile { width, chains, .. }) =
-        with_token!(isa, |s| with_dtype!(a.dtype(), |DTYPE| select::<_, { DTYPE as u8 }>(s, cols)));
-    assert!(rows > 0 && depth >= chains && weights.len() == ((depth + chains - 1) & !(chains - 1)) * width);
-    assert!(sums.out.len() >= (rows - 1) * sums.stride + ROW && sums.carry.is_none_or(|it| it.len() >= rows * ROW));
-    // SAFETY: the sizes were checked, and the kernel was chosen for this width and dtype.
-    unsafe { kernel(isa, a, weights, &mut sums, ahead) };
+/// Multiplies `a`, which the kernels [read](Tile::reads), by a chunk of a weight that is packed for the `tile`.
+pub fn multiply(isa: Isa, a: &Matrix, (weights, tile): (&[u8], &Tile), mut sums: Sums, ahead: &mut Ahead) {
+    let ([rows, depth], group) = (a.adjacent().size(), tile.group());
+    let kernels = match () {
+        #[cfg(target_arch = "x86_64")]
+        () if crate::simd::avx512::IS_BUILT && tile.pairs() => {
+            use crate::kernels::product::method::Pairs;
+            if a.format().is_plain() { kernels::<Pairs<false>, 0>() } else { kernels::<Pairs<false>, 1>() }
+        }
+        () if !a.format().is_plain() => with_token!(isa, |s| widening::<_, { DType::F16 as u8 }, 1>(s)),
+        () => with_token!(isa, |s| with_dtype!(a.dtype(), |DTYPE| widening::<_, { DTYPE as u8 }, 0>(s))),
+    };
+    require(tile.reads(a.format()) && rows > 0 && (group..=tile.terms(CHUNK)).contains(&depth));
+    require(weights.len() == ((depth + group - 1) & !(group - 1)) * tile.width * tile.operand.size());
+    require(sums.out.len() >= (rows - 1) * sums.stride + ROW && sums.carry.is_none_or(|it| it.len() >= rows * ROW));
+    // SAFETY: the sizes were checked, and the kernel was chosen for this width and dtype. Only a set with the instruction has
+    // a tile of pairs.
+    unsafe { sure(kernels[tile.chains / 8][tile.vectors - 1])(isa, a, weights, &mut sums, ahead) };
+}
+
+/// For four chains and for eight, by the vectors of a tile.
+type Kernels = &'static [[Option<Kernel>; MAX_COLS]; 2];
+
+#[inline(always)]
+fn widening<S: Simd, const DTYPE: u8, const CASTS: usize>(_: S) -> Kernels {
+    kernels::<Widening<S, DTYPE, { DType::F32 as u8 }>, CASTS>()
 }
 
 #[inline(always)]
-fn select<S: Simd, const DTYPE: u8>(_: S, cols: usize) -> (Kernel, Tile) {
+fn kernels<M: Method, const CASTS: usize>() -> Kernels {
     /// Whether some weight has such tiles.
-    const fn exists<S: Simd>(dtype: u8, [chains, registers, vectors]: [usize; 3]) -> bool {
+    const fn exists<M: Method>(casts: usize, [chains, registers, vectors]: [usize; 3]) -> bool {
+        let format = if casts == 0 { M::FORMAT } else { Format { dtype: DType::F32, rounding: M::FORMAT.dtype } };
         let (mut cols, mut found) = (1, false);
-        while cols <= MAX_COLS {
-            let tile = Tile::on::<S>(cols);
-            found |= tile.chains == chains && tile.vectors == vectors && tile.reads(DType::numbered(dtype));
+        while cols <= if M::PAIRS { MAX_PAIRED } else { MAX_COLS } {
+            let tile = Tile::on::<M::Simd>(cols);
+            found |= tile.chains == chains && tile.vectors == vectors && (M::PAIRS || tile.reads(format));
             cols += 1;
         }
-        found && S::REGISTERS == registers
+        found && M::Simd::REGISTERS == registers
     }
     macro_rules! table {
         ($($chains:literal: $($vectors:literal)*),*) => {{
@@ -118,108 +166,126 @@ fn select<S: Simd, const DTYPE: u8>(_: S, cols: usize) -> (Kernel, Tile) {
             table
         }};
         ($table:ident, $chains:literal, $registers:literal, $vectors:literal) => {
-            if const { exists::<S>(DTYPE, [$chains, $registers, $vectors]) } {
-                $table[$chains / 8][$vectors - 1] =
-                    Some(kernel::<S, DTYPE, $chains, { height($registers, $vectors) }, $vectors> as Kernel);
+            if const { exists::<M>(CASTS, [$chains, $registers, $vectors]) } {
+                $table[$chains / 8][$vectors - 1] = Some(kernel::<M, CASTS, $chains, { height($registers, $vectors) }, $vectors>());
             }
         };
     }
-    let (table, tile) = (const { &table!(4: 1 2 3 4 5 6 7 8 9 10 11 12, 8: 1 2 4) }, Tile::on::<S>(cols));
-    (table[tile.chains / 8][tile.vectors - 1].expect("a dtype that the kernels read has one for each width"), tile)
+    const { &table!(4: 1 2 3 4 5 6 7 8 9 10 11 12, 8: 1 2 4) }
 }
 
+entry!(const fn kernel = tiles<M: Method, const CASTS, const CHAINS, const ROWS, const VECTORS>(a: &Matrix, weights: &[u8], sums: &mut Sums, ahead: &mut Ahead));
+
+/// Unless `CASTS` is 0, the rows are f32 that is cast to the method's dtype.
+///
 /// # Safety
 /// As for [`Kernel`].
-unsafe fn kernel<S: Simd, const DTYPE: u8, const CHAINS: usize, const ROWS: usize, const VECTORS: usize>(
-    isa: Isa,
+#[inline(always)]
+unsafe fn tiles<M: Method, const CASTS: usize, const CHAINS: usize, const ROWS: usize, const VECTORS: usize>(
+    s: M::Simd,
     a: &Matrix,
-    weights: &[f32],
+    weights: &[u8],
     sums: &mut Sums,
     ahead: &mut Ahead,
 ) {
-    let s: S = isa.token();
-    enter!(s, {
-        let (dtype, [mut rows, depth], mut start, mut own) = (DType::numbered(DTYPE), a.size(), a.data(), *ahead);
-        let (mut carry, carry_stride) = sums.carry.map_or((NOTHING.as_ptr(), 0), |carry| (carry.as_ptr(), ROW));
-        let (mut out, stride) = (sums.out.as_mut_ptr(), a.rows().stride * dtype.size() as isize);
-        'tiles: loop {
-            // A last tile that is short of rows repeats one.
-            let mut starts = [start.cast_const(); ROWS];
+    let (size, [mut rows, depth], mut start, mut own) =
+        (M::FORMAT.dtype.size(), a.size(), a.data().cast_const(), *ahead);
+    let (mut carry, carry_stride) = sums.carry.map_or((NOTHING.as_ptr(), 0), |carry| (carry.as_ptr(), ROW));
+    let (mut out, stride) = (sums.out.as_mut_ptr(), a.rows().stride * (size << CASTS) as isize);
+    // The next rows, of which so many are left. A last tile that is short of rows repeats one.
+    macro_rules! take {
+        ($left:expr) => {{
+            let mut starts = [start; ROWS];
             unrolled!(ROWS, at most 6, |row| {
                 starts[row] = start;
-                start = if row + 1 < rows { start.wrapping_offset(stride) } else { start };
+                start = if row + 1 < $left { start.wrapping_offset(stride) } else { start };
             });
-            // SAFETY: these are rows of the matrix, for which the caller vouches.
-            let tile =
-                unsafe { tile::<S, CHAINS, ROWS, VECTORS>(s, (dtype, starts, depth), weights.as_ptr(), &mut own) };
-            unrolled!(ROWS, at most 6, |row| {
-                // SAFETY: the caller vouches for the room of each row.
-                unsafe { store::<S, CHAINS, VECTORS>(s, tile[row], [carry, sums.bias.as_ptr()], out) };
-                (rows, carry, out) = (rows - 1, carry.wrapping_add(carry_stride), out.wrapping_add(sums.stride));
-                if rows == 0 {
-                    break 'tiles;
-                }
-            });
-        }
-        *ahead = own;
-    });
+            starts
+        }};
+    }
+    let mut room = MaybeUninit::uninit();
+    let mut stage = Stage::new(&mut room, if CASTS == 0 { [start; ROWS] } else { take!(rows) });
+    'tiles: loop {
+        // SAFETY: these are rows of the matrix, for which the caller vouches, or their copies.
+        let tile = unsafe {
+            let starts =
+                if CASTS == 0 { take!(rows) } else { stage.advance::<M>(s, depth, take!(rows.saturating_sub(ROWS))) };
+            let stage = Some(&mut stage).filter(|_| CASTS > 0);
+            tile::<M, CHAINS, ROWS, VECTORS>(s, (starts, depth * size), weights.as_ptr().cast(), (stage, &mut own))
+        };
+        unrolled!(ROWS, at most 6, |row| {
+            // SAFETY: the caller vouches for the room of each row.
+            unsafe { store::<_, CHAINS, VECTORS>(s, tile[row], [carry, sums.bias.as_ptr()], out) };
+            (rows, carry, out) = (rows - 1, carry.wrapping_add(carry_stride), out.wrapping_add(sums.stride));
+            if rows == 0 {
+                break 'tiles;
+            }
+        });
+    }
+    *ahead = own;
 }
 
 /// # Safety
-/// Each row has `depth` values of `dtype`, which is at least a group, and `b` has a step's vectors for each group.
+/// Each row has `end` bytes, which is at least a group, and `b` has a step's vectors for each group. Any `stage` holds them.
 #[inline(always)]
-unsafe fn tile<S: Simd, const CHAINS: usize, const ROWS: usize, const VECTORS: usize>(
-    s: S,
-    (dtype, starts, depth): (DType, [*const u8; ROWS], usize),
+unsafe fn tile<M: Method, const CHAINS: usize, const ROWS: usize, const VECTORS: usize>(
+    s: M::Simd,
+    (starts, end): ([*const u8; ROWS], usize),
     mut b: *const f32,
-    ahead: &mut Ahead,
-) -> [[S::F; VECTORS]; ROWS] {
-    /// A group from any place on starts with as many ones as there are left.
-    static ONES_THEN_ZEROS: [f32; 16] = [1., 1., 1., 1., 1., 1., 1., 1., 0., 0., 0., 0., 0., 0., 0., 0.];
+    (mut stage, ahead): (Option<&mut Stage<ROWS>>, &mut Ahead),
+) -> [[Vector<M>; VECTORS]; ROWS] {
+    /// A group from any place on starts with as many set bits as there are left.
+    static SET_THEN_CLEAR: [i64; 8] = [-1, -1, -1, -1, 0, 0, 0, 0];
+    let (lanes, group) = (M::Simd::LANES, CHAINS * M::BYTES);
+    // A pair keeps its bits, as an f32 does.
+    let loaded = if M::PAIRS { DType::F32 } else { M::FORMAT.dtype };
     // A group may take two vectors.
-    let (mut sums, parts) = ([[s.zero(); VECTORS]; ROWS], CHAINS.div_ceil(S::LANES));
-    let (group, end) = (CHAINS * dtype.size(), depth * dtype.size());
+    let (mut sums, parts) = ([[s.zero(); VECTORS]; ROWS], CHAINS.div_ceil(lanes));
     // The shorter side stays in registers while the longer passes through one.
     macro_rules! step {
         ($at:expr, |$values:ident, $part:pat_param| $kept:expr) => {{
             macro_rules! load {
                 ($row:expr, $which:expr) => {{
-                    let ($values, $part) = (s.load_group::<CHAINS>(dtype, starts[$row].add($at + $which * group / 2)), $which);
+                    let ($values, $part) = (s.load_group::<CHAINS>(loaded, starts[$row].add($at + $which * group / 2)), $which);
                     $kept
                 }};
             }
-            if const { ROWS >= VECTORS || CHAINS > S::LANES } {
-                let weights: [_; VECTORS] = each!(s, |v| s.load(b.add(v * S::LANES).cast()));
+            if const { ROWS >= VECTORS || CHAINS > M::Simd::LANES } {
+                let weights: [_; VECTORS] = each!(s, |v| s.load(b.add(v * lanes).cast()));
                 unrolled!(ROWS, at most 6, |row| {
                     let values: [_; 2] = each!(s, |part| load!(row, part % parts));
-                    sums[row] = each!(s, |v| s.settle(s.mul_add(values[v % parts], weights[v], sums[row][v])));
+                    sums[row] = each!(s, |v| M::multiply(s, values[v % parts], weights[v], sums[row][v]));
                 });
             } else {
                 let values: [_; ROWS] = each!(s, |row| load!(row, 0));
                 unrolled!(VECTORS, at most 12, |v| {
-                    let weights = s.load(b.add(v * S::LANES).cast());
+                    let weights = s.load(b.add(v * lanes).cast());
                     for row in 0..ROWS {
-                        sums[row][v] = s.settle(s.mul_add(values[row], weights, sums[row][v]));
+                        sums[row][v] = M::multiply(s, values[row], weights, sums[row][v]);
                     }
                 });
             }
-            b = b.wrapping_add(VECTORS * S::LANES);
+            b = b.wrapping_add(VECTORS * lanes);
         }};
     }
-    // SAFETY: each group is inside the rows, and `b` has its weights. The table has a group from each of its ones on.
+    // SAFETY: each group is inside the rows, and `b` has its weights. The table has a group from each of its set bytes on.
     unsafe {
         // The rest of a short first group comes again in the second, and may be infinite.
-        let first = (depth - 1) % CHAINS + 1;
-        let ones = |part: usize| ONES_THEN_ZEROS.as_ptr().add(8 - first + part * S::LANES).cast();
-        let ones: [_; 2] = each!(s, |part| s.settle(s.load_group::<CHAINS>(DType::F32, ones(part % parts))));
-        step!(0, |values, part| s.select(s.greater(ones[part], s.zero()), values, s.zero()));
-        let mut at = first * dtype.size();
-        while S::SPECIALISES && at + 2 * group <= end {
-            prefetch_lines::<2>(ahead.next, (2 * group * ROWS).div_ceil(LINE));
-            ahead.next = ahead.next.wrapping_add(2 * CHAINS * ahead.bytes);
-            step!(at, |values, _| values);
-            step!(at + group, |values, _| values);
-            at = hidden!(reg, at + 2 * group);
+        let mut at = (end - 1) % group + 1;
+        let kept = |part: usize| SET_THEN_CLEAR.as_ptr().cast::<u8>().add(32 - 4 * at / M::BYTES + 4 * part * lanes);
+        let kept: [_; 2] = each!(s, |part| s.settle(s.load_group::<CHAINS>(DType::F32, kept(part % parts))));
+        step!(0, |values, part| s.and(values, kept[part]));
+        let (casts, turn) = if stage.is_some() { (1, 2 * stage::turn::<M>()) } else { (0, 2 * group) };
+        while M::Simd::SPECIALISES && at + turn <= end {
+            prefetch_lines::<2>(ahead.next, ((turn * ROWS) << casts).div_ceil(LINE));
+            ahead.next = ahead.next.wrapping_add(turn / M::BYTES * ahead.bytes);
+            unrolled!(4, at most 4, |index| if index * group < turn {
+                step!(at + index * group, |values, _| values)
+            });
+            if let Some(stage) = &mut stage {
+                stage.replace::<M>(s);
+            }
+            at = hidden!(reg, at + turn);
         }
         while at < end {
             step!(at, |values, _| values);

@@ -6,6 +6,7 @@
 
 mod micro;
 mod one_row;
+mod stage;
 mod strips;
 mod weights;
 
@@ -20,11 +21,14 @@ use crate::tensor::{Frozen, Matrix};
 use micro::Tile;
 use std::ops::RangeInclusive;
 
-/// Changing any of these three changes the low bits of results.
+/// Changing any of these five changes the low bits of results.
 const CHUNK: usize = 256;
 pub const MAX_COLS: usize = 12;
 /// A packed weight is f32, which a deeper one would not repay in memory.
 const DEPTHS: RangeInclusive<usize> = 64..=32 << 10;
+/// The most columns for `vdpbf16ps`, and the depth for each at which adding up its chains costs no more than slim tiles do.
+const MAX_PAIRED: usize = 16;
+const PAIRED_DEPTH: usize = 16;
 
 /// The fewest rows that repay packing a plain weight.
 const WORTH_PACKING: usize = 128;
@@ -40,14 +44,14 @@ const fn chains_for(cols: usize) -> usize {
 
 /// Whether this way is the faster for a plain weight.
 #[inline(always)]
-fn repays_packing(isa: Isa, a: &Matrix, b: &Matrix) -> bool {
+fn repays_packing(isa: Isa, tile: &Tile, [a, b]: [&Matrix; 2]) -> bool {
     let (rows, [depth, cols], is_cast) = (a.rows().size, b.size(), !a.format().is_plain());
     match rows {
         WORTH_PACKING.. if cols > 2 && a.cols().is_contiguous() => {
             // On longer rows dots are faster, the more so where these kernels need them staged. Each of their passes over
             // many columns would cast the rows again.
             let deepest = match is_cast {
-                false if Tile::of(isa, cols).reads(a.dtype()) => CHUNK,
+                false if tile.reads(a.format()) => CHUNK,
                 true if cols >= 8 => 4 * CHUNK,
                 _ => CHUNK.min(32 * cols),
             };
@@ -80,11 +84,15 @@ impl Narrow {
     #[inline(always)]
     pub fn of(isa: Isa, dtype: DType, [a, b]: [&Matrix; 2], frozen: bool) -> Option<Self> {
         let size @ [depth, cols] = b.size();
-        let suits = cols <= MAX_COLS
-            && DEPTHS.contains(&depth)
-            && (frozen || repays_packing(isa, a, b))
-            && Engine::native_for(isa, dtype, size).is_none();
-        suits.then(|| Self { isa, size, tile: Tile::of(isa, cols) })
+        if cols > MAX_PAIRED || !DEPTHS.contains(&depth) {
+            return None;
+        }
+        let (pairs, fits) = match Engine::native_for(isa, dtype, size) {
+            None => (false, cols <= MAX_COLS),
+            Some(native) => (true, native.is_pairs() && depth >= PAIRED_DEPTH * cols.max(MAX_PAIRED / 2)),
+        };
+        let tile = Tile::of(isa, Some(cols).filter(|_| fits)?, pairs);
+        (frozen || repays_packing(isa, &tile, [a, b])).then_some(Self { isa, size, tile })
     }
 
     /// The copy of a frozen `b`, if it takes no lock and so many `rows` are not worth sharing.
@@ -123,7 +131,7 @@ impl Narrow {
     /// That of a [`super::pack::Form`] starts with a dtype.
     #[inline(always)]
     fn recipe(&self) -> [usize; 4] {
-        [usize::MAX, self.tile.width, 0, 0]
+        [usize::MAX, self.tile.width, self.tile.group(), 0]
     }
 
     /// About how long so many rows take.
@@ -131,6 +139,7 @@ impl Narrow {
     fn nanoseconds(&self, rows: usize) -> f32 {
         // Loading a row takes about as long as two more columns would.
         let engine = Engine::widening(self.isa);
-        engine.nanoseconds([rows, 1, self.size[0]]) * (self.tile.width + 2) as f32 / engine.lanes as f32
+        engine.nanoseconds([rows, 1, self.size[0]]) * (self.tile.width + 2) as f32
+            / self.tile.terms(engine.lanes) as f32
     }
 }

@@ -1,6 +1,6 @@
 //! One row against a packed narrow weight. A tile would repeat it, and wait for its chains. This runs several chunks abreast.
 
-use super::micro::{NOTHING, ROW, TALLEST, store};
+use super::micro::{NOTHING, ROW, TALLEST, Tile, store};
 use super::{CHUNK, Narrow};
 use crate::dtype::DType;
 use crate::kernels::pieces;
@@ -14,7 +14,7 @@ use crate::tensor::{Format, Matrix, MatrixMut};
 
 const MAX_ROWS: usize = 2;
 const MOST_ABREAST: usize = 4;
-/// The terms that are staged at a time.
+/// The words that are staged at a time.
 const SPAN: usize = Near::BYTES / 4;
 const _: () = assert!(SPAN.is_multiple_of(MOST_ABREAST * CHUNK));
 
@@ -25,31 +25,44 @@ impl Narrow {
         let rows = a.rows().size;
         self.isa.lanes() >= 8
             && a.cols().stride == 1
-            && (rows == 1 || (rows == MAX_ROWS && self.tile.rows == TALLEST && self.size[0] > 2 * CHUNK))
+            && (rows == 1
+                || (rows == MAX_ROWS && self.tile.rows == TALLEST && self.size[0] > self.tile.terms(2 * CHUNK)))
     }
 
     /// As [`Narrow::multiply`], for such rows.
     #[inline(never)]
-    pub(super) fn multiply_alone(&self, a: &Matrix, packed: &[f32], finish: &Finish) {
+    pub(super) fn multiply_alone(&self, a: &Matrix, packed: &[u8], finish: &Finish) {
         let (&Self { isa, size: [depth, _], tile }, mut near) = (self, Near::new());
-        let (kernel, stage) = (with_token!(isa, |s| select(s, tile.chains, tile.width)), near.bytes());
-        let (mut sums, rows, padded) = ([NOTHING; MAX_ROWS], a.rows().size, self.padded_depth());
-        // The first group is the one that may be short.
-        let (padding, short) = (padded - depth, depth & (tile.chains - 1));
+        let kernel = match () {
+            #[cfg(target_arch = "x86_64")]
+            () if crate::simd::avx512::IS_BUILT && tile.pairs() => {
+                select::<crate::kernels::product::method::Pairs<false>>(&tile)
+            }
+            () => with_token!(isa, |s| widening(s, &tile)),
+        };
+        let (mut sums, rows, size, stage) = ([NOTHING; MAX_ROWS], a.rows().size, tile.operand.size(), near.bytes());
         for (row, totals) in sums[..rows].iter_mut().enumerate() {
-            for span in pieces(padded, SPAN) {
-                let mut terms = a.part(row..row + 1, span.start.saturating_sub(padding)..span.end - padding).adjacent();
-                let (len, gap) = (terms.cols().size, span.len() - terms.cols().size);
-                if gap > 0 || a.format() != Format::plain(DType::F32) {
-                    transfer_rows(isa, &terms, &MatrixMut::over_mut(&mut stage[4 * gap..], DType::F32, [1, len], 0));
-                    let values: &mut [f32] = bytemuck::cast_slice_mut(stage);
-                    for at in 0..if gap > 0 { tile.chains } else { 0 } {
-                        values[at] = if at < short { values[at + gap] } else { 0.0 };
+            for [span, place] in self.spans(SPAN) {
+                let (len, gap) = (span.len(), if span.start == 0 { self.padded_depth() - depth } else { 0 });
+                let mut terms = a.part(row..row + 1, span).adjacent();
+                if gap > 0 || a.format() != Format::plain(tile.operand) {
+                    transfer_rows(
+                        isa,
+                        &terms,
+                        &MatrixMut::over_mut(&mut stage[gap * size..], tile.operand, [1, len], 0),
+                    );
+                    // The first group is the one that may be short, and its terms come before its zeros.
+                    let (halves, [gap, group]): (&mut [u16], _) =
+                        (bytemuck::cast_slice_mut(stage), [gap * size / 2, 2 * tile.chains]);
+                    for at in 0..if gap > 0 { group } else { 0 } {
+                        halves[at] = if at + gap < group { halves[at + gap] } else { 0 };
                     }
-                    terms = Matrix::of_f32(values, [1, span.len()]);
+                    terms = Matrix::over(stage, tile.operand, [1, len + 2 * gap / size], 0);
                 }
-                let weights = sure(packed.get(span.start * tile.width..span.end * tile.width));
-                // SAFETY: the terms are adjacent f32, one for each of the span, and the kernel is for this tile.
+                let weights = sure(packed.get(place));
+                require(weights.len() == terms.cols().size * size * tile.width);
+                // SAFETY: the terms are adjacent, and were checked to be those of the weights. The kernel is for this tile, which
+                // only has pairs on a set with their instruction.
                 unsafe { kernel(isa, terms.data(), weights, totals) };
             }
         }
@@ -60,17 +73,22 @@ impl Narrow {
 /// Adds the sums of each chunk to the totals, in order.
 ///
 /// # Safety
-/// The weights are whole steps of the kernel's tile, and each has a group of f32 at the pointer. `Isa` is the one that the kernel
+/// The weights are whole steps of the kernel's tile, and each has a group at the pointer. `Isa` is the one that the kernel
 /// was chosen for.
-type Kernel = unsafe fn(Isa, *const u8, &[f32], &mut [f32; ROW]);
+type Kernel = unsafe fn(Isa, *const u8, &[u8], &mut [f32; ROW]);
 
 #[inline(always)]
-fn select<S: Simd>(_: S, chains: usize, width: usize) -> Kernel {
-    type Wide<S> = Widening<S, { DType::F32 as u8 }, { DType::F32 as u8 }>;
+fn widening<S: Simd>(_: S, tile: &Tile) -> Kernel {
+    select::<Widening<S, { DType::F32 as u8 }, { DType::F32 as u8 }>>(tile)
+}
+
+#[inline(always)]
+fn select<M: Method>(&Tile { chains, width, .. }: &Tile) -> Kernel {
     macro_rules! among {
         ($([$lanes:literal, $chains:literal, $vectors:literal])*) => {
-            match (chains, chains * width / S::LANES) {
-                $(($chains, $vectors) if const { S::LANES == $lanes } => const { kernel::<Wide<S>, $chains, $vectors>() },)*
+            match (chains, chains * width / M::Simd::LANES) {
+                $(($chains, $vectors) if const { M::Simd::LANES == $lanes } => const { kernel::<M, $chains, $vectors>() },)*
+                (4, 4) if const { M::PAIRS } => const { kernel::<M, 4, 4>() },
                 _ => unreachable!(),
             }
         };
@@ -78,7 +96,7 @@ fn select<S: Simd>(_: S, chains: usize, width: usize) -> Kernel {
     among!([8, 8, 1] [8, 8, 2] [8, 4, 2] [8, 4, 3] [8, 4, 4] [8, 4, 5] [8, 4, 6] [16, 8, 1] [16, 4, 1] [16, 4, 2] [16, 4, 3])
 }
 
-entry!(const fn kernel = chunks<M: Method, const CHAINS, const VECTORS>(terms: *const u8, weights: &[f32], totals: &mut [f32; ROW]));
+entry!(const fn kernel = chunks<M: Method, const CHAINS, const VECTORS>(terms: *const u8, weights: &[u8], totals: &mut [f32; ROW]));
 
 /// # Safety
 /// As for [`Kernel`].
@@ -86,11 +104,11 @@ entry!(const fn kernel = chunks<M: Method, const CHAINS, const VECTORS>(terms: *
 unsafe fn chunks<M: Method, const CHAINS: usize, const VECTORS: usize>(
     s: M::Simd,
     terms: *const u8,
-    weights: &[f32],
+    weights: &[u8],
     totals: &mut [f32; ROW],
 ) {
     let (abreast, length, step) =
-        (if VECTORS <= 2 { MOST_ABREAST } else { 2 }, CHUNK / CHAINS, VECTORS * M::Simd::LANES);
+        (if VECTORS <= 2 { MOST_ABREAST } else { 2 }, CHUNK / CHAINS, 4 * VECTORS * M::Simd::LANES);
     require(weights.len().is_multiple_of(step));
     for steps in pieces(weights.len() / step, abreast * length) {
         let (mut sums, mut at) = ([[s.zero(); VECTORS]; MOST_ABREAST], steps.start);
@@ -100,7 +118,7 @@ unsafe fn chunks<M: Method, const CHAINS: usize, const VECTORS: usize>(
                 // SAFETY: this is one of the steps, for whose terms the caller vouches.
                 unsafe {
                     let (values, from) = (s.load_group::<CHAINS>(DType::F32, terms.add(4 * CHAINS * at)), weights.as_ptr().add(at * step));
-                    sums[chunk] = each!(s, |v| s.mul_add(values, s.load(from.add(v * M::Simd::LANES).cast()), sums[chunk][v]));
+                    sums[chunk] = each!(s, |v| M::multiply(s, values, s.load(from.add(4 * v * M::Simd::LANES)), sums[chunk][v]));
                 }
             });
             at = hidden!(reg, at + 1);

@@ -3,7 +3,6 @@
 
 use super::micro::{self, Ahead, NOTHING, ROW, Sums, TALLEST};
 use super::{CHUNK, Narrow};
-use crate::dtype::DType;
 use crate::kernels::pieces;
 use crate::kernels::product::finish::Finish;
 use crate::kernels::transfer::transfer;
@@ -15,20 +14,21 @@ const TILES: usize = 12;
 const STRIP: usize = 4 * TILES;
 /// Bytes in a strip that stays in the second-level cache beside the next, which is on its way.
 const STRIP_BYTES: usize = 128 << 10;
-/// Staged elements, which stay in the first-level cache beside a chunk of the weight.
+/// Staged words, which stay in the first-level cache beside a chunk of the weight.
 const STAGE: usize = 8 * CHUNK;
+/// The most rows that are quicker to stage than to cast in the kernels, which hide only the casts after the first tile.
+const WORTH_CASTING: usize = 2 * TALLEST;
 
 impl Narrow {
     /// Finishes the product of `a` and a `packed` weight.
     #[inline(always)]
     pub fn multiply(&self, a: &Matrix, packed: &[u8], finish: &Finish) {
-        let packed = bytemuck::cast_slice(&packed[..self.bytes()]);
         if self.takes_rows_alone(a) { self.multiply_alone(a, packed, finish) } else { self.by_tiles(a, packed, finish) }
     }
 
     #[inline(never)]
-    fn by_tiles(&self, a: &Matrix, packed: &[f32], finish: &Finish) {
-        let (&Self { isa, size: [depth, cols], .. }, mut near) = (self, Near::new());
+    fn by_tiles(&self, a: &Matrix, packed: &[u8], finish: &Finish) {
+        let (&Self { isa, size: [depth, cols], ref tile }, mut near) = (self, Near::new());
         let space = &mut near.bytes();
         let stage = carve(space, 4 * STAGE);
         let mut sums: &mut [f32] = bytemuck::cast_slice_mut(carve(space, 4 * STRIP * ROW));
@@ -49,13 +49,13 @@ impl Narrow {
                 for down in pieces(rows, staged_rows.unwrap_or(STRIP)) {
                     let mut part = a.part(down.clone(), terms.clone());
                     if staged_rows.is_some() {
-                        let staged = MatrixMut::over_mut(stage, DType::F32, part.size(), terms.len());
+                        let staged = MatrixMut::over_mut(stage, tile.operand, part.size(), terms.len());
                         transfer(isa, &part, &staged);
                         part = staged.reading();
                     }
                     let carry = (terms.start > 0).then(|| &carry[down.start * ROW..]);
                     let sums = Sums { carry, bias, out: &mut sums[down.start * stride..], stride };
-                    micro::multiply(isa, &part, (weights, cols), sums, &mut ahead);
+                    micro::multiply(isa, &part, (weights, tile), sums, &mut ahead);
                 }
             }
             if is_simple {
@@ -69,12 +69,18 @@ impl Narrow {
     /// How many rows of `a` to stage at a time, unless the kernels read it where it lies.
     #[inline(always)]
     fn staged_rows(&self, a: &Matrix) -> Option<usize> {
+        let room = || STAGE / self.size[0].div_ceil(self.tile.terms(1)).min(CHUNK);
         match () {
-            () if self.tile.reads(a.dtype()) && a.format().is_plain() && a.cols().is_contiguous() => None,
+            () if self.tile.reads(a.format())
+                && a.cols().is_contiguous()
+                && (a.format().is_plain() || a.rows().size > WORTH_CASTING) =>
+            {
+                None
+            }
             () if a.rows().size <= TALLEST => Some(TALLEST),
             // A transposition takes whole vectors of rows.
-            () if !a.cols().is_contiguous() => Some(STAGE / self.size[0].min(CHUNK) / 8 * 8),
-            () => Some(STAGE / (self.size[0].min(CHUNK) * self.tile.rows) * self.tile.rows),
+            () if !a.cols().is_contiguous() => Some(room() / 8 * 8),
+            () => Some(room() / self.tile.rows * self.tile.rows),
         }
     }
 
@@ -83,7 +89,10 @@ impl Narrow {
     #[inline(always)]
     fn ahead(&self, a: &Matrix, next: usize) -> Ahead {
         match next < a.rows().size && a.rows().stride == self.size[0] as isize {
-            true => Ahead { next: a.some_rows(next..next + 1).data(), bytes: self.tile.rows * a.dtype().size() },
+            true => Ahead {
+                next: a.some_rows(next..next + 1).data(),
+                bytes: self.tile.terms(self.tile.rows) * a.dtype().size(),
+            },
             false => Ahead { next: a.data(), bytes: 0 },
         }
     }

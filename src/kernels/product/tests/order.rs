@@ -53,11 +53,12 @@ fn assert_documented_order(isa: Isa, rng: &mut Rng, [m, n, k]: [usize; 3]) {
 fn assert_row_stands_alone(isa: Isa, rng: &mut Rng, [m, n, k]: [usize; 3], dtype: DType) {
     let (mut values, row) = (rng.fork(), rng.usize(..m));
     let value = |index: &[usize]| if index[1] == row { values.f64() - 0.5 } else { f64::NAN };
-    let (a, b) = (Sample::from_fn(rng, dtype, &[1, m, k], value), Sample::random(rng, dtype, &[1, k, n]));
+    let stored = pick(rng, &[dtype, DType::F32]);
+    let (a, b) = (Sample::from_fn(rng, stored, &[1, m, k], value), Sample::random(rng, dtype, &[1, k, n]));
     let alone = Sample::from_fn(rng, dtype, &[1, 1, k], |index| at(&a.view(), &[0, row, index[2]]));
     let other_b = Sample::from_fn(rng, DType::F32, &[1, k, n], |index| at(&b.view(), index));
     let (b, other_b) = (Frozen::new(b.view()), Frozen::new(other_b.view().cast(dtype)));
-    let among = product(isa, rng, [&a.view(), &b.view], None, dtype, DType::F32);
+    let among = product(isa, rng, [&a.view().cast(dtype), &b.view], None, dtype, DType::F32);
     assert_eq!(among[row * n..][..n], product(isa, rng, [&alone.view(), &other_b.view], None, dtype, DType::F32));
 }
 
@@ -102,6 +103,16 @@ fn a_row_alone_keeps_the_narrow_order() {
         let sizes =
             [rng.usize(1..=2), rng.usize(1..=12), pick(rng, &[64, 250, 506, 1018, 1280, 4090]) + rng.usize(..12)];
         assert_documented_order(isa, rng, sizes);
+    });
+}
+
+/// With `vdpbf16ps`, one row, tiles, and tiles that cast their rows each have kernels of their own.
+#[test]
+fn a_narrow_bf16_weight_gives_a_row_the_same_bits_in_any_batch() {
+    for_cases(80, |isa, rng| {
+        let n = rng.usize(1..=17);
+        let [m, k] = [size(rng, 14), pick(rng, &[16 * n.max(4) - 2, 510, 1020, 8190 / n]) + rng.usize(..20)];
+        assert_row_stands_alone(isa, rng, [m, n, k], DType::Bf16);
     });
 }
 

@@ -11,11 +11,14 @@ use fastrand::Rng;
 #[test]
 fn an_infinite_input_to_a_narrow_weight_gives_an_infinite_sum() {
     for_cases(60, |isa, rng| {
-        let (dtype, [m, n, k]) = (pick(rng, &FLOATS), [16, rng.usize(1..=12), rng.usize(64..80)]);
-        let mut values = (0..m * k).map(|at| if at % k == at / k { f64::INFINITY } else { 1.0 });
-        let (a, b) = (dense(dtype, m * k, || values.next().unwrap()), dense(dtype, k * n, || 2.0));
-        let (a, b) =
-            (View::over(&a, dtype, batch_of_one(m, k)), Frozen::new(View::over(&b, dtype, batch_of_one(k, n))));
+        let (dtype, n) = (pick(rng, &FLOATS), rng.usize(1..=16));
+        let (m, k, stored) = (pick(rng, &[1, 32]), 16 * n.max(4) + rng.usize(..16), pick(rng, &[dtype, DType::F32]));
+        let mut values = (0..m * k).map(|at| if at % k == (at / k + k % 16) % 32 { f64::INFINITY } else { 1.0 });
+        let (a, b) = (dense(stored, m * k, || values.next().unwrap()), dense(dtype, k * n, || 2.0));
+        let (a, b) = (
+            View::over(&a, stored, batch_of_one(m, k)).cast(dtype),
+            Frozen::new(View::over(&b, dtype, batch_of_one(k, n))),
+        );
         assert_eq!(product(isa, rng, [&a, &b.view], None, dtype, dtype), vec![f64::INFINITY; m * n]);
     });
 }
