@@ -80,6 +80,7 @@ fn a_shortcut_gives_the_bits_of_the_general_path() {
             [3, 200, 20, 700],
             [1, 1, 70, 2500],
             [2, 9, 16, 900],
+            [1, 17, 40, 700],
         ];
         let limits = limits[rng.usize(..limits.len())];
         let [batch, rows, cols, depth] = limits.map(|most| if rng.u8(..8) == 0 { 1 } else { rng.i64(1..=most) });

@@ -4,22 +4,27 @@
 use super::batch::Item;
 use super::direct::Direct;
 use super::engine::Engine;
+use super::finish::Finish;
 use super::left::{Left, Staged};
 use super::pack::{Form, pack, packed_bytes, widen};
 use super::strip::{Panels, Strip};
 use super::upcoming::Upcoming;
 use super::{CHUNK, abreast, bands, dots, grid, streams};
 use crate::dtype::DType;
-use crate::parallel::room_for;
+use crate::kernels::pieces;
+use crate::parallel::{carve, room_for};
+use crate::process::checks::sure;
 use crate::simd::cpu::LINE;
 use crate::simd::{Isa, Native};
-use crate::tensor::Matrix;
+use crate::tensor::{Format, Matrix, MatrixMut};
 
 /// The most elements in each operand, and multiply-adds in all.
 const MAX_OPERAND: usize = 16 << 10;
 const MAX_WORK: usize = 1 << 19;
 /// The most in a right operand that is not packed in the call.
 const MAX_UNPACKED: usize = 4 * MAX_OPERAND;
+/// The most rows of a product that is not a single grid. A plan is little beside the work of more.
+const FEW_ROWS: usize = 16;
 /// Fewer rows than this do not repay transposing the right operand.
 pub const WORTH_TRANSPOSING: usize = 8;
 /// The depth for each row that repays [`dots`]. Summing the lanes of an output takes as long as several steps.
@@ -56,6 +61,42 @@ pub fn suits(isa: Isa, dtype: DType, a: &Matrix, b: &Matrix, frozen: bool) -> bo
         && (rows * depth < WORTH_PLAN || !repays_plan(isa, [a, b], frozen))
 }
 
+/// The same for a deeper product, whose right operand is frozen or is read where it lies.
+#[inline(never)]
+fn suits_chunks(engine: &Engine, [a, b]: [&Matrix; 2], frozen: bool, is_far: bool) -> bool {
+    let ([rows, depth], cols) = (a.size(), b.cols().size);
+    let right = cols.saturating_mul(depth);
+    // A plan has pairs of bf16 for more outputs, and streams for AVX2's few rows.
+    let is_readable = || {
+        let prefers_streams = is_far || (engine.lanes == 8 && (rows == 1 || bands::spaces(engine, rows, b)));
+        rows <= 12 && rows * cols < 512 && !prefers_streams && Panels::in_place(engine, b).is_some()
+    };
+    (rows <= FEW_ROWS && right <= 2 * MAX_UNPACKED && rows * right <= MAX_WORK)
+        && (engine.in_vectors && engine.isa.specialises() && a.cols().is_contiguous())
+        && (frozen || is_readable())
+}
+
+/// Whether [`dots`] are faster than tiles over a transposed copy.
+#[inline(always)]
+fn beats_transposing(isa: Isa, rows: usize, b: &Matrix) -> bool {
+    let [depth, cols] = b.size();
+    match rows {
+        ..WORTH_TRANSPOSING => depth >= DOTS_DEPTH * rows,
+        _ => {
+            // Tiles lose most on a part of a vector. They transpose bf16 in pairs, and cast only once.
+            let each = if cols < 16 {
+                16
+            } else if b.format() == Format::plain(DType::Bf16) {
+                32
+            } else {
+                22
+            };
+            let most = if b.format().is_plain() && (cols > 4 || depth <= CHUNK / 2) { FEW_ROWS } else { 12 };
+            isa.lanes() >= 8 && rows <= most && depth >= each * rows && rows * cols * depth <= MAX_WORK
+        }
+    }
+}
+
 /// Whether there are so few columns that a plan gains more than it costs. With a plain weight it may take [`dots`],
 /// and on AVX2 its slim tiles widen 16-bit rows as they load them.
 #[inline(always)]
@@ -84,6 +125,8 @@ pub fn native_for(isa: Isa, dtype: DType, [rows, cols, depth]: [usize; 3], froze
 #[derive(Clone, Copy)]
 enum Way {
     Grid,
+    /// A grid for each chunk of the depth.
+    Chunks,
     Dots,
     Streams,
     Abreast,
@@ -124,22 +167,28 @@ impl Small {
         if let Some(engine) = abreast.filter(|engine| depth <= CHUNK || !prefers_bands(engine)) {
             return Some(by(Way::Abreast, engine, Form::lasting(&engine, dtype, size)));
         }
-        if !frozen && rows < WORTH_TRANSPOSING && cols.saturating_mul(depth) <= MAX_UNPACKED {
+        if !frozen && rows <= FEW_ROWS && cols.saturating_mul(depth) <= MAX_UNPACKED {
             let fastest = Engine::new(isa, dtype, size);
             let engine = if fastest.can_read(b.format()) { fastest } else { Engine::widening(isa) };
             let form = Form { dtype, size };
-            if dots::can_take(&engine, rows, b) && depth >= DOTS_DEPTH * rows && cols <= dots::MAX_COLS {
+            if dots::can_take(&engine, rows, b) && beats_transposing(isa, rows, b) && cols <= dots::MAX_COLS {
                 return Some(by(Way::Dots, engine, form));
             }
             // One row has nothing to gain from pairing two of the operand's.
             let engine = if rows == 1 { Engine::widening(isa) } else { engine };
             let suits_memory = || bands::spaces(&engine, rows, b) || (rows > 1 && prefers_bands(&engine));
             let is_worth = (!b.format().is_plain() || (is_far && suits_memory()))
+                && rows < WORTH_TRANSPOSING
                 && cols * depth >= WORTH_STREAMS
                 && rows * cols <= streams::MAX_SUMS;
             if is_worth && streams::can_take(&engine, b) && bands::passes(&engine, b.format(), rows) == 1 {
                 return Some(by(Way::Streams, engine, form));
             }
+        }
+        if depth > CHUNK {
+            let engine = if frozen { Engine::new(isa, dtype, size) } else { Engine::widening(isa) };
+            let suits = finish.out.cols().is_contiguous() && suits_chunks(&engine, [a, b], frozen, is_far);
+            return suits.then(|| by(Way::Chunks, engine, Form::lasting(&engine, dtype, size)));
         }
         (suits(isa, dtype, a, b, frozen) && finish.out.cols().is_contiguous()).then(|| {
             let engine = Engine::with(isa, native_for(isa, dtype, [rows, cols, depth], frozen));
@@ -166,6 +215,7 @@ impl Small {
             Way::Dots => dots::scratch_bytes(engine, b.format(), [rows, cols, depth]),
             Way::Streams => streams::scratch_bytes(engine, [rows, cols, depth]),
             Way::Abreast | Way::Direct(_) => 0,
+            Way::Chunks => room_for(Staged::bytes(engine, rows, CHUNK)) + room_for(4 * rows * engine.padded_cols(cols)),
             Way::Grid => {
                 // With AMX it depends on the address, which differs across a batch.
                 let is_read = !engine.is_amx() && Strip::in_place(engine, a, cols).is_some();
@@ -203,6 +253,35 @@ impl Small {
             }
             Way::Direct(direct) => direct.multiply(self.engine.isa, a, b, finish),
             Way::Grid => self.by_grid(item, copies, scratch, packed),
+            Way::Chunks => self.by_chunks(item, copies, scratch),
+        }
+    }
+
+    #[inline(never)]
+    fn by_chunks(&self, Item { a, b, finish, matrix }: &Item, copies: Option<&[u8]>, mut scratch: &mut [u8]) {
+        let (Self { engine, form, .. }, [rows, depth], cols) = (self, a.size(), self.form.size[1]);
+        let (width, stage) = (engine.padded_cols(cols), carve(&mut scratch, Staged::bytes(engine, rows, CHUNK)));
+        let sums = MatrixMut::over_mut(scratch, DType::F32, [rows, width], width);
+        let mut left = Staged {
+            engine,
+            matrix: *a,
+            cols,
+            stage,
+            keeps: false,
+            is_near: true,
+            is_cached: true,
+            lead: 0,
+            is_slim: false,
+        };
+        for span in pieces(depth, CHUNK) {
+            let panels = match copies {
+                Some(copies) => form.panels(engine, &copies[matrix * form.bytes(engine)..], &span, &(0..cols)),
+                None => sure(Panels::in_place(engine, &b.some_rows(span.clone()))),
+            };
+            let (carry, is_last) = ((span.start > 0).then(|| sums.reading()), span.end == depth);
+            let whole = Finish { carry, ..if is_last { *finish } else { Finish::plain(sums) } };
+            let place = (&whole, [0, 0], if is_last { cols } else { width });
+            grid::multiply(engine, (&left.strip(0..rows, span, false), &panels), place, &mut Upcoming::idle());
         }
     }
 
@@ -276,10 +355,8 @@ impl Small {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::kernels::product::finish::Finish;
     use crate::kernels::testing::isas;
     use crate::parallel::with_scratch;
-    use crate::tensor::MatrixMut;
 
     /// One thread may take pieces of any heights, which need stages of different sizes.
     #[test]

@@ -48,7 +48,22 @@ fn beats_tiles(lanes: usize, format: Format, size @ [rows, cols, depth]: [usize;
     let most = match () {
         // One row can cast whole vectors as it loads them, which spares staging them.
         () if rows == 1 && cols >= lanes && !is_wide && depth > CHUNK / 2 => 0,
-        () if lanes > 8 => TALLEST * usize::from(!is_whole),
+        () if lanes > 8 && is_whole => TALLEST * usize::from(is_wide || !format.is_plain() || depth > CHUNK),
+        // Tiles may have an instruction for bf16.
+        () if lanes > 8 && format.dtype == DType::Bf16 => {
+            if cols * depth <= 8 * STAGE {
+                TALLEST
+            } else {
+                2
+            }
+        }
+        () if lanes > 8 => {
+            if cols < 4 {
+                6
+            } else {
+                8
+            }
+        }
         // Tiles read whole vectors where they lie, so they only lose while they wait for their chains.
         () if is_whole && is_wide => TALLEST * lanes / cols,
         () if is_whole && format.is_plain() => TALLEST * usize::from(cols == lanes && depth >= CHUNK / 3),

@@ -24,8 +24,9 @@ const SUMS: usize = 512;
 /// The most bytes in a row that is staged.
 const STAGE: usize = Near::BYTES - 4 * SUMS;
 /// The most elements of a weight for one row with AVX2, and with AVX-512, where dots may have an instruction for bf16.
-const LARGEST: [usize; 2] = [64 << 10, 8 << 10];
-/// The bytes of a weight that further rows read again, in the time that getting ready for dots takes. A cast halves them.
+const LARGEST: [usize; 2] = [64 << 10, 16 << 10];
+/// The bytes of a weight that further rows read again, in the time that getting ready for dots takes. A cast halves them, and so does
+/// AVX-512 where dots may have an instruction for bf16.
 const REREAD: usize = 24 << 10;
 /// The terms that take as long as the start and the end of a tile.
 const ENDS: usize = 32;
@@ -38,7 +39,8 @@ pub fn suits(lanes: usize, [a, b]: [&Matrix; 2], far: bool) -> bool {
     let fits = rows <= MAX_ROWS && cols <= SUMS / 2 && rows * (cols + MAX_LANES) <= SUMS;
     fits && ((2 * lanes).max(DOTS_DEPTH * rows)..=STAGE >> shift).contains(&depth)
         && cols * depth <= LARGEST[usize::from(lanes > 8)]
-        && (rows - 1) * cols.next_multiple_of(WIDTH) * (depth + ENDS) <= REREAD >> (shift + u32::from(is_cast))
+        && (rows - 1) * cols.next_multiple_of(WIDTH) * (depth + ENDS)
+            <= REREAD >> (shift + u32::from(is_cast) + u32::from(lanes > 8 && (is_cast || dtype == DType::Bf16)))
         && !(far && cols * depth >= dots::ADJACENT >> shift)
         && (dtype == DType::F32 || (!is_cast && dtype == a.format().precision()))
 }

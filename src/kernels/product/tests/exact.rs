@@ -53,6 +53,16 @@ fn products_with_few_outputs_are_exact() {
     });
 }
 
+/// They need no plan, whether they take a chunk at a time, dot products, or the chains of a narrow weight.
+#[test]
+fn few_rows_against_a_small_deep_weight_are_exact() {
+    for_cases(150, |isa, rng| {
+        let (cols, depth) = (pick(rng, &[3, 9, 14, 16, 24, 32, 37]), pick(rng, &[128, 254, 510, 1022, 1600]));
+        let sizes = [size(rng, 17), cols - rng.usize(..2), depth + rng.usize(..5)];
+        assert_exact(isa, rng, sizes);
+    });
+}
+
 /// Its pieces run abreast, and the last of them overlap along the columns and are short along the depth.
 #[test]
 fn one_row_of_few_columns_is_exact() {
