@@ -5,6 +5,7 @@ use super::{Call, Output};
 use crate::autocast::Op;
 use crate::error::{Result, ensure, error};
 use crate::kernels::copy::copy;
+use crate::simd::unbounded;
 use crate::tensor::{Layout, Shape, View, dim_index};
 
 /// As in PyTorch, an input of shape `[0]` goes with any other.
@@ -21,7 +22,8 @@ fn joined_shape(inputs: &[View], dim: i32) -> Result<(Shape, usize)> {
     for (index, input) in parts {
         let found = input.shape();
         ensure!(
-            found.len() == shape.len() && (0..shape.len()).all(|each| each == dim || found[each] == shape[each]),
+            found.len() == shape.len()
+                && (0..unbounded(&shape).len()).all(|each| each == dim || found[each] == shape[each]),
             Shape,
             "inputs[{index}] has shape {found:?} but inputs[{leader}] has {:?}; they may differ only in dimension {dim}",
             first.shape()

@@ -28,7 +28,7 @@ fn without_repeats<'a, const N: usize>(
 pub fn mean(call: &mut Call, input: &View, dims: &[i32], keepdim: bool, out: &mut Output) -> Result {
     let dtype = call.one_dtype(Op::Mean, [("input", input)].into_iter())?;
     let (dims, every) = (distinct_dims(dims, input.rank())?, 0..input.rank());
-    let averaged = |dim: usize| dims.is_empty() || dims.contains(&dim);
+    let averaged = |dim: usize| dims.is_empty() || dims.has(dim);
     let [input] = &without_repeats([input.cast(dtype)], input.shape(), averaged);
     let count: usize = every.clone().filter(|&dim| averaged(dim)).map(|dim| input.shape()[dim]).product();
     let size = |dim: usize| if averaged(dim) { keepdim.then_some(1) } else { Some(input.shape()[dim]) };

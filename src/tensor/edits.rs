@@ -24,7 +24,7 @@ pub fn distinct_dims(dims: &[i32], rank: usize) -> Result<Dims<usize>> {
     let mut indices = Dims::default();
     for &dim in dims {
         let index = dim_index(dim, rank)?;
-        ensure!(!indices.contains(&index), Argument, "dims names dimension {index} twice");
+        ensure!(!indices.has(index), Argument, "dims names dimension {index} twice");
         indices.push(index);
     }
     Ok(indices)
@@ -96,7 +96,7 @@ impl Layout {
         let mut layout = *self;
         layout.shape[dim] = ((stop - start).max(0) as usize).div_ceil(step as usize);
         layout.strides[dim] = stride.checked_mul(step as isize).unwrap_or(stride);
-        Ok((layout, if layout.shape.contains(&0) { 0 } else { start as isize * stride }))
+        Ok((layout, if layout.shape.has(0) { 0 } else { start as isize * stride }))
     }
 
     /// The elements at `index` of `dim`, without that dimension, and the offset of the first.
@@ -111,7 +111,7 @@ impl Layout {
         let mut layout = *self;
         layout.shape.remove(dim);
         layout.strides.remove(dim);
-        Ok((layout, if layout.shape.contains(&0) { 0 } else { index.rem_euclid(size) as isize * stride }))
+        Ok((layout, if layout.shape.has(0) { 0 } else { index.rem_euclid(size) as isize * stride }))
     }
 
     fn indexed(&self, dim: i32) -> Result<(usize, Axis)> {

@@ -78,6 +78,14 @@ impl<T: Copy + Default> Dims<T> {
     }
 }
 
+impl Dims<usize> {
+    /// As [`slice::contains`], compiled once.
+    #[inline(never)]
+    pub fn has(&self, value: usize) -> bool {
+        self.contains(&value)
+    }
+}
+
 impl<T> Deref for Dims<T> {
     type Target = [T];
 
@@ -275,7 +283,7 @@ impl Layout {
     /// Whether, taken by rising stride, each dimension steps over all of those before it. Then no elements coincide.
     #[inline]
     pub fn is_injective(&self) -> bool {
-        if self.is_row_major() || self.shape.contains(&0) {
+        if self.is_row_major() || self.shape.has(0) {
             return true;
         }
         let order = self.order();

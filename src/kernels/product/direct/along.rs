@@ -45,6 +45,24 @@ pub fn suits(lanes: usize, [a, b]: [&Matrix; 2], far: bool) -> bool {
         && (dtype == DType::F32 || (!is_cast && dtype == a.format().precision()))
 }
 
+/// Whether the transposed product has the fewer rows, by enough to repay transposing its sums.
+#[inline(always)]
+pub fn is_tall([a, b]: [&Matrix; 2]) -> bool {
+    let (rows, cols) = (a.rows().size, b.cols().size);
+    cols <= MAX_ROWS && rows > if cols == 1 { 1 } else { MAX_ROWS }
+}
+
+/// Whether this is the fastest way for the transposed product.
+#[inline(never)]
+pub fn suits_swapped(lanes: usize, [a, b]: [&Matrix; 2]) -> bool {
+    suits(lanes, [&b.transposed(), &a.transposed()], false)
+}
+
+#[inline(never)]
+pub fn multiply_swapped(isa: Isa, a: &Matrix, b: &Matrix, finish: &Finish) {
+    multiply(isa, &b.transposed(), &a.transposed(), &finish.transposed());
+}
+
 #[inline(never)]
 pub fn multiply(isa: Isa, a: &Matrix, b: &Matrix, finish: &Finish) {
     #[inline(always)]

@@ -15,6 +15,8 @@ use crate::tensor::Matrix;
 pub enum Direct {
     Across,
     Along,
+    /// Along it too, with so few columns that it changes places with the input.
+    Swapped,
 }
 
 impl Direct {
@@ -24,8 +26,9 @@ impl Direct {
     pub fn of(isa: Isa, [a, b]: [&Matrix; 2], far: bool) -> Option<Self> {
         match () {
             () if isa.lanes() < 8 || a.cols().stride != 1 => None,
-            () if b.rows().stride == 1 => along::suits(isa.lanes(), [a, b], far).then_some(Self::Along),
-            () => across::suits(isa.lanes(), [a, b]).then_some(Self::Across),
+            () if b.rows().stride != 1 => across::suits(isa.lanes(), [a, b]).then_some(Self::Across),
+            () if along::is_tall([a, b]) && along::suits_swapped(isa.lanes(), [a, b]) => Some(Self::Swapped),
+            () => along::suits(isa.lanes(), [a, b], far).then_some(Self::Along),
         }
     }
 
@@ -35,6 +38,7 @@ impl Direct {
         match self {
             Self::Across => across::multiply(isa, a, b, finish),
             Self::Along => along::multiply(isa, a, b, finish),
+            Self::Swapped => along::multiply_swapped(isa, a, b, finish),
         }
     }
 }

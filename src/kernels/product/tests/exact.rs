@@ -47,7 +47,10 @@ fn products_with_a_very_short_side_are_exact() {
 #[test]
 fn products_with_few_outputs_are_exact() {
     for_cases(400, |isa, rng| {
-        let limits = pick(rng, &[[4, 17, 70], [4, 17, 1100], [33, 17, 520], [2, 5, 4200], [7, 20, 200], [1, 260, 100]]);
+        let limits = pick(
+            rng,
+            &[[4, 17, 70], [4, 17, 1100], [33, 17, 520], [2, 5, 4200], [7, 20, 200], [1, 260, 100], [260, 7, 130]],
+        );
         let sizes = limits.map(|most| size(rng, most));
         assert_exact(isa, rng, sizes);
     });

@@ -26,10 +26,11 @@ fn an_infinite_input_to_a_narrow_weight_gives_an_infinite_sum() {
 /// Sizes whose weight is cast as it is loaded: up to so many `rows` by many columns, one row by few, a relay's, or few
 /// outputs in all.
 fn cast_in_place(rng: &mut Rng, rows: usize) -> [usize; 3] {
-    match rng.u8(..5) {
+    match rng.u8(..6) {
         0 => [1, rng.usize(16..=64), rng.usize(300..2500)],
         1 => [pick(rng, &[12, 17]), 256 + size(rng, 70), 112 + size(rng, 20)],
         2 => [size(rng, 3), size(rng, 16), rng.usize(32..400)],
+        3 => [size(rng, 20), size(rng, 2), rng.usize(32..200)],
         _ => [size(rng, rows), 256 + size(rng, 70), size(rng, 86)],
     }
 }
@@ -101,8 +102,8 @@ fn a_weight_in_the_other_16_bit_dtype_is_cast_first() {
 #[test]
 fn an_input_keeps_its_precision_beside_a_weight_of_any_dtype() {
     for_cases(200, |isa, rng| {
-        let ([dtype, left, right], [m, n, k]) =
-            ([(); 3].map(|()| pick(rng, &FLOATS)), [size(rng, 3), size(rng, 20), 64 + size(rng, 200)]);
+        let ([dtype, left, right], k) = ([(); 3].map(|()| pick(rng, &FLOATS)), 64 + size(rng, 200));
+        let [m, n] = pick(rng, &[[3, 20], [20, 3]]).map(|most| size(rng, most));
         // Their sums are exact in any order, but the inputs are not exact in 16 bits.
         let a = dense(left, m * k, || rng.i16(-3000..=3000).into());
         let b = dense(right, n * k, || rng.i8(-3..=3).into());
