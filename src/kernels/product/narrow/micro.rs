@@ -1,19 +1,18 @@
 //! The micro kernel of narrow products. Adjacent lanes are the chains of one output, and take a group of terms at a step.
 
 use super::stage::{self, Stage};
-use super::{CHUNK, MAX_COLS, MAX_PAIRED, chains_for};
+use super::tile::{Tile, height};
+use super::{CHUNK, MAX_COLS, MAX_PAIRED};
 use crate::dtype::{DType, with_dtype};
 use crate::kernels::product::method::{Method, Vector, Widening};
 use crate::process::checks::{require, sure};
-use crate::simd::cpu::{self, LINE};
-use crate::simd::{Isa, MAX_LANES, Simd, each, entry, hidden, loads_group, prefetch_lines, unrolled, with_token};
+use crate::simd::cpu::LINE;
+use crate::simd::{Isa, MAX_LANES, Simd, each, entry, hidden, prefetch_lines, unrolled, with_token};
 use crate::tensor::{Format, Matrix};
 use std::mem::MaybeUninit;
 
 /// Elements that a row of sums is read and stored as, at most.
 pub const ROW: usize = MAX_LANES;
-/// The most rows in a tile.
-pub const TALLEST: usize = 6;
 /// Adding these leaves every value as it is, and a zero's sign too.
 pub static NOTHING: [f32; ROW] = [-0.0; ROW];
 
@@ -33,84 +32,6 @@ pub struct Ahead {
     pub next: *const u8,
     /// How much of it a tile asks for with each word of its rows.
     pub bytes: usize,
-}
-
-/// The tiles for a weight on an instruction set.
-#[derive(Clone, Copy)]
-pub struct Tile {
-    pub rows: usize,
-    /// The weight's columns, with their padding.
-    pub width: usize,
-    pub chains: usize,
-    /// What is multiplied: f32, or bf16 if a chain takes a pair of terms at a step.
-    pub operand: DType,
-    vectors: usize,
-    /// Whether the kernels for f32 widen bf16, and f16, as they load them.
-    widens: [bool; 2],
-    /// Whether they also cast f32 to f16.
-    casts: bool,
-}
-
-impl Tile {
-    #[inline(always)]
-    pub fn of(isa: Isa, cols: usize, pairs: bool) -> Self {
-        #[inline(always)]
-        fn on<S: Simd>(_: S, cols: usize) -> Tile {
-            let mut tile = Tile::on::<S>(cols);
-            // A group is widened as often as it is repeated, which for f16 pays only beside the multiply-adds.
-            tile.widens[1] &= S::LANES <= tile.chains || !cpu::widening_delays_multiplies();
-            tile
-        }
-        Self { operand: if pairs { DType::Bf16 } else { DType::F32 }, ..with_token!(isa, |s| on(s, cols)) }
-    }
-
-    #[inline(always)]
-    const fn on<S: Simd>(cols: usize) -> Self {
-        let chains = chains_for(cols);
-        // Without specialising, few widths have kernels.
-        let lanes = (cols * chains).next_multiple_of(if S::SPECIALISES { S::LANES } else { 4 * S::LANES });
-        let vectors = lanes / S::LANES;
-        let widens = [loads_group::<S>(chains, DType::Bf16), loads_group::<S>(chains, DType::F16)];
-        let (rows, width) = (height(S::REGISTERS, vectors), lanes >> chains.ilog2());
-        Self { rows, width, chains, operand: DType::F32, vectors, widens, casts: S::LANES == 16 }
-    }
-
-    #[inline(always)]
-    pub fn pairs(&self) -> bool {
-        self.operand == DType::Bf16
-    }
-
-    /// The terms that are multiplied as so many `words`.
-    #[inline(always)]
-    pub fn terms(&self, words: usize) -> usize {
-        words << u32::from(self.pairs())
-    }
-
-    /// The terms in a group.
-    #[inline(always)]
-    pub fn group(&self) -> usize {
-        self.terms(self.chains)
-    }
-
-    /// Whether the kernels read rows of this `format`.
-    #[inline(always)]
-    pub const fn reads(&self, format: Format) -> bool {
-        match (self.operand, format.dtype) {
-            (DType::Bf16, DType::F32) => matches!(format.rounding, DType::Bf16),
-            (_, DType::F32) if matches!(format.rounding, DType::F16) => self.widens[1] && self.casts,
-            _ if !format.is_plain() => false,
-            (DType::Bf16, dtype) => matches!(dtype, DType::Bf16),
-            (_, DType::Bf16) => self.widens[0],
-            (_, DType::F16) => self.widens[1],
-            (_, dtype) => matches!(dtype, DType::F32),
-        }
-    }
-}
-
-/// The rows in a tile that is so many `vectors` wide.
-const fn height(registers: usize, vectors: usize) -> usize {
-    const HEIGHTS: [[u8; MAX_COLS]; 2] = [[6, 6, 3, 3, 2, 2, 1, 1, 1, 1, 1, 1], [6, 6, 6, 6, 4, 4, 3, 3, 2, 2, 2, 2]];
-    HEIGHTS[registers / 32][vectors - 1] as usize
 }
 
 /// # Safety

@@ -2,12 +2,13 @@
 //!
 //! They have an order of summation of their own, which lets a vector hold several terms of each output. In each [`CHUNK`]
 //! of the depth, the terms are dealt in turn to [a few chains](chains_for), which are then added in pairs. Whether a frozen
-//! weight takes that order follows from its size alone.
+//! weight takes that order follows from its size alone. With `vdpbf16ps`, a pair of terms stands for each one here.
 
 mod micro;
 mod one_row;
 mod stage;
 mod strips;
+mod tile;
 mod weights;
 
 use super::batch::Items;
@@ -18,15 +19,15 @@ use crate::kernels::piece;
 use crate::parallel::{self, Disjoint, Tasks};
 use crate::simd::Isa;
 use crate::tensor::{Frozen, Matrix};
-use micro::Tile;
 use std::ops::RangeInclusive;
+use tile::Tile;
 
 /// Changing any of these five changes the low bits of results.
 const CHUNK: usize = 256;
 pub const MAX_COLS: usize = 12;
-/// A packed weight is f32, which a deeper one would not repay in memory.
+/// A packed weight is padded, and is f32 unless it has pairs. A deeper one would not repay that in memory.
 const DEPTHS: RangeInclusive<usize> = 64..=32 << 10;
-/// The most columns for `vdpbf16ps`, and the depth for each at which adding up its chains costs no more than slim tiles do.
+/// The most columns for `vdpbf16ps`. From this depth for each, and for at least half as many, it is no slower than slim tiles.
 const MAX_PAIRED: usize = 16;
 const PAIRED_DEPTH: usize = 16;
 
@@ -37,7 +38,7 @@ const FEW_ROWS: usize = 4;
 /// Nanoseconds of work in a task that is not worth cutting again for balance.
 const SHORTEST_TASK: f32 = 20_000.0;
 
-/// The chains of each output, and so the terms in a group. With two columns or one, the loads of the rows set the pace.
+/// The chains of each output. With two columns or one, the loads of the rows set the pace.
 const fn chains_for(cols: usize) -> usize {
     if cols <= 2 { 8 } else { 4 }
 }
@@ -47,7 +48,7 @@ const fn chains_for(cols: usize) -> usize {
 fn repays_packing(isa: Isa, tile: &Tile, [a, b]: [&Matrix; 2]) -> bool {
     let (rows, [depth, cols], is_cast) = (a.rows().size, b.size(), !a.format().is_plain());
     match rows {
-        WORTH_PACKING.. if cols > 2 && a.cols().is_contiguous() => {
+        WORTH_PACKING.. if cols > tile.terms(2) && a.cols().is_contiguous() => {
             // On longer rows dots are faster, the more so where these kernels need them staged. Each of their passes over
             // many columns would cast the rows again.
             let deepest = match is_cast {
@@ -91,7 +92,7 @@ impl Narrow {
             None => (false, cols <= MAX_COLS),
             Some(native) => (true, native.is_pairs() && depth >= PAIRED_DEPTH * cols.max(MAX_PAIRED / 2)),
         };
-        let tile = Tile::of(isa, Some(cols).filter(|_| fits)?, pairs);
+        let tile = fits.then(|| Tile::of(isa, cols, pairs))?;
         (frozen || repays_packing(isa, &tile, [a, b])).then_some(Self { isa, size, tile })
     }
 

@@ -1,6 +1,7 @@
 //! One row against a packed narrow weight. A tile would repeat it, and wait for its chains. This runs several chunks abreast.
 
-use super::micro::{NOTHING, ROW, TALLEST, Tile, store};
+use super::micro::{NOTHING, ROW, store};
+use super::tile::{TALLEST, Tile};
 use super::{CHUNK, Narrow};
 use crate::dtype::DType;
 use crate::kernels::pieces;

@@ -1,7 +1,8 @@
 //! One task of a narrow product: for each strip of rows, every chunk of the depth. Its buffers are on the stack.
 #![forbid(unsafe_code)]
 
-use super::micro::{self, Ahead, NOTHING, ROW, Sums, TALLEST};
+use super::micro::{self, Ahead, NOTHING, ROW, Sums};
+use super::tile::TALLEST;
 use super::{CHUNK, Narrow};
 use crate::kernels::pieces;
 use crate::kernels::product::finish::Finish;

@@ -1,6 +1,10 @@
 //! Products that are over in less time than planning them would take. Most are a single grid.
 #![forbid(unsafe_code)]
 
+mod limits;
+
+pub use limits::{DOTS_DEPTH, WORTH_DIVIDING, WORTH_PLAN, WORTH_STREAMS, WORTH_TRANSPOSING, native_for, suits};
+
 use super::batch::Item;
 use super::direct::Direct;
 use super::engine::Engine;
@@ -14,113 +18,9 @@ use crate::dtype::DType;
 use crate::kernels::pieces;
 use crate::parallel::{carve, room_for};
 use crate::process::checks::sure;
-use crate::simd::cpu::LINE;
-use crate::simd::{Isa, Native};
-use crate::tensor::{Format, Matrix, MatrixMut};
-
-/// The most elements in each operand, and multiply-adds in all.
-const MAX_OPERAND: usize = 16 << 10;
-const MAX_WORK: usize = 1 << 19;
-/// The most in a right operand that is not packed in the call.
-const MAX_UNPACKED: usize = 4 * MAX_OPERAND;
-/// The most rows of a product that is not a single grid. A plan is little beside the work of more.
-const FEW_ROWS: usize = 16;
-/// Fewer rows than this do not repay transposing the right operand.
-pub const WORTH_TRANSPOSING: usize = 8;
-/// The depth for each row that repays [`dots`]. Summing the lanes of an output takes as long as several steps.
-pub const DOTS_DEPTH: usize = 10;
-/// From so many rows on, a larger bf16 operand is worth a plan, which may pair its rows for a native instruction.
-const WORTH_PAIRING: usize = 3;
-/// A plain operand that is widened ends in a part of a vector, where one in place has whole vectors that overlap. Only this
-/// depth repays finishing that part, or less than a panel of columns, whose tiles would otherwise be split in two.
-const WORTH_RAGGED: usize = 64;
-/// The fewest elements of a left operand that [may repay a plan](repays_plan).
-pub const WORTH_PLAN: usize = 1 << 10;
-/// Multiply-adds that take as long as starting AMX does.
-const WORTH_AMX: usize = 32 << 10;
-/// Elements of a right operand that repay casting it as it is loaded.
-pub const WORTH_STREAMS: usize = 4 << 10;
-
-/// The fewest rows that threads divide. Each makes the right operand ready for itself.
-pub const WORTH_DIVIDING: usize = 24;
-
-/// Whether `a` by `b` is small enough for one strip by one block. It depends on no address, so the bits of a result do not.
-#[inline(always)]
-pub fn suits(isa: Isa, dtype: DType, a: &Matrix, b: &Matrix, frozen: bool) -> bool {
-    let ([rows, depth], cols) = (a.size(), b.cols().size);
-    let right = cols.saturating_mul(depth);
-    // Looking for the instruction asks Linux for AMX, which only a bf16 product may do.
-    let may_pair = || rows >= WORTH_PAIRING && dtype == DType::Bf16 && isa.native().is_some();
-    let is_unpacked = || frozen || (rows < WORTH_TRANSPOSING && b.format().is_plain() && !may_pair());
-    (1..=CHUNK).contains(&depth)
-        && rows.saturating_mul(depth) <= MAX_OPERAND
-        && (right <= MAX_OPERAND || (right <= MAX_UNPACKED && is_unpacked()))
-        && rows * cols * depth <= MAX_WORK
-        && a.cols().is_contiguous()
-        && (frozen || rows >= WORTH_TRANSPOSING || b.cols().is_contiguous() || is_shallow(isa, rows, b))
-        && (rows * depth < WORTH_PLAN || !repays_plan(isa, [a, b], frozen))
-}
-
-/// The same for a deeper product, whose right operand is frozen or is read where it lies.
-#[inline(never)]
-fn suits_chunks(engine: &Engine, [a, b]: [&Matrix; 2], frozen: bool, is_far: bool) -> bool {
-    let ([rows, depth], cols) = (a.size(), b.cols().size);
-    let right = cols.saturating_mul(depth);
-    // A plan has pairs of bf16 for more outputs, and streams for AVX2's few rows.
-    let is_readable = || {
-        let prefers_streams = is_far || (engine.lanes == 8 && (rows == 1 || bands::spaces(engine, rows, b)));
-        rows <= 12 && rows * cols < 512 && !prefers_streams && Panels::in_place(engine, b).is_some()
-    };
-    (rows <= FEW_ROWS && right <= 2 * MAX_UNPACKED && rows * right <= MAX_WORK)
-        && (engine.in_vectors && engine.isa.specialises() && a.cols().is_contiguous())
-        && (frozen || is_readable())
-}
-
-/// Whether [`dots`] are faster than tiles over a transposed copy.
-#[inline(always)]
-fn beats_transposing(isa: Isa, rows: usize, b: &Matrix) -> bool {
-    let [depth, cols] = b.size();
-    match rows {
-        ..WORTH_TRANSPOSING => depth >= DOTS_DEPTH * rows,
-        _ => {
-            // Tiles lose most on a part of a vector. They transpose bf16 in pairs, and cast only once.
-            let each = if cols < 16 {
-                16
-            } else if b.format() == Format::plain(DType::Bf16) {
-                32
-            } else {
-                22
-            };
-            let most = if b.format().is_plain() && (cols > 4 || depth <= CHUNK / 2) { FEW_ROWS } else { 12 };
-            isa.lanes() >= 8 && rows <= most && depth >= each * rows && rows * cols * depth <= MAX_WORK
-        }
-    }
-}
-
-/// Whether there are so few columns that a plan gains more than it costs. With a plain weight it may take [`dots`],
-/// and on AVX2 its slim tiles widen 16-bit rows as they load them.
-#[inline(always)]
-fn repays_plan(isa: Isa, [a, b]: [&Matrix; 2], frozen: bool) -> bool {
-    let ([rows, depth], cols, lanes) = (a.size(), b.cols().size, isa.lanes());
-    let takes_dots = !frozen && b.rows().stride == 1 && depth >= 4 * lanes * cols && rows * depth >= 16 * lanes * lanes;
-    let widens = lanes == 8 && cols <= 2 && a.dtype().size() == 2 && a.format().is_plain();
-    takes_dots || (widens && rows.min(depth) >= 16 && rows * depth >= MAX_OPERAND / 4)
-}
-
-/// Whether `b` is too shallow for [`dots`] with so many rows, and quicker to transpose than to plan for.
-#[inline(always)]
-fn is_shallow(isa: Isa, rows: usize, b: &Matrix) -> bool {
-    let ([depth, cols], most) = (b.size(), MAX_OPERAND / if rows > 1 && isa.lanes() == 8 { 4 } else { 8 });
-    (depth.saturating_mul(b.dtype().size()) < LINE || depth < DOTS_DEPTH * rows) && cols.saturating_mul(depth) <= most
-}
-
-/// The instruction that such a product runs on.
-#[inline(always)]
-pub fn native_for(isa: Isa, dtype: DType, [rows, cols, depth]: [usize; 3], frozen: bool) -> Option<Native> {
-    // So few rows do not repay packing either.
-    let native = if frozen || rows >= WORTH_TRANSPOSING { Engine::native_for(isa, dtype, [depth, cols]) } else { None };
-    native.filter(|native| frozen || !native.is_amx() || rows * cols.max(16) * depth >= WORTH_AMX)
-}
+use crate::simd::Isa;
+use crate::tensor::MatrixMut;
+use limits::{FEW_ROWS, MAX_UNPACKED, WORTH_RAGGED, beats_transposing, suits_chunks};
 
 #[derive(Clone, Copy)]
 enum Way {
@@ -171,7 +71,7 @@ impl Small {
             let fastest = Engine::new(isa, dtype, size);
             let engine = if fastest.can_read(b.format()) { fastest } else { Engine::widening(isa) };
             let form = Form { dtype, size };
-            if dots::can_take(&engine, rows, b) && beats_transposing(isa, rows, b) && cols <= dots::MAX_COLS {
+            if dots::can_take(&engine, rows, b) && beats_transposing(&fastest, rows, b) && cols <= dots::MAX_COLS {
                 return Some(by(Way::Dots, engine, form));
             }
             // One row has nothing to gain from pairing two of the operand's.
@@ -357,6 +257,7 @@ mod tests {
     use super::*;
     use crate::kernels::testing::isas;
     use crate::parallel::with_scratch;
+    use crate::tensor::Matrix;
 
     /// One thread may take pieces of any heights, which need stages of different sizes.
     #[test]
