@@ -128,11 +128,13 @@ fn a_file_cut_anywhere_is_called_truncated() {
 fn a_file_of_the_wrong_length_is_told_by_how_much() {
     let header = r#"{"__metadata__": {"data_offsets": "\"data_offsets\": [0, 99]"},
         "data_offsets": {"data_offsets" : [ 4 , 12 ], "dtype": "F32", "shape": [2]},
-        "first": {"dtype": "F32", "shape": [1], "data_offsets":[0,4]}}"#;
+        "first": {"x": {"data_offsets": [0, 99]}, "dtype": "F32", "shape": [1], "data_offsets":[0,4]}}"#;
     let whole = framed(header, &[0; 12]).len();
     let short = format!("it has {} of its {whole} bytes", whole - 5);
     assert_refused(open(&saved("short.safetensors", &framed(header, &[0; 7]))).0, AC_ERR_IO, &short);
     assert_refused(open(&saved("long.safetensors", &framed(header, &[0; 15]))).0, AC_ERR_IO, ": 3 bytes follow");
+    let unnamed = framed(r#"{"a": ["F32", [4], [0, 16]]}"#, &[0; 8]);
+    assert_refused(open(&saved("unnamed.safetensors", &unnamed)).0, AC_ERR_IO, "is truncated or malformed");
 }
 
 #[cfg(unix)]

@@ -3,7 +3,7 @@
 
 use super::{PREFIX, header};
 use crate::error::{Error, error};
-use safetensors::SafeTensorError;
+use safetensors::{SafeTensorError, SafeTensors};
 use std::path::Path;
 
 const CONVERT: &str = "load it in Python and save it with safetensors.torch.save_file";
@@ -31,21 +31,32 @@ fn recognise(file: &[u8]) -> Option<(&'static str, &'static str)> {
     })
 }
 
-/// Where the last tensor ends, by a header that the parser found sound. It does not tell, and a second copy of it to ask would be a
-/// hundredth of the library.
+/// Where the last tensor ends, by a header that the parser found sound, or less if that is spelt in an unusual way. The parser does
+/// not tell, and a second copy of it to ask would be a hundredth of the library.
 fn data_len(header: &[u8]) -> usize {
     fn end(after_key: &str) -> Option<usize> {
         let list = after_key.trim_start().strip_prefix(':')?.trim_start().strip_prefix('[')?;
         list.split_once(']')?.0.split_once(',')?.1.trim().parse().ok()
     }
-    // A quote inside a string is escaped, so no name or note has such a piece.
-    let pieces = || str::from_utf8(header).unwrap_or_default().split('"');
-    pieces()
-        .zip(pieces().skip(1))
-        .filter(|(key, _)| *key == "data_offsets")
-        .filter_map(|(_, rest)| end(rest))
-        .max()
-        .unwrap_or(0)
+    let text = str::from_utf8(header).unwrap_or_default();
+    let (mut depth, mut is_quoted, mut is_escaped, mut last) = (0, false, false, 0);
+    for (at, byte) in text.bytes().enumerate() {
+        match byte {
+            _ if std::mem::take(&mut is_escaped) => {}
+            b'\\' => is_escaped = true,
+            b'"' => {
+                // Only a tensor's own field counts.
+                if !is_quoted && depth == 2 {
+                    last = last.max(text[at..].strip_prefix("\"data_offsets\"").and_then(end).unwrap_or(0));
+                }
+                is_quoted = !is_quoted;
+            }
+            b'{' | b'[' if !is_quoted => depth += 1,
+            b'}' | b']' if !is_quoted => depth -= 1,
+            _ => {}
+        }
+    }
+    last
 }
 
 /// The error for `file`, which the parser refused with `cause`.
@@ -73,10 +84,12 @@ pub fn explain(path: &Path, file: &[u8], cause: &SafeTensorError) -> Error {
     }
     if let (SafeTensorError::MetadataIncompleteBuffer, Some(header)) = (cause, header) {
         let whole = data_len(header).saturating_add(PREFIX + header.len());
-        return if len < whole {
-            error!(Io, "{name} is truncated: it has {len} of its {whole} bytes; download it again")
-        } else {
-            error!(Io, "{name} is malformed: {} bytes follow its last tensor", len - whole)
+        return match file.get(..whole).map(SafeTensors::read_metadata) {
+            None => error!(Io, "{name} is truncated: it has {len} of its {whole} bytes; download it again"),
+            Some(Ok(_)) => error!(Io, "{name} is malformed: {} bytes follow its last tensor", len - whole),
+            Some(Err(_)) => {
+                error!(Io, "{name} is truncated or malformed: its tensors do not end where its {len} bytes do")
+            }
         };
     }
     error!(Io, "{name} is malformed: {cause}")
