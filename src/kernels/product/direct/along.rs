@@ -25,6 +25,8 @@ const SUMS: usize = 512;
 const STAGE: usize = Near::BYTES - 4 * SUMS;
 /// The most elements of a weight for one row with AVX2, and with AVX-512, where dots may have an instruction for bf16.
 const LARGEST: [usize; 2] = [64 << 10, 16 << 10];
+/// The most columns for which that instruction does not repay getting ready for dots.
+const MOST_UNPAIRED: usize = 96;
 /// The bytes of a weight that further rows read again, in the time that getting ready for dots takes. A cast halves them, and so does
 /// AVX-512 where dots may have an instruction for bf16.
 const REREAD: usize = 24 << 10;
@@ -34,6 +36,11 @@ const ENDS: usize = 32;
 /// Whether this is the fastest way for `a` by `b`, on vectors of so many `lanes`. The batch may be `far`, in memory.
 #[inline(always)]
 pub fn suits(lanes: usize, [a, b]: [&Matrix; 2], far: bool) -> bool {
+    (lanes == 8 || b.dtype() != DType::Bf16 || b.cols().size <= MOST_UNPAIRED) && is_small(lanes, [a, b], far)
+}
+
+#[inline(always)]
+fn is_small(lanes: usize, [a, b]: [&Matrix; 2], far: bool) -> bool {
     let (rows, [depth, cols], dtype) = (a.rows().size, b.size(), b.dtype());
     let (shift, is_cast) = (dtype.size().ilog2(), !b.format().is_plain());
     let fits = rows <= MAX_ROWS && cols <= SUMS / 2 && rows * (cols + MAX_LANES) <= SUMS;
@@ -55,7 +62,7 @@ pub fn is_tall([a, b]: [&Matrix; 2]) -> bool {
 /// Whether this is the fastest way for the transposed product.
 #[inline(never)]
 pub fn suits_swapped(lanes: usize, [a, b]: [&Matrix; 2]) -> bool {
-    suits(lanes, [&b.transposed(), &a.transposed()], false)
+    is_small(lanes, [&b.transposed(), &a.transposed()], false)
 }
 
 #[inline(never)]

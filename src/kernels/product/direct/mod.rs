@@ -1,6 +1,6 @@
 //! Products with few outputs and a plain weight, such as a classifier's head on a few inputs.
 //!
-//! Packing such a weight, or getting ready for any size, would take longer than the sums. These read it as it lies, in an order
+//! Packing such a weight, or getting ready for any size, would take longer than the sums. These read it in its own layout, in an order
 //! of their own, and keep their buffers on the stack.
 
 mod across;

@@ -2,7 +2,8 @@
 //!
 //! They have an order of summation of their own, which lets a vector hold several terms of each output. In each [`CHUNK`]
 //! of the depth, the terms are dealt in turn to [a few chains](chains_for), which are then added in pairs. Whether a frozen
-//! weight takes that order follows from its size alone. With `vdpbf16ps`, a pair of terms stands for each one here.
+//! weight takes that order follows from its size and its instruction alone. With `vdpbf16ps`, a pair of terms stands for each
+//! one here.
 
 mod micro;
 mod one_row;
@@ -45,14 +46,14 @@ const fn chains_for(cols: usize) -> usize {
 
 /// Whether this way is the faster for a plain weight.
 #[inline(always)]
-fn repays_packing(isa: Isa, tile: &Tile, [a, b]: [&Matrix; 2]) -> bool {
+fn repays_packing(isa: Isa, pairs: bool, [a, b]: [&Matrix; 2]) -> bool {
     let (rows, [depth, cols], is_cast) = (a.rows().size, b.size(), !a.format().is_plain());
     match rows {
-        WORTH_PACKING.. if cols > tile.terms(2) && a.cols().is_contiguous() => {
+        WORTH_PACKING.. if cols > if pairs { 4 } else { 2 } && a.cols().is_contiguous() => {
             // On longer rows dots are faster, the more so where these kernels need them staged. Each of their passes over
             // many columns would cast the rows again.
             let deepest = match is_cast {
-                false if tile.reads(a.format()) => CHUNK,
+                false if Tile::of(isa, cols, pairs).reads(a.format()) => CHUNK,
                 true if cols >= 8 => 4 * CHUNK,
                 _ => CHUNK.min(32 * cols),
             };
@@ -92,8 +93,8 @@ impl Narrow {
             None => (false, cols <= MAX_COLS),
             Some(native) => (true, native.is_pairs() && depth >= PAIRED_DEPTH * cols.max(MAX_PAIRED / 2)),
         };
-        let tile = fits.then(|| Tile::of(isa, cols, pairs))?;
-        (frozen || repays_packing(isa, &tile, [a, b])).then_some(Self { isa, size, tile })
+        let suits = fits && (frozen || repays_packing(isa, pairs, [a, b]));
+        suits.then(|| Self { isa, size, tile: Tile::of(isa, cols, pairs) })
     }
 
     /// The copy of a frozen `b`, if it takes no lock and so many `rows` are not worth sharing.

@@ -1,4 +1,5 @@
-//! One row against a packed narrow weight. A tile would repeat it, and wait for its chains. This runs several chunks abreast.
+//! One or two rows against a packed narrow weight. A tile would repeat them, and wait for its chains. This takes a row at a time,
+//! and runs several of its chunks abreast.
 
 use super::micro::{NOTHING, ROW, store};
 use super::tile::{TALLEST, Tile};
