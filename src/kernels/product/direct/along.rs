@@ -36,18 +36,18 @@ const ENDS: usize = 32;
 /// Whether this is the fastest way for `a` by `b`, on vectors of so many `lanes`. The batch may be `far`, in memory.
 #[inline(always)]
 pub fn suits(lanes: usize, [a, b]: [&Matrix; 2], far: bool) -> bool {
-    (lanes == 8 || b.dtype() != DType::Bf16 || b.cols().size <= MOST_UNPAIRED) && is_small(lanes, [a, b], far)
+    (lanes == 8 || b.dtype() != DType::Bf16 || b.cols().size <= MOST_UNPAIRED) && is_small(lanes, [a, b], far, REREAD)
 }
 
 #[inline(always)]
-fn is_small(lanes: usize, [a, b]: [&Matrix; 2], far: bool) -> bool {
+fn is_small(lanes: usize, [a, b]: [&Matrix; 2], far: bool, reread: usize) -> bool {
     let (rows, [depth, cols], dtype) = (a.rows().size, b.size(), b.dtype());
     let (shift, is_cast) = (dtype.size().ilog2(), !b.format().is_plain());
     let fits = rows <= MAX_ROWS && cols <= SUMS / 2 && rows * (cols + MAX_LANES) <= SUMS;
     fits && ((2 * lanes).max(DOTS_DEPTH * rows)..=STAGE >> shift).contains(&depth)
         && cols * depth <= LARGEST[usize::from(lanes > 8)]
         && (rows - 1) * cols.next_multiple_of(WIDTH) * (depth + ENDS)
-            <= REREAD >> (shift + u32::from(is_cast) + u32::from(lanes > 8 && (is_cast || dtype == DType::Bf16)))
+            <= reread >> (shift + u32::from(is_cast) + u32::from(lanes > 8 && (is_cast || dtype == DType::Bf16)))
         && !(far && cols * depth >= dots::ADJACENT >> shift)
         && (dtype == DType::F32 || (!is_cast && dtype == a.format().precision()))
 }
@@ -62,7 +62,17 @@ pub fn is_tall([a, b]: [&Matrix; 2]) -> bool {
 /// Whether this is the fastest way for the transposed product.
 #[inline(never)]
 pub fn suits_swapped(lanes: usize, [a, b]: [&Matrix; 2]) -> bool {
-    is_small(lanes, [&b.transposed(), &a.transposed()], false)
+    // The other ways pad very few columns, or need a plan. Each pass casts the input again, which AVX2 has no time for.
+    let very_few = match a.format().is_plain() {
+        true => 4,
+        false => 3 * usize::from(lanes > 8),
+    };
+    is_small(
+        lanes,
+        [&b.transposed(), &a.transposed()],
+        false,
+        if b.cols().size <= very_few { 4 * REREAD } else { REREAD },
+    )
 }
 
 #[inline(never)]
