@@ -62,16 +62,16 @@ impl Tiny<'_> {
     fn in_any_way(&self, isa: Isa) -> Result {
         let [rows, _, depth] = self.size;
         let (a, b) = (self.a.shaped([rows, depth]), self.right());
-        if self.frozen.is_none()
-            && let Some(direct) = Direct::of(isa, [&a, &b], false)
-        {
-            direct.multiply(isa, &a, &b, &self.finish());
-            return Ok(());
-        }
+        // More than one way may suit, so they are asked in the general way's order.
         if let Some(narrow) = Narrow::of(isa, self.dtype, [&a, &b], self.frozen.is_some()) {
             if self.as_narrow(&narrow).is_some() {
                 return Ok(());
             }
+        } else if self.frozen.is_none()
+            && let Some(direct) = Direct::of(isa, [&a, &b], false)
+        {
+            direct.multiply(isa, &a, &b, &self.finish());
+            return Ok(());
         } else if let Some(engine) = abreast::engine_for(isa, self.dtype, [&a, &b], self.frozen.is_some()) {
             if self.abreast(&engine).is_some() {
                 return Ok(());
