@@ -111,7 +111,7 @@ fn a_row_alone_keeps_the_narrow_order() {
 fn a_narrow_bf16_weight_gives_a_row_the_same_bits_in_any_batch() {
     for_cases(80, |isa, rng| {
         let n = rng.usize(1..=17);
-        let [m, k] = [size(rng, 14), pick(rng, &[16 * n.max(4) - 2, 510, 1020, 8190 / n]) + rng.usize(..20)];
+        let [m, k] = [size(rng, 20), pick(rng, &[16 * n.max(8) - 2, 510, 1020, 8190 / n]) + rng.usize(..20)];
         assert_row_stands_alone(isa, rng, [m, n, k], DType::Bf16);
     });
 }

@@ -10,9 +10,10 @@ use fastrand::Rng;
 /// A short first group is loaded with the start of the second, where it multiplies by zeros.
 #[test]
 fn an_infinite_input_to_a_narrow_weight_gives_an_infinite_sum() {
-    for_cases(60, |isa, rng| {
+    for_cases(240, |isa, rng| {
         let (dtype, n) = (pick(rng, &FLOATS), rng.usize(1..=16));
-        let (m, k, stored) = (pick(rng, &[1, 32]), 16 * n.max(4) + rng.usize(..16), pick(rng, &[dtype, DType::F32]));
+        let (m, k, stored) =
+            (pick(rng, &[1, 32]), pick(rng, &[64, 16 * n.max(8)]) + rng.usize(..16), pick(rng, &[dtype, DType::F32]));
         let mut values = (0..m * k).map(|at| if at % k == (at / k + k % 16) % 32 { f64::INFINITY } else { 1.0 });
         let (a, b) = (dense(stored, m * k, || values.next().unwrap()), dense(dtype, k * n, || 2.0));
         let (a, b) = (
