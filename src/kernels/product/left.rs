@@ -59,7 +59,13 @@ pub fn stage_stride(engine: &Engine, depth: usize) -> usize {
     (if bytes.is_multiple_of(1024) { bytes + LINE } else { bytes }) >> engine.operand().size().ilog2()
 }
 
-impl Staged<'_> {
+impl<'a> Staged<'a> {
+    /// For a small product, whose rows are in the cache and pass once.
+    #[inline(always)]
+    pub fn near(engine: &'a Engine, matrix: Matrix<'a>, cols: usize, stage: &'a mut [u8]) -> Self {
+        Self { engine, matrix, cols, stage, keeps: false, is_near: true, is_cached: true, lead: 0, is_slim: false }
+    }
+
     /// Bytes of stage for so many rows.
     #[inline(always)]
     pub fn bytes(engine: &Engine, rows: usize, depth: usize) -> usize {

@@ -85,10 +85,10 @@ fn widening<S: Simd>(_: S, tile: &Tile) -> Kernel {
 }
 
 #[inline(always)]
-fn select<M: Method>(&Tile { chains, width, .. }: &Tile) -> Kernel {
+fn select<M: Method>(&Tile { chains, vectors, .. }: &Tile) -> Kernel {
     macro_rules! among {
         ($([$lanes:literal, $chains:literal, $vectors:literal])*) => {
-            match (chains, chains * width / M::Simd::LANES) {
+            match (chains, vectors) {
                 $(($chains, $vectors) if const { M::Simd::LANES == $lanes } => const { kernel::<M, $chains, $vectors>() },)*
                 (4, 4) if const { M::PAIRS } => const { kernel::<M, 4, 4>() },
                 _ => unreachable!(),

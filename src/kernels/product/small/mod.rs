@@ -162,17 +162,7 @@ impl Small {
         let (Self { engine, form, .. }, [rows, depth], cols) = (self, a.size(), self.form.size[1]);
         let (width, stage) = (engine.padded_cols(cols), carve(&mut scratch, Staged::bytes(engine, rows, CHUNK)));
         let sums = MatrixMut::over_mut(scratch, DType::F32, [rows, width], width);
-        let mut left = Staged {
-            engine,
-            matrix: *a,
-            cols,
-            stage,
-            keeps: false,
-            is_near: true,
-            is_cached: true,
-            lead: 0,
-            is_slim: false,
-        };
+        let mut left = Staged::near(engine, *a, cols, stage);
         for span in pieces(depth, CHUNK) {
             let panels = match copies {
                 Some(copies) => form.panels(engine, &copies[matrix * form.bytes(engine)..], &span, &(0..cols)),
@@ -201,17 +191,7 @@ impl Small {
                 // The right operand stays at the start for the next product, whose stage may have another size.
                 let start = scratch.len() - room_for(Staged::bytes(engine, rows, depth));
                 let stage = scratch.split_off_mut(start..).expect("the stage is a part of the scratch space");
-                staged = Staged {
-                    engine,
-                    matrix: *a,
-                    cols,
-                    stage,
-                    keeps: false,
-                    is_near: true,
-                    is_cached: true,
-                    lead: 0,
-                    is_slim: false,
-                };
+                staged = Staged::near(engine, *a, cols, stage);
                 staged.strip(0..rows, 0..depth, false)
             }
         };
