@@ -3,29 +3,32 @@
 
 use std::fmt;
 
+/// Each number is an element's bytes, but for its last bit. Hundreds of loops would otherwise look that up in a table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DType {
-    F32,
-    Bf16,
-    F16,
-    F64,
+    F32 = 4,
+    Bf16 = 2,
+    F16 = 3,
+    F64 = 8,
 }
 
 impl DType {
     /// The inverse of `as u8`, by which a dtype can be a constant parameter.
     #[inline(always)]
     pub const fn numbered(number: u8) -> Self {
-        [Self::F32, Self::Bf16, Self::F16, Self::F64][number as usize]
+        match number {
+            2 => Self::Bf16,
+            3 => Self::F16,
+            4 => Self::F32,
+            8 => Self::F64,
+            _ => unreachable!(),
+        }
     }
 
     /// Bytes in an element.
     #[inline(always)]
     pub const fn size(self) -> usize {
-        match self {
-            Self::F32 => 4,
-            Self::Bf16 | Self::F16 => 2,
-            Self::F64 => 8,
-        }
+        self as usize & !1
     }
 
     /// The narrowest type that holds every value of both.

@@ -1,14 +1,12 @@
 //! What tells CPUs with the same instructions apart: the size of a cache, and the speed of some instructions.
 
+use std::ops::RangeInclusive;
 use std::sync::OnceLock;
 
 /// Bytes in a cache line.
 pub const LINE: usize = 64;
 /// Bytes in the smallest page. The CPU's own prefetchers stop at the end of each.
 pub const PAGE: usize = 4096;
-
-/// Its [`family`].
-const ZEN5: u32 = 0x1a;
 
 /// Bytes in one core's second-level cache. It sizes blocks, and has no bearing on results.
 pub fn second_level_cache() -> usize {
@@ -50,75 +48,91 @@ fn reported_cache() -> Option<usize> {
     size.trim().strip_suffix('K')?.parse::<usize>().ok()?.checked_mul(1024)
 }
 
-/// The first four letters of the name that an x86-64 CPU gives for its maker.
-fn maker() -> Option<[u8; 4]> {
-    #[cfg(target_arch = "x86_64")]
-    {
-        static MAKER: OnceLock<u32> = OnceLock::new();
-        Some(MAKER.get_or_init(|| std::arch::x86_64::__cpuid(0).ebx).to_le_bytes())
+/// The kinds of core that kernels tell apart, each with the later ones up to the next.
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+#[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
+enum Core {
+    Other = 1,
+    FirstZen,
+    Zen3,
+    Zen5,
+    Skylake,
+    IceLake,
+}
+
+impl Core {
+    /// From the first four letters of an x86-64 CPU's maker, and its signature. Ice Lake brought GFNI, along with a core that
+    /// keeps more reads in flight.
+    #[cfg(any(target_arch = "x86_64", test))]
+    fn of(maker: [u8; 4], signature: u32, has_gfni: bool) -> Self {
+        // The family's extension counts only once its first field is full.
+        let family = match signature >> 8 & 0xf {
+            0xf => 0xf + (signature >> 20 & 0xff),
+            family => family,
+        };
+        match (&maker, family) {
+            (b"Auth", ..0x19) => Self::FirstZen,
+            (b"Auth", 0x19) => Self::Zen3,
+            (b"Auth", _) => Self::Zen5,
+            (b"Genu", _) if has_gfni => Self::IceLake,
+            (b"Genu", _) => Self::Skylake,
+            _ => Self::Other,
+        }
     }
-    #[cfg(not(target_arch = "x86_64"))]
-    None
+
+    /// Whether this CPU's kind is among `kinds`. Small products ask often, and a `OnceLock` would take twice the instructions.
+    #[inline(always)]
+    fn is_among(kinds: RangeInclusive<Self>) -> bool {
+        #[cfg(target_arch = "x86_64")]
+        {
+            use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+            static KNOWN: AtomicU8 = AtomicU8::new(0);
+            #[cold]
+            fn detect() -> u8 {
+                let (cpuid, has_gfni) = (std::arch::x86_64::__cpuid, is_x86_feature_detected!("gfni"));
+                let kind = Core::of(cpuid(0).ebx.to_le_bytes(), cpuid(1).eax, has_gfni) as u8;
+                KNOWN.store(kind, Relaxed);
+                kind
+            }
+            let kind = Some(KNOWN.load(Relaxed)).filter(|&kind| kind != 0).unwrap_or_else(detect);
+            (*kinds.start() as u8..=*kinds.end() as u8).contains(&kind)
+        }
+        #[cfg(not(target_arch = "x86_64"))]
+        kinds.contains(&Self::Other)
+    }
 }
 
 fn is_amd() -> bool {
-    maker() == Some(*b"Auth")
+    Core::is_among(Core::FirstZen..=Core::Zen5)
 }
 
 fn is_intel() -> bool {
-    maker() == Some(*b"Genu")
+    Core::is_among(Core::Skylake..=Core::IceLake)
 }
 
-/// Ice Lake brought GFNI, along with a core that keeps more reads in flight.
 fn is_intel_since_ice_lake() -> bool {
-    #[cfg(target_arch = "x86_64")]
-    {
-        is_intel() && std::arch::is_x86_feature_detected!("gfni")
-    }
-    #[cfg(not(target_arch = "x86_64"))]
-    false
+    Core::is_among(Core::IceLake..=Core::IceLake)
 }
 
 /// Of these, Skylake's servers have been measured.
 pub fn is_intel_before_ice_lake() -> bool {
-    is_intel() && !is_intel_since_ice_lake()
-}
-
-/// None on another maker's CPU.
-fn amd_family() -> Option<u32> {
-    #[cfg(target_arch = "x86_64")]
-    {
-        static FAMILY: OnceLock<Option<u32>> = OnceLock::new();
-        *FAMILY.get_or_init(|| is_amd().then(|| family(std::arch::x86_64::__cpuid(1).eax)))
-    }
-    #[cfg(not(target_arch = "x86_64"))]
-    None
+    Core::is_among(Core::Skylake..=Core::Skylake)
 }
 
 /// Such a core stops its multiply-adds while it converts f16. Of these, only the first Zen has been measured.
 pub fn is_amd_before_zen3() -> bool {
-    const ZEN3: u32 = 0x19;
-    amd_family().is_some_and(|family| family < ZEN3)
+    Core::is_among(Core::FirstZen..=Core::FirstZen)
 }
 
 /// Such a core takes two turns for a 512-bit instruction, if it has them.
 pub fn is_amd_before_zen5() -> bool {
-    amd_family().is_some_and(|family| family < ZEN5)
+    Core::is_among(Core::FirstZen..=Core::Zen3)
 }
 
 /// Such a core loads and converts 512 bits beside two multiply-adds. Of these, Zen 5 has been measured.
 #[inline]
 pub fn is_amd_since_zen5() -> bool {
-    amd_family().is_some_and(|family| family >= ZEN5)
-}
-
-/// The family in a CPU's signature, whose extension counts only once the first field is full.
-#[cfg(any(target_arch = "x86_64", test))]
-fn family(signature: u32) -> u32 {
-    match signature >> 8 & 0xf {
-        0xf => 0xf + (signature >> 20 & 0xff),
-        family => family,
-    }
+    Core::is_among(Core::Zen5..=Core::Zen5)
 }
 
 /// Whether 512-bit shuffles run beside the multiply-adds, as on AMD's cores. On Intel's they take their turns.
@@ -190,7 +204,7 @@ fn gains_from_bfmmla(id: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use super::{family, gains_from_bfmmla, listed_cache};
+    use super::{Core, gains_from_bfmmla, listed_cache};
 
     #[test]
     fn the_second_level_cache_is_found_in_the_list() {
@@ -201,9 +215,12 @@ mod tests {
     }
 
     #[test]
-    fn families_are_read_from_both_fields() {
-        let [sapphire_rapids, zen4, zen5] = [0x0008_06f8, 0x00a1_0f11, 0x00b0_0f21];
-        assert_eq!([sapphire_rapids, zen4, zen5].map(family), [6, 0x19, 0x1a]);
+    fn cores_are_told_apart() {
+        let [zen2, zen4, zen5, xeon] = [0x0083_0f10, 0x00a1_0f11, 0x00b0_0f21, 0x0008_06f8];
+        let amd = [zen2, zen4, zen5].map(|signature| Core::of(*b"Auth", signature, signature != zen2));
+        assert_eq!(amd, [Core::FirstZen, Core::Zen3, Core::Zen5]);
+        assert_eq!([false, true].map(|gfni| Core::of(*b"Genu", xeon, gfni)), [Core::Skylake, Core::IceLake]);
+        assert_eq!(Core::of(*b"Cent", xeon, true), Core::Other);
     }
 
     #[test]
