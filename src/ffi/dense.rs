@@ -9,14 +9,22 @@ use crate::simd::Isa;
 use crate::tensor::registry::{Entry, Role};
 use crate::tensor::{Dense, MAX_DIMS};
 
+/// With `MATRIX`, it takes nothing else, in half the instructions.
+///
 /// # Safety
 /// `tensor` is as the header's preamble says, and the descriptor is not written for `'a`.
 #[inline(always)]
-unsafe fn checked<'a, A: Copy>(tensor: *const ac_tensor) -> Option<(Dense<'a, A>, Option<Entry>)> {
+unsafe fn checked<'a, A: Copy, const MATRIX: bool>(tensor: *const ac_tensor) -> Option<(Dense<'a, A>, Option<Entry>)> {
     // SAFETY: the caller's promise.
     unsafe {
         let (tensor, [shape, strides]) = read(tensor)?;
-        laid_out(tensor, shape.get(..tensor.ndim as usize)?, strides)
+        let (data, dtype) = (tensor.data.cast(), known_dtype(tensor.dtype)?);
+        let dense = match MATRIX {
+            true if tensor.ndim == 2 => Dense::of_matrix(data, dtype, shape.first_chunk()?, [strides[0], strides[1]]),
+            true => None,
+            false => Dense::new(data, dtype, shape.get(..tensor.ndim as usize)?, strides),
+        };
+        vouched(tensor, dense?)
     }
 }
 
@@ -31,17 +39,12 @@ unsafe fn read<'a>(tensor: *const ac_tensor) -> Option<(&'a ac_tensor, [&'a [usi
     Some((tensor, [bytemuck::cast_ref(&tensor.shape), bytemuck::cast_ref(&tensor.strides)]))
 }
 
-/// # Safety
-/// As for [`checked`]. The dimensions are the descriptor's, in any order.
+/// The elements of `tensor`, unless its handle is stale.
 #[inline(always)]
-unsafe fn laid_out<'a, A: Copy>(
-    tensor: &ac_tensor,
-    shape: &'a [usize],
-    strides: &[usize],
-) -> Option<(Dense<'a, A>, Option<Entry>)> {
-    let dtype = known_dtype(tensor.dtype).filter(|_| tensor.flags & !AC_TENSOR_EXPANDED == 0)?;
-    // SAFETY: the caller vouches for the elements, and a stale handle's are not returned.
-    let mut dense = unsafe { Dense::new(tensor.data.cast(), dtype, shape, strides) }?;
+fn vouched<'a, A: Copy>(tensor: &ac_tensor, mut dense: Dense<'a, A>) -> Option<(Dense<'a, A>, Option<Entry>)> {
+    if tensor.flags & !AC_TENSOR_EXPANDED != 0 {
+        return None;
+    }
     let entry = if tensor.handle == 0 { None } else { Some(Entry::vouch_for_dense(tensor.handle, &mut dense)?) };
     Some((dense, entry))
 }
@@ -49,17 +52,9 @@ unsafe fn laid_out<'a, A: Copy>(
 /// # Safety
 /// As for [`checked`].
 #[inline(always)]
-pub unsafe fn input<'a>(tensor: *const ac_tensor) -> Option<Dense<'a>> {
+pub unsafe fn input<'a, const MATRIX: bool>(tensor: *const ac_tensor) -> Option<Dense<'a>> {
     // SAFETY: the caller's promise.
-    Some(unsafe { checked(tensor) }?.0)
-}
-
-/// # Safety
-/// As for [`checked`].
-#[inline(always)]
-pub unsafe fn is_matrix(tensor: *const ac_tensor) -> bool {
-    // SAFETY: the caller's promise.
-    unsafe { read(tensor) }.is_some_and(|(tensor, _)| tensor.ndim == 2)
+    Some(unsafe { checked::<_, MATRIX>(tensor) }?.0)
 }
 
 /// A matrix that is row-major or column-major. `shape` is room for its sizes.
@@ -67,32 +62,40 @@ pub unsafe fn is_matrix(tensor: *const ac_tensor) -> bool {
 /// # Safety
 /// As for [`checked`].
 #[inline(always)]
-pub unsafe fn weight(tensor: *const ac_tensor, shape: &mut [usize; 2]) -> Option<Weight<'_>> {
+pub unsafe fn weight<const MATRIX: bool>(tensor: *const ac_tensor, shape: &mut [usize; 2]) -> Option<Weight<'_>> {
     // SAFETY: the caller's promise.
     let (tensor, [sizes, strides]) = unsafe { read(tensor) }.filter(|(tensor, _)| tensor.ndim == 2)?;
-    let is_turned = strides[1] != 1;
-    let in_order = |all: &[usize; MAX_DIMS]| if is_turned { [all[1], all[0]] } else { [all[0], all[1]] };
+    let (data, dtype, is_turned) = (tensor.data.cast(), known_dtype(tensor.dtype)?, strides[1] != 1);
+    let in_order = |all: &[usize; MAX_DIMS]| [all[usize::from(is_turned)], all[usize::from(!is_turned)]];
     *shape = in_order(sizes);
     // SAFETY: as above.
-    Some(Weight { stored: unsafe { laid_out(tensor, shape, &in_order(strides)) }?.0, is_turned })
+    let stored = unsafe {
+        if MATRIX {
+            Dense::of_matrix(data, dtype, shape, in_order(strides))
+        } else {
+            Dense::new(data, dtype, shape, &in_order(strides))
+        }
+    };
+    Some(Weight { stored: vouched(tensor, stored?)?.0, is_turned })
 }
 
-/// Tries `shortcut` for an operation with the one output `out`. Unless it `ALLOCATES`, that must fit the result.
+/// Tries `shortcut` for an operation with the one output `out`. With `MATRIX`, that must be one, and fit the result.
 ///
 /// # Safety
 /// `out` is as the header's preamble says. What the shortcut borrows from descriptors, it gives up when it returns.
 #[inline(always)]
-pub unsafe fn attempt<'a, const ALLOCATES: bool>(
+pub unsafe fn attempt<'a, const MATRIX: bool>(
     out: *mut ac_tensor,
     shortcut: impl FnOnce(Isa, &Output) -> Option<Done<'a>>,
 ) -> Option<()> {
     if env::settings().verbose {
         return None;
     }
+    let isa = Isa::current();
     // SAFETY: the descriptor is written only once the shortcut is over.
-    let (tensor, entry) = match unsafe { checked(out) } {
+    let (tensor, entry) = match unsafe { checked::<_, MATRIX>(out) } {
         Some((tensor, entry)) => (Some(tensor), entry),
-        None if !ALLOCATES => return None,
+        None if MATRIX => return None,
         // SAFETY: as above.
         None => unsafe { read(out) }?.0.is_zeroed().then_some((None, None))?,
     };
@@ -101,7 +104,7 @@ pub unsafe fn attempt<'a, const ALLOCATES: bool>(
         Some(Role::Result) => entry,
         Some(Role::Frozen | Role::ReadOnly) => return None,
     };
-    match shortcut(Isa::current(), &Output { tensor, earlier, allocates: ALLOCATES })? {
+    match shortcut(isa, &Output { tensor, earlier, allocates: !MATRIX })? {
         Done::Written => {}
         // SAFETY: the descriptor is aligned and writable, and nothing is borrowed from it any more.
         Done::Renewed(handle) => unsafe { ((*out).handle, (*out).flags) = (handle, 0) },

@@ -33,8 +33,7 @@ unsafe fn product(a: Descriptor, b: Descriptor, bias: Descriptor, out: *mut ac_t
         #[inline(always)]
         // SAFETY: the caller's promise.
         || unsafe {
-            let is_usual = dense::is_matrix(a) && dense::is_matrix(out);
-            if is_usual && shortcut::<false>(op, [a, b, bias], None, out).is_some() {
+            if shortcut::<true>(op, [a, b, bias], None, out).is_some() {
                 return Ok(());
             }
             any_product(function, op, [a, b, bias], None, out)
@@ -56,7 +55,7 @@ unsafe fn any_product(
 ) -> Result {
     // SAFETY: the caller's promise.
     unsafe {
-        if shortcut::<true>(op, tensors, slope, out).is_some() {
+        if shortcut::<false>(op, tensors, slope, out).is_some() {
             return Ok(());
         }
         general(function, out, &|call, out| match op {
@@ -71,7 +70,7 @@ unsafe fn any_product(
 /// # Safety
 /// As for [`product`].
 #[inline(always)]
-unsafe fn shortcut<const ALLOCATES: bool>(
+unsafe fn shortcut<const MATRIX: bool>(
     op: Op,
     [a, b, bias]: [Descriptor; 3],
     slope: Option<Descriptor>,
@@ -79,14 +78,14 @@ unsafe fn shortcut<const ALLOCATES: bool>(
 ) -> Option<()> {
     // SAFETY: the caller's promise.
     unsafe {
-        dense::attempt::<ALLOCATES>(
+        dense::attempt::<MATRIX>(
             out,
             #[inline(always)]
             |isa, out| {
-                let (a, mut shape) = (dense::input(a)?, [0; 2]);
-                let b = dense::weight(b, &mut shape)?;
-                let slope = if let Some(slope) = slope { Some(dense::input(slope)?) } else { None };
-                let bias = if bias.is_null() { None } else { Some(dense::input(bias)?) };
+                let (a, mut shape) = (dense::input::<MATRIX>(a)?, [0; 2]);
+                let b = dense::weight::<MATRIX>(b, &mut shape)?;
+                let slope = if let Some(slope) = slope { Some(dense::input::<false>(slope)?) } else { None };
+                let bias = if bias.is_null() { None } else { Some(dense::input::<false>(bias)?) };
                 ops::dense::product(isa, op, (&a, &b), [bias, slope], out)
             },
         )

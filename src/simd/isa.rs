@@ -12,7 +12,7 @@ use crate::process::env;
 use std::any::Any;
 use std::ffi::CStr;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicU8, Ordering};
 
 /// A tag of its own takes one instruction to test, where one in a token's spare bits takes five.
 #[derive(Clone, Copy, Debug)]
@@ -68,9 +68,11 @@ pub struct Isa {
     native: Option<Native>,
 }
 
-static REPRODUCIBLE: AtomicBool = AtomicBool::new(false);
+/// A bit for each reason to keep to fused multiply-adds.
+static RESTRAINTS: AtomicU8 = AtomicU8::new(0);
+const REPRODUCIBLE: u8 = 1;
 #[cfg(target_arch = "x86_64")]
-static AMX_REFUSED: AtomicBool = AtomicBool::new(false);
+const AMX_REFUSED: u8 = 2;
 
 impl Isa {
     const PORTABLE: Self = Self { vectors: Vectors::Portable(Portable), native: None };
@@ -126,10 +128,7 @@ impl Isa {
     /// The set in use.
     #[inline]
     pub fn current() -> Self {
-        let reproducible = REPRODUCIBLE.load(Ordering::Relaxed);
-        #[cfg(target_arch = "x86_64")]
-        let reproducible = reproducible || AMX_REFUSED.load(Ordering::Relaxed);
-        Self::chosen()[usize::from(reproducible)]
+        Self::chosen()[usize::from(RESTRAINTS.load(Ordering::Relaxed) != 0)]
     }
 
     pub fn set_reproducible(enabled: bool) -> Result {
@@ -138,7 +137,10 @@ impl Isa {
             Argument,
             "this CPU lacks AVX2 with FMA, so it has no kernels that match those of other CPUs"
         );
-        REPRODUCIBLE.store(enabled, Ordering::Relaxed);
+        match enabled {
+            true => RESTRAINTS.fetch_or(REPRODUCIBLE, Ordering::Relaxed),
+            false => RESTRAINTS.fetch_and(!REPRODUCIBLE, Ordering::Relaxed),
+        };
         Ok(())
     }
 
@@ -204,7 +206,7 @@ impl Isa {
     pub fn native(self) -> Option<Native> {
         #[cfg(target_arch = "x86_64")]
         if self.native == Some(Native::Tiles) && !amx::permitted() {
-            AMX_REFUSED.store(true, Ordering::Relaxed);
+            RESTRAINTS.fetch_or(AMX_REFUSED, Ordering::Relaxed);
             return None;
         }
         self.native

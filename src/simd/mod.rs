@@ -56,6 +56,9 @@ pub trait Simd: Copy + Send + Sync + 'static {
     /// Whether it pays to unroll loops, and to compile them once for each dtype. If not, code is kept short.
     const SPECIALISES: bool = true;
 
+    /// Whether some lanes take no longer to load or store than all.
+    const MASKS: bool = false;
+
     /// Whether some CPUs with this set have an instruction that rounds to bf16. See [`Simd::are_normal`].
     const MAY_CONVERT_BF16: bool = false;
 
@@ -136,6 +139,12 @@ pub trait Simd: Copy + Send + Sync + 'static {
     unsafe fn store_some(self, to: *mut u8, count: usize, a: Self::F);
     unsafe fn load_some_half(self, from: *const u8, count: usize) -> Self::Half;
     unsafe fn store_some_half(self, to: *mut u8, count: usize, a: Self::Half);
+
+    /// The first `LANES + count` of the 16-bit values in `a`, on a set that [masks](Simd::MASKS).
+    #[inline(always)]
+    unsafe fn store_some_more_halves(self, _to: *mut u8, _count: usize, _a: Self::F) {
+        unreachable!()
+    }
 
     /// One f32 in every lane, for several multiply-adds.
     #[inline(always)]

@@ -23,26 +23,49 @@ impl<'a, A: Copy> Dense<'a, A> {
     /// As for [`super::View::new`].
     #[inline(always)]
     pub unsafe fn new(data: *mut u8, dtype: DType, shape: &'a [usize], strides: &[usize]) -> Option<Self> {
-        let mut elements = 1;
         // Most small calls are on matrices, for which a loop takes twice as long.
-        if let (&[rows, cols], &[row_stride, 1, ..]) = (shape, strides)
-            && row_stride == cols
-            && (rows.wrapping_sub(1) | cols.wrapping_sub(1)) < MAX_SIDE
+        if let (Ok(shape), &[rows, cols, ..]) = (shape.try_into(), strides)
+            // SAFETY: the caller's promise.
+            && let Some(matrix) = unsafe { Self::of_matrix(data, dtype, shape, [rows, cols]) }
         {
-            elements = rows * cols;
-        } else {
-            for (&size, &stride) in shape.iter().zip(&strides[..shape.len()]).rev() {
-                if size.wrapping_sub(1) >= MAX_ELEMENTS || (stride != elements && size != 1) {
-                    return None;
-                }
-                elements *= size;
-                if elements > MAX_ELEMENTS {
-                    return None;
-                }
+            return Some(matrix);
+        }
+        let mut elements = 1;
+        for (&size, &stride) in shape.iter().zip(&strides[..shape.len()]).rev() {
+            if size.wrapping_sub(1) >= MAX_ELEMENTS || (stride != elements && size != 1) {
+                return None;
+            }
+            elements *= size;
+            if elements > MAX_ELEMENTS {
+                return None;
             }
         }
-        data.addr().checked_add(elements * dtype.size()).filter(|_| !data.is_null())?;
-        Some(Self { start: Start::new(data, Format::plain(dtype)), shape, elements, frozen: None })
+        Self::at(data, dtype, shape, elements)
+    }
+
+    /// As [`Dense::new`], but it may also fail where a side is very long, or has one element and another stride.
+    ///
+    /// # Safety
+    /// As for that.
+    #[inline(always)]
+    pub unsafe fn of_matrix(data: *mut u8, dtype: DType, shape: &'a [usize; 2], strides: [usize; 2]) -> Option<Self> {
+        let [rows, cols] = *shape;
+        if strides[1] != 1 || strides[0] != cols || (rows.wrapping_sub(1) | cols.wrapping_sub(1)) >= MAX_SIDE {
+            return None;
+        }
+        Self::at(data, dtype, shape, rows * cols)
+    }
+
+    /// Fails at null, and so near the end of the addresses that the elements might pass it.
+    #[inline(always)]
+    fn at(data: *mut u8, dtype: DType, shape: &'a [usize], elements: usize) -> Option<Self> {
+        let start = Start::new(data, Format::plain(dtype));
+        (data.addr().wrapping_sub(1) < usize::MAX - size_of::<f64>() * MAX_ELEMENTS).then_some(Self {
+            start,
+            shape,
+            elements,
+            frozen: None,
+        })
     }
 
     #[inline(always)]

@@ -104,7 +104,6 @@ impl Packed {
 #[derive(Clone, Copy)]
 pub struct Frozen {
     slot: &'static Slot,
-    bytes: usize,
 }
 
 impl fmt::Debug for Frozen {
@@ -115,8 +114,8 @@ impl fmt::Debug for Frozen {
 
 impl Frozen {
     #[inline(always)]
-    pub(super) fn new(slot: &'static Slot, bytes: usize) -> Self {
-        Self { slot, bytes }
+    pub(super) fn new(slot: &'static Slot) -> Self {
+        Self { slot }
     }
 
     /// Of every frozen tensor in the process.
@@ -174,7 +173,7 @@ impl Frozen {
             return Ok(block);
         }
         let staying = block.capacity() + pinned.first().map_or(0, |(_, block)| block.capacity());
-        let mut room = self.bytes.saturating_mul(MAX_GROWTH).saturating_add(SLACK).saturating_sub(staying);
+        let mut room = self.slot.bytes().len().saturating_mul(MAX_GROWTH).saturating_add(SLACK).saturating_sub(staying);
         let mut fits = |older: &Block| room.checked_sub(older.capacity()).map(|left| room = left).is_some();
         let kept = copies.iter().rev().take(MAX_COPIES - 1).take_while(|(_, older)| fits(older)).count();
         copies.drain(..copies.len() - kept);
@@ -193,7 +192,8 @@ mod tests {
 
     #[test]
     fn copies_are_reused_and_bounded() {
-        let frozen = Frozen::new(Slot::take_vacant().unwrap(), SLACK);
+        let frozen = Frozen::new(Slot::take_vacant().unwrap());
+        frozen.slot.publish(Role::Frozen, 0..SLACK);
         let view = View::over(&[0; 4], DType::F32, Layout::default());
         let is_packed = |recipe: usize| {
             let mut packed = false;

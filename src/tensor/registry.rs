@@ -78,8 +78,8 @@ fn index_of(handle: Handle) -> usize {
 
 #[inline(always)]
 fn place(index: usize) -> (usize, usize) {
-    let table = (index / FIRST_TABLE + 1).ilog2() as usize;
-    (table, index + FIRST_TABLE - (FIRST_TABLE << table))
+    let bit = (index + FIRST_TABLE).ilog2();
+    ((bit - FIRST_TABLE.ilog2()) as usize, (index + FIRST_TABLE) & !(1 << bit))
 }
 
 #[inline(always)]
@@ -122,6 +122,12 @@ impl Slot {
         handle
     }
 
+    /// The addresses of its tensor.
+    #[inline(always)]
+    pub fn bytes(&self) -> Range<usize> {
+        self.start.load(Ordering::Relaxed)..self.end.load(Ordering::Relaxed)
+    }
+
     #[inline(always)]
     pub fn has_another_turn(&self) -> bool {
         self.next.load(Ordering::Relaxed) >= NEXT_TURN
@@ -154,7 +160,7 @@ impl Entry {
     #[inline(always)]
     pub fn vouch_for<A: Copy>(handle: Handle, name: &str, view: &mut View<A>) -> Result<Self> {
         let entry = Self::find(handle).ok_or_else(|| stale(handle, name))?;
-        let (bytes, own) = (view.bytes(), entry.bytes());
+        let (bytes, own) = (view.bytes(), entry.slot.bytes());
         if !view.is_empty() && (bytes.start < own.start || bytes.end > own.end) {
             let from_start = |address: usize| address.wrapping_sub(own.start) as isize;
             return Err(error!(
@@ -173,19 +179,14 @@ impl Entry {
     #[inline(always)]
     pub fn vouch_for_dense<A: Copy>(handle: Handle, dense: &mut Dense<A>) -> Option<Self> {
         let entry = Self::find(handle)?;
-        let (bytes, own) = (dense.bytes(), entry.bytes());
+        let (bytes, own) = (dense.bytes(), entry.slot.bytes());
         dense.frozen = entry.frozen();
         (own.start <= bytes.start && bytes.end <= own.end).then_some(entry)
     }
 
     #[inline(always)]
-    fn bytes(&self) -> Range<usize> {
-        self.slot.start.load(Ordering::Relaxed)..self.slot.end.load(Ordering::Relaxed)
-    }
-
-    #[inline(always)]
     fn frozen(&self) -> Option<Frozen> {
-        (self.role() == Role::Frozen).then(|| Frozen::new(self.slot, self.bytes().len()))
+        (self.role() == Role::Frozen).then(|| Frozen::new(self.slot))
     }
 
     #[inline(always)]
@@ -210,13 +211,13 @@ impl Entry {
     /// Whether `dense` is the whole of a result that the next can be written over as it is, with no lock taken.
     #[inline(always)]
     pub fn can_renew<A: Copy>(&self, dense: &Dense<A>) -> bool {
-        self.slot.unshared.load(Ordering::Relaxed) && self.slot.has_another_turn() && dense.bytes() == self.bytes()
+        self.slot.unshared.load(Ordering::Relaxed) && self.slot.has_another_turn() && dense.bytes() == self.slot.bytes()
     }
 
     /// Ends the life of such a result, and returns the handle of the one that was written over it.
     #[inline(always)]
     pub fn renew(&self) -> Handle {
-        self.slot.publish(Role::Result, self.bytes())
+        self.slot.publish(Role::Result, self.slot.bytes())
     }
 
     pub fn holdings(&self) -> Guard<'static, Holdings> {

@@ -113,7 +113,10 @@ impl<'a, A: Copy> Row<'a, A> {
     #[inline(always)]
     pub fn shaped(&self, [rows, cols]: [usize; 2]) -> Matrix<'a, A> {
         require(rows.saturating_mul(cols) <= self.len);
-        Matrix::within(self.start, Axis::new(rows, cols as isize), Axis::new(cols, 1))
+        // Field by field, as a wider load would wait for the stores that have just made this row.
+        let start =
+            Start::new(self.start.address, Format { dtype: self.format().dtype, rounding: self.format().rounding });
+        Matrix::within(start, Axis::new(rows, cols as isize), Axis::new(cols, 1))
     }
 
     /// The address of an element, which need not exist.

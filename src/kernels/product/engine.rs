@@ -142,6 +142,12 @@ impl Engine {
         self.in_vectors || self.is_amx()
     }
 
+    /// Whether its tiles can end in a part of a vector. See [`Simd::MASKS`].
+    #[inline(always)]
+    pub fn masks(&self) -> bool {
+        self.in_vectors && self.lanes == 16
+    }
+
     /// Keeps this thread ready to run the kernels until it is dropped.
     #[inline(always)]
     pub fn hold(&self) -> Option<impl Sized + use<>> {

@@ -241,7 +241,7 @@ mod pairs {
         #[inline(always)]
         unsafe fn store_cast(s: Avx512, to: *mut u8, [first, second]: [Vector<Self>; 2]) {
             // SAFETY: the caller's promise.
-            unsafe { s.store(to, s.narrow_factors(first, second)) }
+            unsafe { s.store(to, s.narrow_two_flushing(first, second)) }
         }
 
         #[inline(always)]

@@ -7,6 +7,7 @@ use super::sink::Sink;
 use super::strip::{Segment, Strip};
 use super::upcoming::Upcoming;
 use crate::dtype::{DType, with_dtype};
+use crate::process::checks::sure;
 use crate::simd::cpu::LINE;
 use crate::simd::{Isa, Simd, entry, hidden, prefetch, rarely, reread, unrolled};
 use std::ops::Range;
@@ -21,7 +22,7 @@ const fn ahead(lanes: usize) -> [usize; 2] {
 
 /// Some tiles of one size, and where their operands are.
 pub struct Operands<'a> {
-    /// The left operand, the pieces of each row, and the rows that the tiles cover.
+    /// The left operand, its [segments](Strip::segments), and the rows that the tiles cover.
     pub strip: &'a Strip<'a>,
     pub segments: &'a [Segment],
     pub rows: Range<usize>,
@@ -56,10 +57,32 @@ pub struct Operands<'a> {
 /// sink that takes them. `Isa` is the one that the kernel was chosen for.
 pub type Micro = unsafe fn(isa: Isa, operands: &mut Operands);
 
-/// The kernel of fused multiply-adds for a tile of this size, on a right operand in `dtype`.
-#[inline(always)]
-pub fn widening<S: Simd>(dtype: DType, rows: usize, vectors: usize) -> Micro {
-    with_dtype!(dtype, |DTYPE| select::<Widening<S, { DTYPE as u8 }, { DType::F32 as u8 }>>(rows, vectors))
+/// A method's kernels, by the rows and the vectors of their tiles.
+pub struct Kernels([[Option<Micro>; MAX_VECTORS]; TALLEST_TILE]);
+
+impl Kernels {
+    #[inline(always)]
+    pub fn of<M: Method>() -> &'static Self {
+        macro_rules! table {
+            ($($rows:literal)*) => { [$(table!($rows: 1 2 3 4 5 6 7 8)),*] };
+            ($rows:literal: $($vectors:literal)*) => {
+                [$(if const { exists::<M>($rows, $vectors) } { Some(kernel::<M, $rows, $vectors>()) } else { None }),*]
+            };
+        }
+        const { &Self(table!(1 2 3 4 5 6 7 8 9 10 11 12)) }
+    }
+
+    /// Those of fused multiply-adds, on a right operand in `dtype`.
+    #[inline(always)]
+    pub fn widening<S: Simd>(_: S, dtype: DType) -> &'static Self {
+        with_dtype!(dtype, |DTYPE| Self::of::<Widening<S, { DTYPE as u8 }, { DType::F32 as u8 }>>())
+    }
+
+    /// Tiles have only the sizes that [exist](exists).
+    #[inline(always)]
+    pub fn get(&self, rows: usize, vectors: usize) -> Micro {
+        sure(*sure(sure(self.0.get(rows.wrapping_sub(1))).get(vectors.wrapping_sub(1))))
+    }
 }
 
 /// The most vectors across a tile of so many rows, where a panel has `panel`.
@@ -108,18 +131,6 @@ const fn can_fetch<M: Method>(rows: usize, vectors: usize) -> bool {
     }
 }
 
-#[inline(always)]
-pub fn select<M: Method>(rows: usize, vectors: usize) -> Micro {
-    macro_rules! table {
-        ($($rows:literal)*) => { [$(table!($rows: 1 2 3 4 5 6 7 8)),*] };
-        ($rows:literal: $($vectors:literal)*) => {
-            [$(if const { exists::<M>($rows, $vectors) } { Some(kernel::<M, $rows, $vectors>()) } else { None }),*]
-        };
-    }
-    let table: &[[Option<Micro>; MAX_VECTORS]; TALLEST_TILE] = const { &table!(1 2 3 4 5 6 7 8 9 10 11 12) };
-    table[rows - 1][vectors - 1].expect("tiles have the sizes that there are kernels for")
-}
-
 entry!(const fn kernel = tiles<M: Method, const ROWS, const VECTORS>(operands: &mut Operands));
 
 /// Goes down each panel in turn, so that it stays in the nearest cache that can hold it.
@@ -129,13 +140,16 @@ entry!(const fn kernel = tiles<M: Method, const ROWS, const VECTORS>(operands: &
 #[inline(always)]
 unsafe fn tiles<M: Method, const ROWS: usize, const VECTORS: usize>(s: M::Simd, operands: &mut Operands) {
     let (mut row, mut panel) = (operands.rows.start, 0);
-    while panel < operands.end {
+    loop {
         let operands = reread(operands);
         // SAFETY: this is one of the tiles that the caller vouches for.
         unsafe { tile::<M, ROWS, VECTORS, true>(s, operands, [row, panel], |_, _, _| {}) };
         row += ROWS;
         if row == operands.rows.end {
             (row, panel) = (operands.rows.start, panel + operands.next_tile);
+            if panel >= operands.end {
+                return;
+            }
         }
     }
 }
@@ -229,6 +243,8 @@ pub unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize, const MAY
     // Four steps can be addressed from one register, but only if the compiler does not see through these values.
     let (b_steps, turn) =
         ([0, b_step, b_step.wrapping_mul(2), hidden!(reg, b_step.wrapping_mul(3))], 4 * unroll as isize);
+    // SAFETY: a strip has a segment. Without this, each kernel would zero its sums in a second place.
+    unsafe { std::hint::assert_unchecked(!operands.segments.is_empty()) };
     for segment in operands.segments {
         let (mut at, end) = (segment.offset as isize, (segment.offset + segment.bytes) as isize);
         macro_rules! turns {

@@ -164,13 +164,24 @@ pub fn interleave<S: Simd>(s: S, from: &Matrix, to: &MatrixMut) {
     #[inline(always)]
     fn whole<S: Simd>(s: S, from: Matrix, to: MatrixMut) {
         let (cols, ragged) = (from.cols().size, from.cols().size & !(S::LANES - 1));
-        for pair in 0..to.rows().size {
-            let (first, second, to) = (from.row(2 * pair), from.row(2 * pair + 1), to.row(pair));
+        for pairs in pieces(to.rows().size, BAND) {
+            let first = from.spaced_rows(2 * pairs.start, 2, pairs.len());
+            let second = from.spaced_rows(2 * pairs.start + 1, 2, pairs.len());
+            // Each is cut to one vector first, so that the loop over its rows has nothing left to check.
+            macro_rules! column {
+                ($cols:expr, $span:expr) => {{
+                    let (first, second) = (first.some_cols($cols), second.some_cols($cols));
+                    let to = to.part(pairs.start..pairs.start + first.rows().size, $cols.start..$cols.start + S::LANES);
+                    for pair in 0..first.rows().size {
+                        to.row(pair).store_pairs(s, $span, [&first.row(pair), &second.row(pair)]);
+                    }
+                }};
+            }
             for at in (0..cols / S::LANES).map(|vector| vector * S::LANES) {
-                to.store_pairs(s, Span::full(at), [&first, &second]);
+                column!(at..at + S::LANES, Span::full(0));
             }
             if ragged < cols {
-                to.store_pairs(s, Span::up_to(ragged, cols), [&first, &second]);
+                column!(ragged..cols, Span::first(0, cols - ragged));
             }
         }
     }

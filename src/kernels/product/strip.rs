@@ -82,6 +82,7 @@ impl<'a> Strip<'a> {
 
     /// Rows that start at `starts` in `bytes`, and are each made of `segments`.
     pub fn gathered(engine: &Engine, bytes: &'a [u8], starts: &'a [usize], segments: &'a [Segment]) -> Self {
+        let segments = if segments.is_empty() { &[Segment { offset: 0, bytes: 0 }] } else { segments };
         let size = engine.operand().size();
         let reach = segments.iter().map(|segment| segment.offset + segment.bytes).max().unwrap_or(0);
         require(engine.row_unit == 1 && starts.iter().all(|start| start + reach <= bytes.len()));
@@ -117,7 +118,7 @@ impl<'a> Strip<'a> {
         matches!(self.places, Places::Strided(apart, _) if engine.thrashes(rows, apart))
     }
 
-    /// The pieces of each row, which the right operand runs through without a gap.
+    /// The pieces of each row, which the right operand runs through without a gap. There is at least one.
     #[inline(always)]
     pub fn segments(&self) -> &[Segment] {
         match &self.places {

@@ -135,17 +135,6 @@ impl Avx512 {
         /// The CPU has the bf16 extension.
         pub unsafe fn join_flushing(self, first: F, second: F) -> F { self.in_turn(convert_two(first, second)) }
 
-        /// As [`Simd::narrow_two_bf16`] with no branch, but what is still subnormal once it is rounded becomes zero.
-        ///
-        /// # Safety
-        /// The CPU has the bf16 extension.
-        pub unsafe fn narrow_factors(self, a: F, b: F) -> F { cast(convert_two(self.lifted(a), self.lifted(b))) }
-
-        /// Rounds subnormals half up. The conversion would flush even those that become the least normal number.
-        fn lifted(self, a: F) -> F {
-            cast(_mm512_mask_add_epi32(cast(a), _mm512_fpclass_ps_mask::<SUBNORMAL>(a), cast(a), _mm512_set1_epi32(0x8000)))
-        }
-
         /// As [`Simd::narrow_two_bf16`] with no branch, but what would be subnormal becomes zero.
         ///
         /// # Safety

@@ -68,6 +68,7 @@ impl Simd for Avx512 {
 
     const LANES: usize = 16;
     const REGISTERS: usize = 32;
+    const MASKS: bool = true;
     const MAY_CONVERT_BF16: bool = true;
 
     #[inline(always)]
@@ -306,6 +307,9 @@ impl Simd for Avx512 {
         }
         unsafe fn store_some_half(self, to: *mut u8, count: usize, a: Half) {
             _mm256_mask_storeu_epi16(to.cast(), first_lanes(count), a)
+        }
+        unsafe fn store_some_more_halves(self, to: *mut u8, count: usize, a: F) {
+            _mm512_mask_storeu_epi16(to.cast(), u32::from(first_lanes(count)) << 16 | 0xffff, cast(a))
         }
     }
 }

@@ -7,7 +7,7 @@ use crate::dtype::DType;
 use crate::kernels::pieces;
 use crate::kernels::product::finish::Finish;
 use crate::kernels::product::method::{Method, Widening};
-use crate::kernels::product::{self, tiny};
+use crate::kernels::product::{self, small, tiny};
 use crate::kernels::transfer::transfer_rows;
 use crate::parallel::{Near, carve, room_for};
 use crate::process::checks::{require, sure};
@@ -73,7 +73,7 @@ fn beats_tiles(lanes: usize, format: Format, size @ [rows, cols, depth]: [usize;
         () if format.is_plain() => (3 * cols).min(10),
         () => 4 * cols - 2,
     };
-    rows <= most && (rows <= UNSHARED[0] || rows * depth <= UNSHARED[1]) && !tiny::is_surely_small(size, true)
+    rows <= most && (rows <= UNSHARED[0] || rows * depth <= UNSHARED[1]) && !small::is_surely_grid(size, true, false)
 }
 
 #[inline(never)]

@@ -30,11 +30,11 @@ impl Room {
 }
 
 impl Grid<'_, false> {
-    /// Finishes rows that follow each other and are short of a panel. Each is stored as whole vectors, over the end of
-    /// the one before; the last few in a buffer, from which one copy moves them. `carry` is the finish's, with the rest
-    /// of its last vector.
+    /// Finishes the last columns, from `col` on, of rows that follow each other. They are short of a panel, and the engine has
+    /// no masks. Each row is stored as whole vectors, over the start of the next; the last few in a buffer, from which they are
+    /// copied. `carry` is the finish's, with the rest of its last vector.
     #[inline(never)]
-    pub(super) fn narrow(&mut self, finish: &Finish, carry: Option<&Matrix>) {
+    pub(super) fn overlapping(&mut self, col: usize, finish: &Finish, carry: Option<&Matrix>) {
         let ([rows, cols], dtype) = (finish.out.size(), finish.out.dtype());
         let (mut room, mut bias_room) = (Room::new(), elementwise::Room::new());
         let (start, width) = (room.start().cast::<u8>(), self.engine.padded_cols(cols));
@@ -42,25 +42,29 @@ impl Grid<'_, false> {
         let bias = self.widened_bias(finish, &mut stages);
         let sink = Sink::at(start, dtype, cols as isize).with_bias(bias);
         self.check_dtype(dtype);
-        require(width <= self.engine.panel && finish.out.rows().stride == cols as isize);
+        require(width <= self.engine.panel && finish.out.rows().stride == (col + cols) as isize);
+        let tile = (col >> self.engine.panel.ilog2(), width, 1);
         // The first rows go straight to the output, as long as there are others for their ends to fall on.
         let (height, out) = (self.engine.usual_rows(cols), &finish.out);
-        let direct = if rows < 4 * height { 0 } else { rows.saturating_sub(width.div_ceil(cols)) / height * height };
+        let direct = match rows < if col == 0 { 4 } else { 2 } * height {
+            true => 0,
+            false => rows.saturating_sub(width.div_ceil(col + cols)) / height * height,
+        };
         if direct > 0 {
             let carry = carry.map(|carry| carry.part(0..direct, 0..width));
             // SAFETY: the output's rows follow each other, and those after these are at least `width` elements.
-            unsafe {
-                self.tiles_apart(0..direct, (0, width, 1), Sink::of(out).with_bias(bias).with_carry(carry.as_ref()))
-            };
+            unsafe { self.tiles_apart(0..direct, tile, Sink::of(out).with_bias(bias).with_carry(carry.as_ref())) };
         }
         for down in pieces_of(direct..rows, SUMS >> width.next_power_of_two().ilog2()) {
             let sink = sink.with_carry(carry.map(|carry| carry.part(down.clone(), 0..width)).as_ref());
             // SAFETY: there is room for that many whole rows, which the carry has too, and a bias for a whole row.
-            unsafe { self.tiles_apart(down.clone(), (0, width, 1), sink) };
+            unsafe { self.tiles_apart(down.clone(), tile, sink) };
             // SAFETY: the kernels have written that many bytes.
             let bytes = unsafe { std::slice::from_raw_parts(start, down.len() * cols * dtype.size()) };
-            let out = finish.out.some_rows(down).flattened().expect("the rows follow each other");
-            out.row(0).copy_from(&Matrix::over(bytes, dtype, out.size(), 0).row(0));
+            let out = finish.out.some_rows(down);
+            let out = out.flattened().filter(|_| col == 0).unwrap_or(out);
+            let sums = Matrix::over(bytes, dtype, out.size(), cols);
+            (0..out.rows().size).for_each(|row| out.row(row).copy_from(&sums.row(row)));
         }
     }
 

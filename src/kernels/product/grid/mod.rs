@@ -6,7 +6,7 @@ pub mod rolling;
 
 use super::engine::{Engine, SLIM_COLS, TILE_ROWS};
 use super::finish::Finish;
-use super::micro::{self, Micro, Operands};
+use super::micro::{Kernels, Micro, Operands};
 #[cfg(target_arch = "x86_64")]
 use super::micro_slim::select as select_slim;
 #[cfg(target_arch = "x86_64")]
@@ -19,7 +19,7 @@ use crate::kernels::elementwise::{self, STAGE, Stages};
 use crate::kernels::pieces;
 use crate::kernels::transfer::transfer;
 use crate::process::checks::require;
-use crate::simd::{Native, Simd, cpu, with_token};
+use crate::simd::{Native, cpu, with_token};
 use crate::tensor::{Format, Matrix, MatrixMut, Row};
 use std::ops::Range;
 
@@ -40,12 +40,26 @@ pub fn multiply(
     let simple = engine.finishes_tiles() && engine.isa.specialises() && finish.is_simple();
     let direct = match () {
         () if !simple => 0,
-        () if cols & (engine.lanes - 1) == 0 || engine.is_amx() => cols,
+        () if cols & (engine.lanes - 1) == 0 || engine.masks() || engine.is_amx() => cols,
         () => cols & !(engine.panel - 1),
     };
+    // These come first, as they may be stored over the start of the next row.
+    if direct < cols {
+        let rest = finish.part(down.clone(), left + direct..left + cols);
+        if simple && rest.out.rows().stride == cols as isize {
+            let across = left + direct..left + engine.padded_cols(cols);
+            grid.overlapping(
+                direct,
+                &rest,
+                finish.carry.as_ref().map(|carry| carry.part(down.clone(), across)).as_ref(),
+            );
+        } else {
+            grid.buffered(direct, &rest);
+        }
+    }
     if direct > 0 {
         let out = finish.out.part(down.clone(), left..left + direct);
-        let carry = finish.carry.as_ref().map(|carry| carry.part(down.clone(), left..left + direct));
+        let carry = finish.carry.as_ref().map(|carry| carry.part(down, left..left + direct));
         grid.check_dtype(out.dtype());
         let sink = Sink::of(&out).with_carry(carry.as_ref());
         match &finish.bias {
@@ -55,23 +69,31 @@ pub fn multiply(
             Some(bias) => unsafe { grid.run_with_bias(sink, &bias.part(0..1, left..left + direct)) },
         }
     }
-    if direct < cols {
-        let rest = finish.part(down.clone(), left + direct..left + cols);
-        if simple && direct == 0 && rest.out.rows().stride == cols as isize {
-            let carry = finish.carry.as_ref().map(|carry| carry.part(down, left..left + engine.padded_cols(cols)));
-            grid.narrow(&rest, carry.as_ref());
-        } else {
-            grid.buffered(direct, &rest);
-        }
-    }
 }
 
-/// Stores the product of `strip` and `panels` in `out`, whose columns are adjacent and whole vectors. `bias` is a row
-/// of f32.
+/// Whether [`store`] is as fast as [`multiply`] for an output of this size, which has no use for slim tiles or a tail.
+#[inline(always)]
+pub fn is_bare(engine: &Engine, [rows, cols]: [usize; 2]) -> bool {
+    let is_usual = match engine.masks() {
+        true => {
+            let slim = engine.slim_rows(cols - engine.cols_before_slim(cols));
+            cols == engine.lanes || slim.is_none_or(|height| rows < height)
+        }
+        false => {
+            let has_tail = rows >= TAILED_ROWS && cols > engine.lanes && cols & (engine.panel - 1) != 0;
+            cols & (engine.lanes - 1) == 0 && !has_tail
+        }
+    };
+    is_usual && engine.in_vectors && engine.isa.specialises()
+}
+
+/// Stores the product of `strip` and `panels` in `out`, whose columns are adjacent. They are whole vectors, unless the engine
+/// [masks](Engine::masks). `bias` is a row of f32.
 #[inline(always)]
 pub fn store(engine: &Engine, (strip, panels): (&Strip, &Panels), bias: Option<Row>, out: &MatrixMut) {
     let ([rows, cols], mut sink) = (out.size(), Sink::of(out));
-    require(panels.matches(engine, strip, cols) && engine.padded_cols(cols) == cols && rows == strip.rows());
+    let width = engine.padded_cols(cols);
+    require(panels.matches(engine, strip, cols) && (engine.masks() || width == cols) && rows == strip.rows());
     require(engine.in_vectors && engine.isa.specialises());
     if let Some(bias) = bias {
         require(bias.len() == cols);
@@ -80,18 +102,23 @@ pub fn store(engine: &Engine, (strip, panels): (&Strip, &Panels), bias: Option<R
     let mut grid = Grid::<true> { engine, strip, panels, upcoming: &mut Upcoming::idle() };
     grid.check_dtype(out.dtype());
     // SAFETY: the sink is made of these rows and columns, which are one tile across if they are at most a panel.
-    unsafe { if cols <= engine.panel { grid.tiles(0..rows, (0, cols, 1), sink) } else { grid.run(0..cols, sink) } };
+    unsafe {
+        match cols <= engine.panel {
+            true => grid.tiles(0..rows, (0, width, 1), sink.short_by(width - cols)),
+            false => grid.run(0..cols, sink),
+        }
+    };
 }
 
-/// A strip and panels that match. With `WHOLE`, the columns are known to be whole vectors.
-struct Grid<'a, const WHOLE: bool> {
+/// A strip and panels that match. If it is `BARE`, it has the usual tiles alone, and fetches nothing ahead.
+struct Grid<'a, const BARE: bool> {
     engine: &'a Engine,
     strip: &'a Strip<'a>,
     panels: &'a Panels<'a>,
     upcoming: &'a mut Upcoming,
 }
 
-impl<const WHOLE: bool> Grid<'_, WHOLE> {
+impl<const BARE: bool> Grid<'_, BARE> {
     /// A kernel for one 16-bit dtype does not store the other.
     #[inline(always)]
     fn check_dtype(&self, out: DType) {
@@ -127,23 +154,25 @@ impl<const WHOLE: bool> Grid<'_, WHOLE> {
     /// Gives all the rows of some columns, which start at a panel, to `sink`.
     ///
     /// # Safety
-    /// The engine is AMX, or it is [`Engine::in_vectors`] and the columns are whole vectors. The sink takes all the rows,
-    /// from the first of `cols` to the last.
+    /// The engine is AMX, or it [masks](Engine::masks), or it is [`Engine::in_vectors`] and the columns are whole vectors.
+    /// The sink takes all the rows, from the first of `cols` to the last.
     #[inline(always)]
     unsafe fn run(&mut self, mut cols: Range<usize>, sink: Sink) {
-        if !WHOLE && self.engine.is_amx() {
+        if !BARE && self.engine.is_amx() {
             // SAFETY: the caller's promise.
             return unsafe { self.amx_tiles(0..self.strip.rows(), cols, sink) };
         }
         let (mut col, tail) = (cols.start, cols.end.wrapping_sub(self.engine.panel + self.engine.lanes));
-        let has_tail = !WHOLE && cols.len() > self.engine.panel && self.has_tail_at(tail);
+        let has_tail = !BARE && cols.len() > self.engine.panel && self.has_tail_at(tail);
         if has_tail {
             cols.end = tail;
         }
         while col < cols.end {
-            let width = self.width(cols.end - col);
-            let count = if width < self.engine.panel { 1 } else { (cols.end - col) >> width.ilog2() };
-            let (sink, first) = (sink.moved(0, col - cols.start), col >> self.engine.panel.ilog2());
+            let width = self.width(self.engine.padded_cols(cols.end - col));
+            // A tile that ends in a part of a vector comes alone.
+            let count = if width < self.engine.panel { 1 } else { ((cols.end - col) >> width.ilog2()).max(1) };
+            let sink = sink.moved(0, col - cols.start).short_by(width.saturating_sub(cols.end - col));
+            let first = col >> self.engine.panel.ilog2();
             // SAFETY: the caller's promise.
             unsafe { self.tiles(0..self.strip.rows(), (first, width, count), sink) };
             col += count * width;
@@ -203,10 +232,11 @@ impl<const WHOLE: bool> Grid<'_, WHOLE> {
         let place = self.panels.place(self.engine, first, width);
         let may_be_slim = self.panels.cols_from(self.engine, first) < width
             || (self.engine.lanes == SLIM_COLS && self.panels.cols_from(self.engine, 0) == SLIM_COLS);
-        if const { cfg!(target_arch = "x86_64") && !WHOLE } && may_be_slim {
+        if const { cfg!(target_arch = "x86_64") && !BARE } && rows.len() >= TILE_ROWS && may_be_slim {
             // SAFETY: the caller's promise.
             let [done, left] = unsafe { self.slim_tiles(rows.clone(), first, width, sink) };
-            (rows.start, width, sink) = (rows.start + done, left, sink.moved(done, 0));
+            sink = if left < width { sink.short_by(0) } else { sink.moved(done, 0) };
+            (rows.start, width) = (rows.start + done, left);
         }
         // SAFETY: as above.
         unsafe { self.usual_tiles(rows, (place, width, count), sink) };
@@ -259,7 +289,7 @@ impl<const WHOLE: bool> Grid<'_, WHOLE> {
     #[inline(always)]
     fn operands(&mut self, rows: Range<usize>, (place, cols): (Place, usize), sink: Sink) -> Operands<'_> {
         // Products that are stored directly are too small to repay the question.
-        let fetches = !WHOLE
+        let fetches = !BARE
             && match self.engine.lanes {
                 16 => self.panels.outgrow_cache(self.engine, self.strip.rows()) && cpu::gains_from_fetching_panels(),
                 _ => self.upcoming.is_in_panels(),
@@ -326,7 +356,6 @@ impl<const WHOLE: bool> Grid<'_, WHOLE> {
         if whole == 0 {
             return [done, width];
         }
-        // The last vector comes first in every row, as it may be stored over the start of the next.
         let vector = (place, engine.lanes, 1);
         // SAFETY: the caller's promise.
         unsafe { self.leftover_tiles(rows.start + done..rows.end, vector, sink.moved(done, 0)) };
@@ -354,23 +383,18 @@ impl<const WHOLE: bool> Grid<'_, WHOLE> {
 
 #[inline(always)]
 fn select(engine: &Engine, dtype: DType, rows: usize, vectors: usize) -> Micro {
-    #[inline(always)]
-    fn widening<S: Simd>(_: S, dtype: DType, rows: usize, vectors: usize) -> Micro {
-        micro::widening::<S>(dtype, rows, vectors)
-    }
-    match engine.native {
-        None => with_token!(engine.isa, |s| widening(s, dtype, rows, vectors)),
+    let kernels = match engine.native {
+        None => with_token!(engine.isa, |s| Kernels::widening(s, dtype)),
         #[cfg(target_arch = "x86_64")]
-        Some(Native::Pairs) if const { crate::simd::avx512::IS_BUILT } => {
-            micro::select::<super::method::Pairs<false>>(rows, vectors)
-        }
+        Some(Native::Pairs) if const { crate::simd::avx512::IS_BUILT } => Kernels::of::<super::method::Pairs<false>>(),
         #[cfg(target_arch = "x86_64")]
-        Some(Native::Tiles) if const { crate::simd::avx512::IS_BUILT } => super::micro_tiles::kernel,
+        Some(Native::Tiles) if const { crate::simd::avx512::IS_BUILT } => return super::micro_tiles::kernel,
         #[cfg(target_arch = "x86_64")]
         Some(Native::Pairs | Native::Tiles) => unreachable!(),
         #[cfg(target_arch = "aarch64")]
-        Some(Native::Quads) => super::micro_quads::select(rows, vectors),
-    }
+        Some(Native::Quads) => return super::micro_quads::select(rows, vectors),
+    };
+    kernels.get(rows, vectors)
 }
 
 #[cfg(not(target_arch = "x86_64"))]

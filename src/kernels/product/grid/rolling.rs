@@ -44,6 +44,12 @@ pub fn most_cols(engine: &Engine, depth: usize, size: usize) -> usize {
     }
 }
 
+/// Whether one [`Sink`] can take each tile across so many columns.
+#[inline(always)]
+fn can_sink(engine: &Engine, cols: usize) -> bool {
+    engine.padded_cols(cols) == cols || (engine.masks() && cols <= engine.panel)
+}
+
 /// The kernel for `a` by so many columns of `panels` in this dtype, unless another way is faster. `is_direct` says that a
 /// [`Sink`] can finish them.
 #[inline(never)]
@@ -51,7 +57,7 @@ pub fn select(engine: &Engine, a: &Matrix, panels: DType, cols: usize, is_direct
     let ([rows, depth], padded) = (a.size(), engine.padded_cols(cols));
     let (width, is_avx2) = (padded.min(engine.panel), engine.lanes == 8);
     let most = most_cols(engine, depth, panels.size());
-    let can_finish = (is_direct && padded == cols)
+    let can_finish = (is_direct && can_sink(engine, cols))
         || (is_avx2 && depth >= WORTH_BUFFERING[0] && padded - cols <= WORTH_BUFFERING[1]);
     let fits =
         cols <= most && padded.is_multiple_of(width) && (!is_avx2 || a.format().is_plain() || depth <= DEEPEST_CAST);
@@ -102,11 +108,14 @@ impl Grid<'_, true> {
         self.check_dtype(finish.out.dtype());
         let (mut room, mut bias_room) = (Room::new(), elementwise::Room::<1>::new());
         let (mut stages, sums, is_direct) =
-            (Stages::new(&mut bias_room), room.start(), finish.is_simple() && padded == cols);
+            (Stages::new(&mut bias_room), room.start(), finish.is_simple() && can_sink(engine, cols));
         let (sink, most) = match is_direct {
             true => {
                 let bias = self.widened_bias(finish, &mut stages);
-                (Sink::of(&finish.out).with_carry(finish.carry.as_ref()).with_bias(bias), height)
+                (
+                    Sink::of(&finish.out).with_carry(finish.carry.as_ref()).with_bias(bias).short_by(padded - cols),
+                    height,
+                )
             }
             // Whole stages, so that each piece starts on the first half.
             false => (Sink::at(sums.cast(), DType::F32, padded as isize), SUMS / padded / STAGE_ROWS * STAGE_ROWS),

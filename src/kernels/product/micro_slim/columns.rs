@@ -191,7 +191,7 @@ unsafe fn load<M: Method<Simd = Avx512>>(
 }
 
 /// # Safety
-/// The sink takes the tile's rows from `top` on, to the end of their vectors.
+/// The sink takes the tile's rows from `top` on.
 #[inline(always)]
 unsafe fn finish<M: Method<Simd = Avx512>>(s: Avx512, mut sums: [Vector; ROWS], cols: usize, sink: Sink, top: usize) {
     if cols <= 2 && sink.is_dense(cols) {
@@ -199,13 +199,13 @@ unsafe fn finish<M: Method<Simd = Avx512>>(s: Avx512, mut sums: [Vector; ROWS], 
         return unsafe { sink.take_columns(s, [sums[0], sums[1]], cols, top) };
     }
     // Two columns that are narrowed first are transposed as one.
-    if let Some((dtype, bias, mut out)) = sink.without_carry(top).filter(|&(dtype, ..)| dtype != DType::F32) {
+    if let Some((dtype, bias, mut out, lanes)) = sink.without_carry(top).filter(|&(dtype, ..)| dtype != DType::F32) {
         let mut pairs = [s.zero(); STEPS];
         unrolled!(SLIM_COLS / 2, at most 8, |pair| if 2 * pair < cols {
             let mut both = [sums[2 * pair], sums[2 * pair + 1]];
             if !bias.is_null() {
-                // SAFETY: the sink has a bias for a whole vector.
-                both = each!(s, |i| s.add(both[i], unsafe { s.load_splat(bias.add(2 * pair + i).cast()) }));
+                // SAFETY: the sink has a bias for each column.
+                both = each!(s, |i| s.add(both[i], unsafe { s.load_splat(bias.add((2 * pair + i).min(cols - 1)).cast()) }));
             }
             pairs[pair] = match M::PAIRS || dtype == DType::Bf16 {
                 true => s.narrow_pair_bf16(both[0], both[1]),
@@ -214,7 +214,7 @@ unsafe fn finish<M: Method<Simd = Avx512>>(s: Avx512, mut sums: [Vector; ROWS], 
         });
         let rows = s.rows_of_eight(pairs);
         // SAFETY: the caller's promise.
-        return unrolled!(ROWS, at most 16, |row| unsafe { s.store_half(out.next(), rows[row]) });
+        return unrolled!(ROWS, at most 16, |row| unsafe { s.store_some_half(out.next(), lanes, rows[row]) });
     }
     s.transpose(&mut sums);
     unrolled!(2, at most 3, |half| {

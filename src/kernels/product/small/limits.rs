@@ -3,7 +3,7 @@
 use crate::dtype::DType;
 use crate::kernels::product::engine::Engine;
 use crate::kernels::product::strip::Panels;
-use crate::kernels::product::{CHUNK, bands};
+use crate::kernels::product::{CHUNK, abreast, bands, narrow};
 use crate::parallel::may_share;
 use crate::simd::cpu::LINE;
 use crate::simd::{Isa, Native};
@@ -21,27 +21,27 @@ pub(super) const MAX_UNPACKED: usize = 4 * MAX_OPERAND;
 pub(super) const FEW_ROWS: usize = 16;
 const FEWER_ROWS: usize = 12;
 /// Fewer rows than this do not repay transposing the right operand.
-pub const WORTH_TRANSPOSING: usize = 8;
+pub(super) const WORTH_TRANSPOSING: usize = 8;
 /// The depth for each row that repays [`dots`](super::dots). Summing the lanes of an output takes as long as several steps.
 pub const DOTS_DEPTH: usize = 10;
 /// From so many rows on, a larger bf16 operand is worth a plan, which may pair its rows for a native instruction.
 const WORTH_PAIRING: usize = 3;
 /// A plain operand that is widened ends in a part of a vector, where one in place has whole vectors that overlap. Only this
 /// depth repays finishing that part, or less than a panel of columns, whose tiles would otherwise be split in two.
-pub(super) const WORTH_RAGGED: usize = 64;
+const WORTH_RAGGED: usize = 64;
 /// The fewest elements of a left operand that [may repay a plan](repays_plan).
-pub const WORTH_PLAN: usize = 1 << 10;
+const WORTH_PLAN: usize = 1 << 10;
 /// Multiply-adds that take as long as starting AMX does.
 const WORTH_AMX: usize = 32 << 10;
 /// Elements of a right operand that repay casting it as it is loaded.
-pub const WORTH_STREAMS: usize = 4 << 10;
+pub(super) const WORTH_STREAMS: usize = 4 << 10;
 
 /// The fewest rows that threads divide. Each makes the right operand ready for itself.
 pub const WORTH_DIVIDING: usize = 24;
 
 /// Whether `a` by `b` is small enough for one strip by one block. It depends on no address, so the bits of a result do not.
 #[inline(always)]
-pub fn suits(isa: Isa, dtype: DType, a: &Matrix, b: &Matrix, frozen: bool) -> bool {
+pub(super) fn suits(isa: Isa, dtype: DType, a: &Matrix, b: &Matrix, frozen: bool) -> bool {
     let ([rows, depth], cols) = (a.size(), b.cols().size);
     let right = cols.saturating_mul(depth);
     // Looking for the instruction asks Linux for AMX, which only a bf16 product may do.
@@ -56,7 +56,25 @@ pub fn suits(isa: Isa, dtype: DType, a: &Matrix, b: &Matrix, frozen: bool) -> bo
         && (rows * depth < WORTH_PLAN || !repays_plan(isa, [a, b], frozen))
 }
 
-/// The same for a deeper product, whose right operand is frozen or is read where it lies.
+/// Whether dense matrices of this size take a single grid, and no other way. Asking each of those takes ten times as long.
+/// `is_across` says that the right operand is frozen or row-major, and `is_cast` that it is cast and not frozen.
+#[inline(always)]
+pub fn is_surely_grid([rows, cols, depth]: [usize; 3], is_across: bool, is_cast: bool) -> bool {
+    (rows | depth) < 128
+        && (narrow::MAX_COLS + 1..=128).contains(&cols)
+        && rows * depth < WORTH_PLAN
+        && (rows > 1 || depth < abreast::SHORTEST)
+        && (rows >= WORTH_TRANSPOSING || (is_across && !(is_cast && cols * depth >= WORTH_STREAMS)))
+}
+
+/// Whether a grid widens its right operand from `dtype` once, though the kernels could read it as it is.
+#[inline(always)]
+pub fn widens(engine: &Engine, dtype: DType, [rows, cols, depth]: [usize; 3], frozen: bool) -> bool {
+    let repays = frozen || depth >= WORTH_RAGGED || cols < engine.panel || engine.padded_cols(cols) == cols;
+    repays && engine.widens_apart(dtype, [rows, cols])
+}
+
+/// As [`suits`], for a deeper product whose right operand is frozen or is read where it lies.
 #[inline(never)]
 pub(super) fn suits_chunks(engine: &Engine, [a, b]: [&Matrix; 2], frozen: bool, is_far: bool) -> bool {
     let ([rows, depth], cols) = (a.size(), b.cols().size);

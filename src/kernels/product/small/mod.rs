@@ -2,11 +2,12 @@
 #![forbid(unsafe_code)]
 
 mod limits;
+mod way;
 
-pub use limits::{DOTS_DEPTH, WORTH_DIVIDING, WORTH_PLAN, WORTH_STREAMS, WORTH_TRANSPOSING, native_for, suits};
+pub use limits::{DOTS_DEPTH, WORTH_DIVIDING, is_surely_grid, native_for, widens};
+pub use way::Way;
 
 use super::batch::Item;
-use super::direct::Direct;
 use super::engine::Engine;
 use super::finish::Finish;
 use super::left::{Left, Staged};
@@ -20,18 +21,6 @@ use crate::parallel::{carve, room_for};
 use crate::process::checks::sure;
 use crate::simd::Isa;
 use crate::tensor::MatrixMut;
-use limits::{FEW_ROWS, MAX_UNPACKED, WORTH_RAGGED, beats_transposing, suits_chunks};
-
-#[derive(Clone, Copy)]
-enum Way {
-    Grid,
-    /// A grid for each chunk of the depth.
-    Chunks,
-    Dots,
-    Streams,
-    Abreast,
-    Direct(Direct),
-}
 
 /// How to compute each product of a batch.
 pub struct Small {
@@ -41,7 +30,7 @@ pub struct Small {
     way: Way,
     /// Whether a 16-bit right operand is widened once, though the kernels could read it as it is.
     widens: bool,
-    /// Whether the sums are whole vectors for the usual tiles, and are stored as they are.
+    /// Whether the grid [is bare](grid::is_bare), and its sums are stored as they are.
     is_bare: bool,
     /// See [`super::batch::Items::is_far`].
     is_far: bool,
@@ -51,61 +40,16 @@ impl Small {
     /// For products in `dtype` that are laid out like `item`, if they are small.
     #[inline(always)]
     pub fn of(isa: Isa, dtype: DType, Item { a, b, finish, .. }: &Item, frozen: bool, is_far: bool) -> Option<Self> {
-        let (rows, size @ [depth, cols]) = (a.rows().size, b.size());
-        let by = |way, engine, form| Self { engine, form, way, widens: false, is_bare: false, is_far };
-        let prefers_bands = |engine: &Engine| {
-            is_far
-                && !frozen
-                && b.dtype().size() == 2
-                && streams::can_take(engine, b)
-                && bands::fetches_whole_bands(engine, b)
-        };
-        if !frozen && let Some(direct) = Direct::of(isa, [a, b], is_far) {
-            return Some(by(Way::Direct(direct), Engine::widening(isa), Form { dtype, size }));
+        let (way, native) = Way::of(isa, dtype, [a, b], frozen, is_far)?;
+        let (engine, rows, size @ [depth, cols]) = (Engine::with(isa, native), a.rows().size, b.size());
+        if matches!(way, Way::Grid | Way::Chunks) && !finish.out.cols().is_contiguous() {
+            return None;
         }
-        let abreast = abreast::engine_for(isa, dtype, [a, b], frozen);
-        if let Some(engine) = abreast.filter(|engine| depth <= CHUNK || !prefers_bands(engine)) {
-            return Some(by(Way::Abreast, engine, Form::lasting(&engine, dtype, size)));
-        }
-        if !frozen && rows <= FEW_ROWS && cols.saturating_mul(depth) <= MAX_UNPACKED {
-            let fastest = Engine::new(isa, dtype, size);
-            let engine = if fastest.can_read(b.format()) { fastest } else { Engine::widening(isa) };
-            let form = Form { dtype, size };
-            if dots::can_take(&engine, rows, b) && beats_transposing(&fastest, rows, b) && cols <= dots::MAX_COLS {
-                return Some(by(Way::Dots, engine, form));
-            }
-            // One row has nothing to gain from pairing two of the operand's.
-            let engine = if rows == 1 { Engine::widening(isa) } else { engine };
-            let suits_memory = || bands::spaces(&engine, rows, b) || (rows > 1 && prefers_bands(&engine));
-            let is_worth = (!b.format().is_plain() || (is_far && suits_memory()))
-                && rows < WORTH_TRANSPOSING
-                && cols * depth >= WORTH_STREAMS
-                && rows * cols <= streams::MAX_SUMS;
-            if is_worth && streams::can_take(&engine, b) && bands::passes(&engine, b.format(), rows) == 1 {
-                return Some(by(Way::Streams, engine, form));
-            }
-        }
-        if depth > CHUNK {
-            let engine = if frozen { Engine::new(isa, dtype, size) } else { Engine::widening(isa) };
-            let suits = finish.out.cols().is_contiguous() && suits_chunks(&engine, [a, b], frozen, is_far);
-            return suits.then(|| by(Way::Chunks, engine, Form::lasting(&engine, dtype, size)));
-        }
-        (suits(isa, dtype, a, b, frozen) && finish.out.cols().is_contiguous()).then(|| {
-            let engine = Engine::with(isa, native_for(isa, dtype, [rows, cols, depth], frozen));
-            let form =
-                if frozen { Form::lasting(&engine, dtype, size) } else { Form { dtype: engine.operand(), size } };
-            let repays = frozen || depth >= WORTH_RAGGED || cols < engine.panel || engine.padded_cols(cols) == cols;
-            let widens = repays && engine.widens_apart(if frozen { form.dtype } else { b.dtype() }, [rows, cols]);
-            // With AVX2, a last vector has tiles of its own.
-            let is_whole =
-                cols == engine.lanes || cols & (if engine.lanes == 16 { engine.lanes } else { engine.panel } - 1) == 0;
-            let is_bare = finish.bias.is_none()
-                && finish.activation.is_none()
-                && is_whole
-                && engine.in_vectors
-                && isa.specialises();
-            Self { engine, form, way: Way::Grid, widens, is_bare, is_far }
-        })
+        let form = if frozen { Form::lasting(&engine, dtype, size) } else { Form { dtype: engine.operand(), size } };
+        let widens = matches!(way, Way::Grid)
+            && widens(&engine, if frozen { form.dtype } else { b.dtype() }, [rows, cols, depth], frozen);
+        let is_bare = finish.bias.is_none() && finish.activation.is_none() && grid::is_bare(&engine, [rows, cols]);
+        Some(Self { engine, form, way, widens, is_bare, is_far })
     }
 
     #[inline(always)]
@@ -196,7 +140,7 @@ impl Small {
             }
         };
         let run = |panels: &Panels, left: usize, cols: usize| {
-            if self.is_bare {
+            if self.is_bare && cols == form.size[1] {
                 return grid::store(engine, (&strip, panels), None, &finish.out);
             }
             grid::multiply(engine, (&strip, panels), (finish, [0, left], cols), &mut Upcoming::idle());

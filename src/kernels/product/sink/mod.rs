@@ -1,12 +1,14 @@
 //! Where a micro kernel sends a tile, straight from its registers.
 
-use super::engine::panel_vectors;
+mod columns;
+
 use super::finish::add;
 use super::method::{Method, Vector};
 use crate::dtype::{DType, with_dtype};
 use crate::simd::cpu::LINE;
-use crate::simd::{Simd, each, enter, prefetch_lines, unrolled};
+use crate::simd::{MAX_LANES, Simd, each, prefetch_lines, unrolled};
 use crate::tensor::{Format, Matrix, MatrixMut};
+use columns::Columns;
 
 /// The addresses of matrices with adjacent columns. Whoever runs a kernel vouches for their size.
 #[derive(Clone, Copy)]
@@ -15,6 +17,8 @@ pub struct Sink {
     /// Strides are in bytes.
     out_stride: isize,
     dtype: DType,
+    /// See [`Columns::last`].
+    last: u8,
     /// The total of the chunks so far and a row of biases, in f32, or null.
     carry: *const u8,
     carry_stride: isize,
@@ -26,7 +30,7 @@ impl Sink {
     #[inline(always)]
     pub fn at(out: *mut u8, dtype: DType, stride: isize) -> Self {
         let (out_stride, null) = (stride.wrapping_mul(dtype.size() as isize), std::ptr::null());
-        Self { out, out_stride, dtype, carry: null, carry_stride: 0, bias: null.cast() }
+        Self { out, out_stride, dtype, last: MAX_LANES as u8, carry: null, carry_stride: 0, bias: null.cast() }
     }
 
     #[inline(always)]
@@ -46,6 +50,12 @@ impl Sink {
         Self { bias, ..self }
     }
 
+    /// For tiles that end so many columns short of whole vectors, on an engine that [masks](super::engine::Engine::masks).
+    #[inline(always)]
+    pub fn short_by(self, padding: usize) -> Self {
+        Self { last: (MAX_LANES - padding) as u8, ..self }
+    }
+
     /// The same from a later row and column.
     #[inline(always)]
     pub fn moved(self, row: usize, col: usize) -> Self {
@@ -63,12 +73,12 @@ impl Sink {
         self.out.cast()
     }
 
-    /// For a kernel that finishes its own tiles, unless there is a carry: the dtype, the bias or null, and the rows from
-    /// `top` on, which are to be stored in order.
+    /// For a kernel that finishes its own tiles, unless there is a carry: the dtype, the bias or null, the rows from
+    /// `top` on, which are to be stored in order, and their lanes.
     #[cfg(target_arch = "x86_64")]
     #[inline(always)]
-    pub fn without_carry(&self, top: usize) -> Option<(DType, *const f32, Rows)> {
-        self.carry.is_null().then(|| (self.dtype, self.bias, self.out_rows([top, 0], self.dtype)))
+    pub fn without_carry(&self, top: usize) -> Option<(DType, *const f32, Rows, usize)> {
+        self.carry.is_null().then(|| (self.dtype, self.bias, self.out_rows([top, 0], self.dtype), self.last.into()))
     }
 
     /// Asks for a tile's carry, which it would otherwise wait for at its end. That of a few rows is never far.
@@ -95,18 +105,19 @@ impl Sink {
         [top, left]: [usize; 2],
         apart: usize,
     ) {
+        let columns = Columns { vectors: N, apart, last: self.last.into() };
         // SAFETY: every load and store is of the tile's elements.
         unsafe {
             if const { M::Simd::SPECIALISES } && !self.carry.is_null() {
                 let mut carry = self.carry_rows([top, left]);
                 unrolled!(ROWS, at most 12, |row| {
-                    sums[row] = add(s, reordered::<M, N>(s, load(s, carry.next(), apart), false), sums[row]);
+                    sums[row] = add(s, reordered::<M, N>(s, columns.load(s, carry.next()), false), sums[row]);
                 });
             }
             // The instruction for pairs flushes its sums, and adding a normal bias makes none subnormal.
             let mut is_normal = self.carry.is_null();
             if const { M::Simd::SPECIALISES } && !self.bias.is_null() {
-                let bias = reordered::<M, N>(s, load(s, self.bias.add(left).cast(), apart), false);
+                let bias = reordered::<M, N>(s, columns.load(s, self.bias.add(left).cast()), false);
                 is_normal = M::PAIRS && is_normal && s.are_normal(&bias);
                 unrolled!(ROWS, at most 12, |row| sums[row] = add(s, sums[row], bias));
             }
@@ -118,15 +129,15 @@ impl Sink {
             with_dtype!(dtype, |DTYPE| {
                 let mut out = self.out_rows([top, left], DTYPE);
                 if const { M::PAIRS && matches!(DTYPE, DType::Bf16) } {
-                    return store_converted(s, out, apart, sums, is_normal);
+                    return columns.store_converted(s, out, sums, is_normal);
                 }
                 if const { N == 1 && matches!(DTYPE, DType::Bf16) } {
                     let halves: [_; ROWS] = s.narrow_each_bf16(each!(s, |row| sums[row][0]));
-                    return unrolled!(ROWS, at most 12, |row| s.store_half(out.next(), halves[row]));
+                    return unrolled!(ROWS, at most 12, |row| columns.store_half(s, out.next(), 0, halves[row]));
                 }
                 unrolled!(ROWS, at most 12, |row| match M::SPLITS && DTYPE == DType::Bf16 {
-                    true => store_split(s, out.next(), apart, sums[row]),
-                    false => store(s, out.next(), apart, DTYPE, reordered::<M, N>(s, sums[row], true)),
+                    true => columns.store_split(s, out.next(), sums[row]),
+                    false => columns.store(s, out.next(), DTYPE, reordered::<M, N>(s, sums[row], true)),
                 });
             });
         }
@@ -174,17 +185,18 @@ impl Sink {
         // SAFETY: every load and store is of those elements.
         unsafe {
             if cols == 2 * S::LANES {
+                let columns = Columns { vectors: 2, apart: 0, last: S::LANES };
                 // Adding this leaves every value as it is, and a zero's sign too.
-                let bias = if self.bias.is_null() { [s.splat(-0.0); 2] } else { load(s, self.bias.cast(), 0) };
+                let bias = if self.bias.is_null() { [s.splat(-0.0); 2] } else { columns.load(s, self.bias.cast()) };
                 let (mut carry, mut out) = (self.carry_rows([0, 0]), self.out_rows([0, 0], self.dtype));
                 for row in 0..rows {
-                    let mut values = load(s, sums.add(2 * vector * row), 0);
+                    let mut values = columns.load(s, sums.add(2 * vector * row));
                     if !self.carry.is_null() {
-                        values = add(s, load(s, carry.next(), 0), values);
+                        values = add(s, columns.load(s, carry.next()), values);
                     }
                     match (self.dtype, add(s, values, bias)) {
-                        (DType::Bf16, values) => store(s, out.next(), 0, DType::Bf16, values),
-                        (_, values) => store(s, out.next(), 0, DType::F32, values),
+                        (DType::Bf16, values) => columns.store(s, out.next(), DType::Bf16, values),
+                        (_, values) => columns.store(s, out.next(), DType::F32, values),
                     }
                 }
                 return;
@@ -239,12 +251,6 @@ impl Rows {
     }
 }
 
-/// How many columns from the first of a tile one of its vectors starts.
-#[inline(always)]
-fn place<S: Simd>(vector: usize, apart: usize) -> usize {
-    vector / panel_vectors::<S>() * apart + vector % panel_vectors::<S>() * S::LANES
-}
-
 /// A row of a tile in the order of the kernel's sums, or `back` from it.
 #[inline(always)]
 pub fn reordered<M: Method, const N: usize>(s: M::Simd, mut row: [Vector<M>; N], back: bool) -> [Vector<M>; N] {
@@ -253,98 +259,4 @@ pub fn reordered<M: Method, const N: usize>(s: M::Simd, mut row: [Vector<M>; N],
         [row[2 * i], row[2 * i + 1]] = if back { s.zip(both) } else { s.unzip(both) };
     }
     row
-}
-
-/// # Safety
-/// A row of the tile is readable at `from`, in f32.
-#[inline(always)]
-unsafe fn load<S: Simd, const N: usize>(s: S, from: *const u8, apart: usize) -> [S::F; N] {
-    // SAFETY: the caller's promise.
-    each!(s, |v| unsafe { s.load(from.add(4 * place::<S>(v, apart))) })
-}
-
-/// # Safety
-/// A row of the tile is writable at `to`, in `dtype`.
-#[inline(always)]
-unsafe fn store<S: Simd, const N: usize>(s: S, to: *mut u8, apart: usize, dtype: DType, row: [S::F; N]) {
-    let twos = if dtype == DType::Bf16 && N > 1 { s.narrow_twos_bf16(row) } else { row };
-    for v in 0..N {
-        // SAFETY: the caller's promise. Two vectors from an even one are in the same panel.
-        unsafe {
-            let to = to.add(dtype.size() * place::<S>(v, apart));
-            match dtype {
-                DType::Bf16 if v % 2 == 1 => {}
-                DType::Bf16 if v + 1 < N => s.store(to, twos[v]),
-                _ => s.store_as(dtype, to, row[v]),
-            }
-        }
-    }
-}
-
-/// Stores a tile of a method for [pairs](Method::PAIRS) by the CPU's own conversion, unless that might flush a value.
-/// `is_normal` says that none is subnormal.
-///
-/// # Safety
-/// The tile is writable at `out`, in bf16.
-#[inline(always)]
-unsafe fn store_converted<S: Simd, const ROWS: usize, const N: usize>(
-    s: S,
-    mut out: Rows,
-    apart: usize,
-    sums: [[S::F; N]; ROWS],
-    is_normal: bool,
-) {
-    // SAFETY: the caller's promise. Two vectors from an even one are in the same panel.
-    unsafe {
-        if !(s.are_normal(&[]) && (is_normal || s.are_normal(sums.as_flattened()))) {
-            let mut spilled = [[s.zero(); N]; ROWS];
-            unrolled!(ROWS, at most 12, |row| spilled[row] = each!(s, |v| s.settle(sums[row][v])));
-            return store_each(s, out, apart, spilled.as_flattened(), N);
-        }
-        unrolled!(ROWS, at most 12, |row| {
-            let to = out.next();
-            unrolled!(N.div_ceil(2), at most 4, |two| {
-                let (to, first) = (to.add(2 * place::<S>(2 * two, apart)), sums[row][2 * two]);
-                match sums[row].get(2 * two + 1) {
-                    Some(&second) => s.store(to, s.narrow_normal_bf16(first, second)),
-                    None => s.store_half(to, s.narrow_one_normal_bf16(first)),
-                }
-            });
-        });
-    }
-}
-
-/// The same of any sums, in rows of so many `vectors`. In every kernel, this would be a third of its code.
-///
-/// # Safety
-/// As for [`store_converted`].
-#[cold]
-#[inline(never)]
-unsafe fn store_each<S: Simd>(s: S, mut out: Rows, apart: usize, sums: &[S::F], vectors: usize) {
-    enter!(s, {
-        for row in sums.chunks(vectors) {
-            let to = out.next();
-            for v in 0..row.len() {
-                // SAFETY: the caller's promise.
-                unsafe { s.store_as(DType::Bf16, to.add(2 * place::<S>(v, apart)), row[v]) };
-            }
-        }
-    });
-}
-
-/// Sums of the even and of the odd columns are already where their bf16 go.
-///
-/// # Safety
-/// A row of the tile is writable at `to`, in bf16.
-#[inline(always)]
-unsafe fn store_split<S: Simd, const N: usize>(s: S, to: *mut u8, apart: usize, row: [S::F; N]) {
-    // SAFETY: the caller's promise.
-    unsafe {
-        for i in 0..N / 2 {
-            s.store(to.add(2 * place::<S>(2 * i, apart)), s.join_bf16(row[2 * i], row[2 * i + 1]));
-        }
-        if N % 2 == 1 {
-            s.store_half(to.add(2 * place::<S>(N - 1, apart)), s.narrow_bf16(row[N - 1]));
-        }
-    }
 }

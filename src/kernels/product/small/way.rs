@@ -1,0 +1,106 @@
+//! The choice between the ways of a small product. Shortcuts ask it too, and so give the same bits.
+
+use super::limits::{
+    FEW_ROWS, MAX_UNPACKED, WORTH_STREAMS, WORTH_TRANSPOSING, beats_transposing, native_for, suits, suits_chunks,
+};
+use crate::dtype::DType;
+use crate::kernels::product::direct::Direct;
+use crate::kernels::product::engine::Engine;
+use crate::kernels::product::{CHUNK, abreast, bands, dots, streams};
+use crate::simd::{Isa, Native};
+use crate::tensor::Matrix;
+
+#[derive(Clone, Copy)]
+pub enum Way {
+    Grid,
+    /// A grid for each chunk of the depth.
+    Chunks,
+    Dots,
+    Streams,
+    Abreast,
+    Direct(Direct),
+}
+
+impl Way {
+    /// For products in `dtype` that are laid out like `a` and `b`, if they are small; and the instruction that it runs on. Their
+    /// batch may [be `far`](crate::kernels::product::batch::Items::is_far).
+    #[inline(always)]
+    pub fn of(isa: Isa, dtype: DType, [a, b]: [&Matrix; 2], frozen: bool, far: bool) -> Option<(Self, Option<Native>)> {
+        let (rows, size @ [depth, cols]) = (a.rows().size, b.size());
+        if !frozen && let Some(direct) = Direct::of(isa, [a, b], far) {
+            return Some((Self::Direct(direct), None));
+        }
+        if let Some(engine) = abreast::engine_for(isa, dtype, [a, b], frozen)
+            && (depth <= CHUNK || frozen || !far || !prefers_bands(&engine, b))
+        {
+            return Some((Self::Abreast, engine.native));
+        }
+        // Only tiles suit a weight that lies across the depth, needs no cast and is in a cache.
+        let is_near = b.rows().stride != 1 && b.format().is_plain() && !far;
+        if !frozen
+            && !is_near
+            && rows <= FEW_ROWS
+            && cols.saturating_mul(depth) <= MAX_UNPACKED
+            && let Some(way) = Self::unpacked(isa, dtype, rows, b, far)
+        {
+            return Some(way);
+        }
+        if depth > CHUNK {
+            let native = if frozen { Engine::native_for(isa, dtype, size) } else { None };
+            return suits_chunks(&Engine::with(isa, native), [a, b], frozen, far).then_some((Self::Chunks, native));
+        }
+        suits(isa, dtype, a, b, frozen).then(|| (Self::Grid, native_for(isa, dtype, [rows, cols, depth], frozen)))
+    }
+
+    /// For a few rows against a plain weight, if tiles are not the fastest.
+    #[inline(never)]
+    fn unpacked(isa: Isa, dtype: DType, rows: usize, b: &Matrix, far: bool) -> Option<(Self, Option<Native>)> {
+        let (fastest, [depth, cols]) = (Engine::new(isa, dtype, b.size()), b.size());
+        let engine = if fastest.can_read(b.format()) { fastest } else { Engine::widening(isa) };
+        if dots::can_take(&engine, rows, b) && beats_transposing(&fastest, rows, b) && cols <= dots::MAX_COLS {
+            return Some((Self::Dots, engine.native));
+        }
+        // One row has nothing to gain from pairing two of the operand's.
+        let engine = if rows == 1 { Engine::widening(isa) } else { engine };
+        let suits_memory = || bands::spaces(&engine, rows, b) || (rows > 1 && prefers_bands(&engine, b));
+        let is_worth = (!b.format().is_plain() || (far && suits_memory()))
+            && rows < WORTH_TRANSPOSING
+            && cols * depth >= WORTH_STREAMS
+            && rows * cols <= streams::MAX_SUMS;
+        let suits = is_worth && streams::can_take(&engine, b) && bands::passes(&engine, b.format(), rows) == 1;
+        suits.then_some((Self::Streams, engine.native))
+    }
+}
+
+/// Whether streams are the fastest way to read a plain `b` from memory.
+#[inline(always)]
+fn prefers_bands(engine: &Engine, b: &Matrix) -> bool {
+    b.dtype().size() == 2 && streams::can_take(engine, b) && bands::fetches_whole_bands(engine, b)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::kernels::product::narrow::Narrow;
+    use crate::kernels::product::small::is_surely_grid;
+    use crate::kernels::testing::{FLOATS, for_cases, pick};
+
+    #[test]
+    fn what_is_surely_a_grid_has_no_other_way() {
+        let bytes = vec![0; 4 << 16];
+        for_cases(20_000, |isa, rng| {
+            let size @ [rows, cols, depth] = [pick(rng, &[2, 10, 140]), 140, 140].map(|most| rng.usize(1..=most));
+            let ([dtype, stored], frozen, is_transposed) =
+                ([(); 2].map(|()| pick(rng, &FLOATS)), rng.bool(), rng.bool());
+            let dense = |size: [usize; 2]| Matrix::over(&bytes, stored, size, size[1]).cast(dtype).as_in_view();
+            let (a, b) = (
+                dense([rows, depth]),
+                if is_transposed { dense([cols, depth]).transposed() } else { dense([depth, cols]) },
+            );
+            if is_surely_grid(size, frozen || !is_transposed, !frozen && !b.format().is_plain()) {
+                assert!(Narrow::of(isa, dtype, [&a, &b], frozen).is_none(), "{size:?}");
+                assert!(matches!(Way::of(isa, dtype, [&a, &b], frozen, false), Some((Way::Grid, _))), "{size:?}");
+            }
+        });
+    }
+}

@@ -1,0 +1,200 @@
+//! A tiny product as a single grid.
+//!
+//! It is compiled for each of the usual engines, whose sizes are then constants. They stay so only while no reference to
+//! the engine leaves its function, so whatever needs one is given an engine of its own.
+
+use super::Tiny;
+use super::casts::{SHORT, cast, padded};
+use crate::dtype::DType;
+use crate::kernels::pieces;
+use crate::kernels::product::engine::Engine;
+use crate::kernels::product::pack::{interleave, pack, packed_bytes};
+use crate::kernels::product::strip::{Panels, Strip};
+use crate::kernels::product::{grid, small};
+use crate::kernels::transfer::move_elements;
+use crate::kernels::transpose::transpose;
+use crate::parallel::{Near, carve, may_share, room_for};
+use crate::process::checks::sure;
+use crate::simd::{Isa, Native, Simd, enter};
+use crate::tensor::{Frozen, Matrix, MatrixMut, Row};
+use std::num::NonZero;
+
+/// The most rows for which the general way never has better tiles, and the same where the left operand is [short](SHORT).
+const MANY_ROWS: [usize; 2] = [11, 24];
+
+impl Tiny<'_> {
+    /// Writes a product whose [way](small::Way) is a grid, or declines and writes nothing. So do the others here.
+    #[inline(always)]
+    pub(super) fn by_tiles<S: Simd>(&self, _: S, isa: Isa, native: Option<Native>) -> Option<()> {
+        match native {
+            None if const { S::SPECIALISES } => self.as_it_lies::<S, false>(isa),
+            #[cfg(target_arch = "x86_64")]
+            Some(Native::Pairs) if const { S::LANES == 16 } => self.as_it_lies::<S, true>(isa),
+            _ => None,
+        }
+    }
+
+    /// The usual case, where the right operand is ready. Apart from the others, it keeps its values in registers.
+    #[inline(never)]
+    fn as_it_lies<S: Simd, const PAIRS: bool>(&self, isa: Isa) -> Option<()> {
+        let (engine, [rows, cols, depth]) = (&engine::<S, PAIRS>(isa), self.size);
+        let is_whole = cols & (S::LANES - 1) == 0;
+        if rows > MANY_ROWS[0] && !self.suits_many_rows(engine) {
+            return None;
+        }
+        let panels = match self.frozen {
+            Some(frozen) if is_whole || S::MASKS => self.pinned_panels(engine, frozen)?,
+            None if is_whole && !PAIRS && !self.is_transposed && self.b.format().is_plain() => {
+                Panels::in_place(engine, &self.b.shaped([depth, cols]))?
+            }
+            _ => return self.prepared::<S, PAIRS>(isa),
+        };
+        let rest = Rest { a: &self.a, depth, bias: self.bias.as_ref(), out: self.out.shaped([rows, cols]) };
+        rest.store::<S, PAIRS>(isa, &panels).or_else(|| { rest }.by_strips::<S, PAIRS>(isa, &{ panels }))
+    }
+
+    /// Whether the general way has nothing that repays its overhead: no threads, no other tiles, and no widening of the right
+    /// operand.
+    #[inline(always)]
+    fn suits_many_rows(&self, engine: &Engine) -> bool {
+        let ([rows, cols, _], frozen) = (self.size, self.frozen.is_some());
+        if rows >= small::WORTH_DIVIDING && may_share(engine.nanoseconds(self.size)) {
+            return false;
+        }
+        let is_short = self.a.len() <= SHORT && (rows <= MANY_ROWS[1] || cols & (engine.lanes - 1) == 0);
+        let dtype = if frozen { self.dtype } else { self.b.format().dtype };
+        is_short || (grid::is_bare(engine, [rows, cols]) && !small::widens(engine, dtype, self.size, frozen))
+    }
+
+    #[inline(always)]
+    fn pinned_panels(&self, engine: &Engine, frozen: Frozen) -> Option<Panels<'_>> {
+        self.pinned(engine, frozen).map(|(form, copy)| Panels::packed(engine, copy, form.dtype, form.size))
+    }
+
+    /// Casts, packs or pads the right operand first.
+    #[inline(never)]
+    fn prepared<S: Simd, const PAIRS: bool>(&self, isa: Isa) -> Option<()> {
+        let (engine, [rows, cols, depth], mut near) = (&engine::<S, PAIRS>(isa), self.size, Near::new());
+        let (width, out, space) = (engine.padded_cols(cols), self.out.shaped([rows, cols]), &mut near.bytes());
+        if S::MASKS || width == cols {
+            let (rest, panels) =
+                (Rest { a: &self.a, depth, bias: self.bias.as_ref(), out }, &self.panels::<S, PAIRS>(isa, space)?);
+            return rest.store_apart::<S, PAIRS>(isa, panels).or_else(|| rest.by_strips::<S, PAIRS>(isa, panels));
+        }
+        if (rows + 2) * width > SHORT {
+            return None;
+        }
+        let bias = self
+            .bias
+            .as_ref()
+            .map(|bias| Matrix::over(padded::<S>(isa, bias, width, space), DType::F32, [1, width], 0).row(0));
+        // A single tile across stores its rows in order, so each may go over the padding of the one before.
+        let (dtype, stride) = (out.dtype(), if width <= engine.panel { cols } else { width });
+        let whole = MatrixMut::over_mut(carve(space, rows * width * dtype.size()), dtype, [rows, width], stride);
+        Rest { a: &self.a, depth, bias: bias.as_ref(), out: whole }
+            .store_apart::<S, PAIRS>(isa, &self.panels::<S, PAIRS>(isa, space)?)?;
+        let own = whole.reading().some_cols(0..cols);
+        match own.flattened().filter(|flat| flat.cols().stride == 1) {
+            Some(flat) => self.out.copy_from(&flat.row(0)),
+            None => move_elements(&own, &out),
+        }
+        Some(())
+    }
+
+    /// The right operand, if what must be made of it fits `space`.
+    #[inline(always)]
+    fn panels<'a, S: Simd, const PAIRS: bool>(&'a self, isa: Isa, space: &mut &'a mut [u8]) -> Option<Panels<'a>> {
+        let (engine, [_, cols, depth]) = (&engine::<S, PAIRS>(isa), self.size);
+        let (size, width, operand) = ([depth, cols], engine.padded_cols(cols), engine.operand());
+        if let Some(frozen) = self.frozen {
+            return self.pinned_panels(engine, frozen);
+        }
+        let (bytes, is_across) = (packed_bytes(engine, operand, size), !PAIRS && !self.is_transposed);
+        // The general way reads such an operand where it lies.
+        let is_readable = is_across && self.b.format().is_plain() && cols > engine.lanes;
+        if bytes > space.len() || (is_readable && depth * width > SHORT) {
+            return None;
+        }
+        if is_across && width == cols {
+            return Panels::in_place(engine, &cast::<S>(isa, &self.b, operand, space)?.shaped(size));
+        }
+        if is_across {
+            // Each row is padded by the start of the next.
+            let b = padded::<S>(isa, &self.b, (depth - 1) * cols + width, space);
+            return Panels::in_place(engine, &Matrix::over(b, DType::F32, [depth, width], cols));
+        }
+        let packed = carve(space, bytes);
+        if cols > engine.panel || cols == 1 || depth * width > SHORT || (PAIRS && self.is_transposed && depth % 2 == 1)
+        {
+            pack(&self::engine::<S, PAIRS>(isa), &self.right(), operand, packed);
+            return Some(Panels::packed(engine, packed, operand, size));
+        }
+        let filled = if cols < engine.lanes { width } else { cols };
+        if self.is_transposed && width > filled {
+            packed.fill(0);
+        }
+        let to = MatrixMut::over_mut(packed, DType::F32, [depth.div_ceil(engine.group), width], width);
+        if self.is_transposed {
+            let b = cast::<S>(isa, &self.b, operand, space)?.shaped([cols, depth]);
+            transpose(isa, &if PAIRS { b.as_words()? } else { b }, &to.some_cols(0..filled));
+        } else if PAIRS {
+            let s = isa.token::<S>();
+            enter!(s, interleave(s, &self.b.shaped(size), &to));
+        }
+        Some(Panels::packed(engine, packed, operand, size))
+    }
+}
+
+/// All of a product but its right operand. A copy of a row would wait for the several stores that have just made it.
+#[derive(Clone, Copy)]
+struct Rest<'a> {
+    a: &'a Row<'a>,
+    depth: usize,
+    bias: Option<&'a Row<'a>>,
+    out: MatrixMut<'a>,
+}
+
+impl Rest<'_> {
+    /// Writes the product, unless what must be cast does not fit the stack.
+    #[inline(always)]
+    fn store<S: Simd, const PAIRS: bool>(&self, isa: Isa, panels: &Panels) -> Option<()> {
+        let (engine, rows, mut near) = (&engine::<S, PAIRS>(isa), self.out.rows().size, Near::new());
+        let space = &mut near.bytes();
+        let a = cast::<S>(isa, self.a, engine.operand(), space)?.shaped([rows, self.depth]);
+        let bias = if let Some(bias) = self.bias { Some(cast::<S>(isa, bias, DType::F32, space)?) } else { None };
+        grid::store(engine, (&Strip::of(engine, &a, rows)?, panels), bias, &self.out);
+        Some(())
+    }
+
+    #[inline(never)]
+    fn store_apart<S: Simd, const PAIRS: bool>(&self, isa: Isa, panels: &Panels) -> Option<()> {
+        self.store::<S, PAIRS>(isa, panels)
+    }
+
+    /// The same for as many whole tiles at a time as fit, if any does.
+    #[inline(never)]
+    fn by_strips<S: Simd, const PAIRS: bool>(&self, isa: Isa, panels: &Panels) -> Option<()> {
+        let (engine, [rows, cols]) = (engine::<S, PAIRS>(isa), self.out.size());
+        let room = Near::BYTES.checked_sub(self.bias.map_or(0, |bias| room_for(4 * bias.len())))?;
+        let tile = engine.tile_rows_for(cols);
+        let tiles = NonZero::new(room / (tile * self.depth * engine.operand().size()))?;
+        let all = self.a.shaped([1, self.a.len()]);
+        for down in pieces(rows, tiles.get() * tile) {
+            let a = &all.some_cols(down.start * self.depth..down.end * self.depth).row(0);
+            sure(Rest { a, out: self.out.some_rows(down), ..*self }.store_apart::<S, PAIRS>(isa, panels));
+        }
+        Some(())
+    }
+}
+
+/// With `PAIRS`, that of `vdpbf16ps`.
+#[inline(always)]
+fn engine<S: Simd, const PAIRS: bool>(isa: Isa) -> Engine {
+    #[cfg(target_arch = "x86_64")]
+    let native = PAIRS.then_some(Native::Pairs);
+    #[cfg(not(target_arch = "x86_64"))]
+    let native = None::<Native>;
+    // The check tells the compiler which set it is.
+    isa.token::<S>();
+    Engine::on::<S>(isa, native)
+}
