@@ -34,7 +34,7 @@ pub enum Feed {
     Direct,
     /// The same, for few rows that wait for memory. See [`Upcoming::spread`].
     Spread,
-    /// The same, for one pass. See [`Upcoming::in_panels`].
+    /// The same, for one pass or for tiles that take turns. See [`Upcoming::in_panels`].
     Fetched,
     Widened,
 }

@@ -104,7 +104,7 @@ impl Plan {
             () if feed == Feed::Spread => block_cols(engine, chunk, packed, 8).next_multiple_of(engine.widest(rows)),
             () if self.way == Way::Relay => even_step(cols, relay::MAX_COLS, engine.panel),
             // One pass keeps nothing in the cache.
-            () if self.way == Way::Frozen && rows <= tile_rows => cols,
+            () if self.way == Way::Frozen && (rows <= tile_rows || feed == Feed::Fetched) => cols,
             () if holds_rows => block_cols(engine, chunk, packed, 6).min(WIDEST_BLOCK),
             () if rolls => even_step(cols, rolling::most_cols(engine, chunk, packed), engine.panel),
             // Rows are staged again for each block, which costs more than reading a part of it from the next cache.

@@ -3,13 +3,13 @@
 
 use super::engine::{TALLEST_TILE, TILE_ROWS, panel_vectors};
 use super::method::{Method, Widening};
-use super::sink::Sink;
+use super::sink::{Sink, reordered};
 use super::strip::{Segment, Strip};
 use super::upcoming::Upcoming;
 use crate::dtype::{DType, with_dtype};
 use crate::process::checks::sure;
 use crate::simd::cpu::LINE;
-use crate::simd::{Isa, Simd, entry, hidden, prefetch, rarely, reread, unrolled};
+use crate::simd::{Isa, Simd, each, entry, hidden, prefetch, rarely, reread, unrolled};
 use std::ops::Range;
 
 /// The most vectors across a tile. One of few rows spans several panels, to have eight sums in flight.
@@ -18,6 +18,19 @@ const MAX_VECTORS: usize = 8;
 /// How many bytes further on a tile prefetches, in one panel and in several.
 const fn ahead(lanes: usize) -> [usize; 2] {
     if lanes == 8 { [2048, 1024] } else { [1024, 4096] }
+}
+
+/// What a tile prefetches along its panel. Only AVX-512's can do other than [`Fetching::NEAR`].
+pub struct Fetching {
+    /// How many bytes further on it starts, and how many of those it loses in each step.
+    pub lead: usize,
+    pub lag: usize,
+    /// Unless it is null, the sums that a single tile goes on from: rows of f32, each a panel wide.
+    pub begun: *const f32,
+}
+
+impl Fetching {
+    pub const NEAR: Self = Self { lead: ahead(16)[0], lag: 0, begun: std::ptr::null() };
 }
 
 /// Some tiles of one size, and where their operands are.
@@ -41,9 +54,9 @@ pub struct Operands<'a> {
     /// The columns across a tile. Those of a slim one, and of AMX, are without their padding.
     #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
     pub cols: usize,
-    /// Whether tiles prefetch their own panels, which are then packed, if they [can](can_fetch).
-    pub fetches: bool,
-    /// Whether the panels are taken to be in the second-level cache, from which few rows are faster without prefetches.
+    /// How tiles prefetch their own panels, which are then packed, if they [can](can_fetch).
+    pub fetching: Option<&'a Fetching>,
+    /// Whether the panels are taken to be in the second-level cache or nearer, from which few rows are faster without prefetches.
     pub is_near: bool,
     pub upcoming: &'a mut Upcoming,
     /// It starts at the first of the rows and at the first panel.
@@ -119,13 +132,13 @@ pub const fn unroll<M: Method>(rows: usize, vectors: usize) -> usize {
     }
 }
 
-/// Whether a tile has a second loop for [`Operands::fetches`]. Narrower ones read their panel more slowly. Those of fewer
+/// Whether a tile has a second loop for [`Operands::fetching`]. Narrower ones read their panel more slowly. Those of fewer
 /// rows go by [`Operands::is_near`] with AVX-512, and with AVX2 those of fewer rows than an element has bytes keep enough
 /// loads in flight.
 const fn can_fetch<M: Method>(rows: usize, vectors: usize) -> bool {
     let panel = panel_vectors::<M::Simd>();
     match M::Simd::LANES {
-        16 => !M::PAIRS && vectors == panel && rows >= vectors,
+        16 => vectors == panel && 2 * rows >= TILE_ROWS,
         8 => M::Simd::SPECIALISES && rows >= M::BYTES && rows <= TILE_ROWS && vectors == widest(rows, panel),
         _ => false,
     }
@@ -161,19 +174,18 @@ fn column<M: Method>(b: *const u8, apart: isize, v: usize) -> *const u8 {
     b.wrapping_offset((v / panel) as isize * apart).wrapping_add(v % panel * M::Simd::LANES * M::BYTES)
 }
 
-/// Prefetches what lies [`ahead`] of each [`column`] of a step.
+/// Prefetches each [`column`] of the step at `b`.
 #[inline(always)]
-fn fetch_ahead<M: Method, const VECTORS: usize>(b: *const u8, apart: isize) {
-    let panel = panel_vectors::<M::Simd>();
+fn fetch<M: Method, const VECTORS: usize>(b: *const u8, apart: isize) {
     for v in 0..VECTORS {
-        if (v % panel * M::Simd::LANES * M::BYTES).is_multiple_of(LINE) {
-            prefetch::<1>(column::<M>(b, apart, v).wrapping_add(ahead(M::Simd::LANES)[usize::from(VECTORS > panel)]));
+        if (v % panel_vectors::<M::Simd>() * M::Simd::LANES * M::BYTES).is_multiple_of(LINE) {
+            prefetch::<1>(column::<M>(b, apart, v));
         }
     }
 }
 
 /// After each step of a whole turn it does something `aside`. That is given the step's number, the start of the row with that
-/// number if there is one, and the turn's offset from there. Without `MAY_FETCH`, it ignores [`Operands::fetches`].
+/// number if there is one, and the turn's offset from there. Without `MAY_FETCH`, it ignores [`Operands::fetching`].
 ///
 /// # Safety
 /// As for [`Micro`], of whose tiles one starts at this row and this panel.
@@ -194,15 +206,22 @@ pub unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize, const MAY
     let mut b = operands.b.wrapping_offset(b_next_panel.wrapping_mul(first_panel as isize));
     let corner = [top - operands.rows.start, first_panel * panel * lanes];
     operands.sink.prepare::<M, ROWS, VECTORS>(corner);
-    let mut sums = [[s.zero(); VECTORS]; ROWS];
+    let (mut sums, ahead) = ([[s.zero(); VECTORS]; ROWS], ahead(lanes)[usize::from(VECTORS > panel)]);
+    let fetching = if const { MAY_FETCH && can_fetch::<M>(ROWS, VECTORS) } { operands.fetching } else { None };
+    if const { M::Simd::LANES == 16 }
+        && let Some(&Fetching { begun, .. }) = fetching
+        && !begun.is_null()
+    {
+        unrolled!(ROWS, at most 12, |row| {
+            // SAFETY: the caller vouches for the sums.
+            let values = each!(s, |v| unsafe { s.load(begun.add((row * VECTORS + v) * lanes).cast()) });
+            sums[row] = reordered::<M, VECTORS>(s, values, false);
+        });
+    }
     macro_rules! step {
         (@ $b:expr, |$row:ident, $later:pat_param| $word:expr) => {{
             let b: *const u8 = $b;
             let column = |v: usize| column::<M>(b, b_apart, v);
-            // One pass has too few loads in flight, between its multiply-adds, to keep memory busy.
-            if const { ROWS < VECTORS } && s.reads_ahead() && !is_near {
-                fetch_ahead::<M, VECTORS>(b, b_apart);
-            }
             let mut words = [s.zero(); ROWS];
             for first in (0..VECTORS.div_ceil(held)).map(|group| group * held) {
                 let (mut values, end, $later) = ([s.zero(); VECTORS], VECTORS.min(first + held), first > 0);
@@ -247,6 +266,10 @@ pub unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize, const MAY
     unsafe { std::hint::assert_unchecked(!operands.segments.is_empty()) };
     for segment in operands.segments {
         let (mut at, end) = (segment.offset as isize, (segment.offset + segment.bytes) as isize);
+        let (mut lead, lag) = match fetching {
+            Some(fetching) if lanes == 16 => (fetching.lead, fetching.lag * unroll),
+            _ => (ahead, 0),
+        };
         macro_rules! turns {
             (fetching: $fetches:literal) => {
                 while at + turn <= end {
@@ -258,7 +281,11 @@ pub unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize, const MAY
                             let here = b.wrapping_offset(b_steps[step % 4]);
                             let packed = step * panel * lanes * M::BYTES;
                             if $fetches && packed.is_multiple_of(LINE) {
-                                fetch_ahead::<M, VECTORS>(b.wrapping_add(packed % (4 * panel * lanes * M::BYTES)), b_apart);
+                                fetch::<M, VECTORS>(b.wrapping_add(packed % (4 * panel * lanes * M::BYTES)).wrapping_add(lead), b_apart);
+                            }
+                            // One pass has too few loads in flight, between its multiply-adds, to keep memory busy.
+                            if const { ROWS < VECTORS } && !($fetches && lanes == 16) && s.reads_ahead() && !is_near {
+                                fetch::<M, VECTORS>(here.wrapping_add(ahead), b_apart);
                             }
                             step!(here, at, 4 * step as isize);
                             aside(step, a[step % ROWS], at);
@@ -268,6 +295,9 @@ pub unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize, const MAY
                             }
                         });
                         at = hidden!(reg, at + turn);
+                        if $fetches {
+                            lead = lead.wrapping_sub(lag);
+                        }
                         if at >= stop {
                             break;
                         }
@@ -275,11 +305,11 @@ pub unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize, const MAY
                 }
             };
         }
-        if const { MAY_FETCH && can_fetch::<M>(ROWS, VECTORS) && M::Simd::LANES == 8 } && operands.fetches {
+        if const { MAY_FETCH && can_fetch::<M>(ROWS, VECTORS) && M::Simd::LANES == 8 } && fetching.is_some() {
             // Small products would otherwise jump over this loop in every tile.
             rarely();
             turns!(fetching: true);
-        } else if const { M::Simd::LANES != 8 && MAY_FETCH && can_fetch::<M>(ROWS, VECTORS) } && operands.fetches {
+        } else if const { M::Simd::LANES != 8 && MAY_FETCH && can_fetch::<M>(ROWS, VECTORS) } && fetching.is_some() {
             turns!(fetching: true);
         } else {
             turns!(fetching: false);

@@ -9,12 +9,12 @@ use super::engine::{Engine, panel_vectors};
 use super::strip::Panels;
 use crate::dtype::{DType, with_dtype};
 use crate::error::{Result, error};
-use crate::kernels::pieces;
 use crate::kernels::transfer::transfer;
 use crate::kernels::transpose::transpose;
+use crate::kernels::{pieces, pieces_of};
 use crate::parallel::Near;
 use crate::process::block::Block;
-use crate::simd::{Simd, dispatch, unrolled};
+use crate::simd::{Simd, dispatch, hidden_address, unrolled};
 use crate::tensor::{Format, Matrix, MatrixMut, Span};
 use std::ops::Range;
 
@@ -50,9 +50,18 @@ pub fn pack(engine: &Engine, b: &Matrix, dtype: DType, to: &mut [u8]) {
         }
     }
 
-    let band = if b.cols().stride == 1 && cols > engine.panel { BAND } else { depth };
-    for rows in pieces(depth, band) {
-        for cols in pieces(cols, engine.panel) {
+    let (paired, band) =
+        (pair_panels(engine, b, to), if b.cols().stride == 1 && cols > engine.panel { BAND } else { depth });
+    // What is left of those is the last panel, and an odd row.
+    let parts = if paired == 0 {
+        [(0..depth, 0..cols, band), (0..0, 0..0, 1)]
+    } else {
+        [(0..depth, paired..cols, depth), (depth & !1..depth, 0..paired, 1)]
+    };
+    for (rows, across) in
+        parts.into_iter().flat_map(|(down, across, band)| pieces_of(down, band).map(move |rows| (rows, across.clone())))
+    {
+        for cols in pieces_of(across, engine.panel) {
             let (from, width) = (b.part(rows.clone(), cols.clone()), engine.padded_cols(cols.len()));
             let panel = &mut to[cols.start * column + rows.start * width * dtype.size()..];
             if is_thin(cols.len()) {
@@ -149,6 +158,44 @@ fn pack_pairs(engine: &Engine, from: &Matrix, to: &MatrixMut) {
     }
 }
 
+/// The formats that are paired without being widened.
+const PAIRED: [Format; 2] = [Format::plain(DType::Bf16), Format { dtype: DType::F32, rounding: DType::Bf16 }];
+
+/// Packs the whole panels of a wide operand as pairs, if it can, and returns their columns. A band of one panel is too short to
+/// be worth a [`pack_pairs`].
+#[inline(always)]
+fn pair_panels(engine: &Engine, b: &Matrix, to: &mut [u8]) -> usize {
+    #[inline(always)]
+    fn panels<S: Simd, const N: usize>(s: S, from: Matrix, to: &mut [u8], height: usize) {
+        let ([depth, cols], width) = (from.size(), N * S::LANES);
+        let to = MatrixMut::over_mut(to, DType::F32, [cols / width * height, width], width);
+        for pairs in pieces(depth / 2, BAND / 2) {
+            for panel in 0..cols / width {
+                let from = from.part(2 * pairs.start..2 * pairs.end, panel * width..(panel + 1) * width);
+                let to = to.some_rows(panel * height + pairs.start..panel * height + pairs.end);
+                for pair in 0..pairs.len() {
+                    let (rows, to) = ([&from.row(2 * pair), &from.row(2 * pair + 1)], to.row(pair));
+                    unrolled!(N, at most 4, |v| to.store_pairs(s, Span::full(v * S::LANES), rows));
+                }
+            }
+        }
+    }
+    #[inline(always)]
+    fn on<S: Simd>(s: S, from: &Matrix, to: &mut [u8], [height, panel]: [usize; 2]) {
+        unrolled!(2, at most 3, |which| if const { S::LANES == 16 } && from.format() == PAIRED[which] {
+            let from = from.adjacent().known_as(PAIRED[which]);
+            if panel == 4 * S::LANES { panels::<S, 4>(s, from, to, height) } else { panels::<S, 2>(s, from, to, height) }
+        });
+    }
+    let [depth, cols] = b.size();
+    let is_whole = engine.group == 2 && engine.padded_depth(depth) == depth && cols > engine.panel;
+    if !(is_whole && b.cols().stride == 1 && PAIRED.contains(&b.format())) {
+        return 0;
+    }
+    dispatch!(engine.isa, |s| on(s, b, to, [depth / 2, engine.panel]));
+    cols & !(engine.panel - 1)
+}
+
 /// Spares the code for a set that has no instruction for pairs.
 #[inline(always)]
 fn interleave_natively<S: Simd>(s: S, from: &Matrix, to: &MatrixMut) {
@@ -163,33 +210,24 @@ fn interleave_natively<S: Simd>(s: S, from: &Matrix, to: &MatrixMut) {
 pub fn interleave<S: Simd>(s: S, from: &Matrix, to: &MatrixMut) {
     #[inline(always)]
     fn whole<S: Simd>(s: S, from: Matrix, to: MatrixMut) {
-        let (cols, ragged) = (from.cols().size, from.cols().size & !(S::LANES - 1));
-        for pairs in pieces(to.rows().size, BAND) {
-            let first = from.spaced_rows(2 * pairs.start, 2, pairs.len());
-            let second = from.spaced_rows(2 * pairs.start + 1, 2, pairs.len());
-            // Each is cut to one vector first, so that the loop over its rows has nothing left to check.
-            macro_rules! column {
-                ($cols:expr, $span:expr) => {{
-                    let (first, second) = (first.some_cols($cols), second.some_cols($cols));
-                    let to = to.part(pairs.start..pairs.start + first.rows().size, $cols.start..$cols.start + S::LANES);
-                    for pair in 0..first.rows().size {
-                        to.row(pair).store_pairs(s, $span, [&first.row(pair), &second.row(pair)]);
-                    }
-                }};
+        let (cols, mut at) = (from.cols().size, 0);
+        while at < cols {
+            // Both are cut to one vector first, so that the loop over their rows has little left to check.
+            let (from, to) = (from.some_cols(at..cols.min(at + S::LANES)), to.some_cols(at..at + S::LANES));
+            for pair in 0..to.rows().size {
+                to.row(pair).store_pairs(
+                    s,
+                    Span::first(0, from.cols().size),
+                    [&from.row(2 * pair), &from.row(2 * pair + 1)],
+                );
             }
-            for at in (0..cols / S::LANES).map(|vector| vector * S::LANES) {
-                column!(at..at + S::LANES, Span::full(0));
-            }
-            if ragged < cols {
-                column!(ragged..cols, Span::first(0, cols - ragged));
-            }
+            at = hidden_address(at + S::LANES);
         }
     }
-    const FORMATS: [Format; 2] = [Format::plain(DType::Bf16), Format { dtype: DType::F32, rounding: DType::Bf16 }];
     let (from, to, [depth, cols]) = (from.adjacent(), to.adjacent().known_as(Format::plain(DType::F32)), from.size());
-    let done = if FORMATS.contains(&from.format()) { depth / 2 } else { 0 };
-    unrolled!(2, at most 3, |which| if from.format() == FORMATS[which] {
-        whole(s, from.some_rows(0..2 * done).known_as(FORMATS[which]), to.some_rows(0..done));
+    let done = if PAIRED.contains(&from.format()) { depth / 2 } else { 0 };
+    unrolled!(2, at most 3, |which| if from.format() == PAIRED[which] {
+        whole(s, from.some_rows(0..2 * done).known_as(PAIRED[which]), to.some_rows(0..done));
     });
     for pair in done..to.rows().size {
         for across in pieces(cols, S::LANES) {

@@ -1,12 +1,13 @@
 //! Cuts the product of a strip and some panels into tiles, and runs the micro kernels on them.
 
 mod buffers;
+mod paced;
 pub mod relay;
 pub mod rolling;
 
 use super::engine::{Engine, SLIM_COLS, TILE_ROWS};
 use super::finish::Finish;
-use super::micro::{Kernels, Micro, Operands};
+use super::micro::{Fetching, Kernels, Micro, Operands};
 #[cfg(target_arch = "x86_64")]
 use super::micro_slim::select as select_slim;
 #[cfg(target_arch = "x86_64")]
@@ -230,6 +231,10 @@ impl<const BARE: bool> Grid<'_, BARE> {
         mut sink: Sink,
     ) {
         let place = self.panels.place(self.engine, first, width);
+        if const { !BARE } && self.is_paced(&rows, width) {
+            // SAFETY: the caller's promise.
+            return unsafe { self.paced_tiles(rows, (place, count), sink) };
+        }
         let may_be_slim = self.panels.cols_from(self.engine, first) < width
             || (self.engine.lanes == SLIM_COLS && self.panels.cols_from(self.engine, 0) == SLIM_COLS);
         if const { cfg!(target_arch = "x86_64") && !BARE } && rows.len() >= TILE_ROWS && may_be_slim {
@@ -289,12 +294,17 @@ impl<const BARE: bool> Grid<'_, BARE> {
     #[inline(always)]
     fn operands(&mut self, rows: Range<usize>, (place, cols): (Place, usize), sink: Sink) -> Operands<'_> {
         // Products that are stored directly are too small to repay the question.
-        let fetches = !BARE
-            && match self.engine.lanes {
-                16 => self.panels.outgrow_cache(self.engine, self.strip.rows()) && cpu::gains_from_fetching_panels(),
-                _ => self.upcoming.is_in_panels(),
-            };
-        let is_near = self.engine.lanes == 16 && self.strip.rows() < TILE_ROWS && self.panels.stay_near();
+        let fetching = match self.engine.lanes {
+            _ if BARE => None,
+            16 if self.upcoming.is_in_panels() => Some(&paced::ONE_PASS),
+            16 => (self.panels.outgrow_cache(self.engine, self.strip.rows())
+                && self.engine.native.is_none()
+                && cpu::gains_from_fetching_panels())
+            .then_some(&Fetching::NEAR),
+            _ => self.upcoming.is_in_panels().then_some(&Fetching::NEAR),
+        };
+        // A low tile of a taller strip comes after the others.
+        let is_near = self.engine.lanes == 16 && (self.strip.rows() >= TILE_ROWS || self.panels.stay_near());
         let (strip, segments, upcoming) = (self.strip, self.strip.segments(), &mut *self.upcoming);
         let (b, b_step, b_next_panel) = place;
         Operands {
@@ -309,7 +319,7 @@ impl<const BARE: bool> Grid<'_, BARE> {
             next_tile: 1,
             apart: 1,
             cols,
-            fetches,
+            fetching,
             is_near,
             upcoming,
             sink,

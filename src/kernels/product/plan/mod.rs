@@ -12,6 +12,7 @@ use super::pack::Form;
 use crate::dtype::DType;
 use crate::simd::{Isa, cpu};
 use crate::tensor::{Axis, Format, Matrix};
+use std::ops::RangeInclusive;
 
 /// A right operand that spans no more than this stays in the cache where it lies, whatever its stride.
 pub const COMPACT: usize = 64 << 10;
@@ -21,6 +22,8 @@ const FAR: usize = 12 << 20;
 const LARGE_MODEL: usize = 64 << 20;
 /// So many rows take as long to multiply by an element as one of its bytes takes to come from memory.
 const ROWS_PER_BYTE: usize = 10;
+/// The rows whose tiles fetch their own panels on Zen 5: from the third-level cache, and from memory.
+const PACED_ROWS: [RangeInclusive<usize>; 2] = [7..=14, 3..=22];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Way {
@@ -172,6 +175,11 @@ impl Plan {
             () if waits && (cpu::gains_from_many_streams() || is_starved()) => Feed::Spread,
             () if self.way == Way::Frozen && all > FAR && is_one_pass && self.engine.isa.reads_far_ahead() => {
                 Feed::Fetched
+            }
+            () if self.way == Way::Frozen && self.engine.hides_loads() && self.engine.in_vectors => {
+                let is_near = all <= cpu::second_level_cache();
+                let paced = if is_far { PACED_ROWS[1].clone() } else { PACED_ROWS[0].clone() };
+                if !is_near && paced.contains(&rows) { Feed::Fetched } else { Feed::Direct }
             }
             () => Feed::Direct,
         }
