@@ -268,6 +268,12 @@ pub trait Simd: Copy + Send + Sync + 'static {
         self.join_products_bf16(first, second)
     }
 
+    /// As [`Simd::narrow_two_bf16`] where any NaN is quiet. It never asks for the CPU's own conversion, and so takes half the code.
+    #[inline(always)]
+    fn narrow_two_sums_bf16(self, a: Self::F, b: Self::F) -> Self::F {
+        self.narrow_two_bf16(a, b)
+    }
+
     /// [`Simd::narrow_two_bf16`] of each two, in the place of the first. Some sets check them all at once.
     #[inline(always)]
     fn narrow_twos_bf16<const N: usize>(self, mut a: [Self::F; N]) -> [Self::F; N] {

@@ -139,6 +139,9 @@ impl Bands<'_> {
 
     /// The rows in a band, and how many bytes further along to prefetch them, where they are so many bytes `apart`. The
     /// CPU's own prefetchers follow only so many rows, and on some CPUs fewer from memory. Close ones count as fewer.
+    ///
+    /// On Zen 5, taller bands with no prefetches gain a fifth from the third-level cache. But a model's weights may be in memory
+    /// without seeming far, and there such bands lose half.
     fn band(&self, engine: &Engine, apart: usize, is_one_pass: bool) -> [usize; 2] {
         match (cpu::follows_many_rows(engine.lanes), self.far) {
             (true, _) if engine.lanes == 16 => [24, 192],

@@ -14,8 +14,18 @@ const B: usize = 1;
 const BIAS: usize = 2;
 const PACKED: usize = 3;
 
-/// See [`Items::is_far`].
+/// See [`Among::Far`].
 const FAR: usize = 2 << 20;
+
+/// The other products of a batch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Among {
+    None,
+    Near,
+    /// Their distinct right operands outgrow the nearer caches. Such are the keys and values of a decoder, which its weights have
+    /// driven out to memory.
+    Far,
+}
 
 /// One product, and what becomes of it.
 #[derive(Clone, Copy)]
@@ -166,11 +176,9 @@ impl<'a> Items<'a> {
         self.batch.map_or(1, |batch| batch.outer.steps() * batch.inner.size)
     }
 
-    /// Whether the distinct right operands of a batch outgrow the nearer caches. Such are the keys and values of a decoder,
-    /// which its weights have driven out to memory.
     #[inline(always)]
-    pub fn is_far(&self) -> bool {
-        self.batch.is_some_and(|batch| batch.right_bytes() > FAR)
+    pub fn among(&self) -> Among {
+        self.batch.map_or(Among::None, |batch| if batch.right_bytes() > FAR { Among::Far } else { Among::Near })
     }
 
     /// [`Items::copy`] in `form`.

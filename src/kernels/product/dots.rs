@@ -9,6 +9,7 @@ use super::mend::{loses_infinities, mend};
 use super::method::reorder;
 use super::micro_dots::{self, LONGEST_TURN, Run, Tiles, WIDEST};
 use super::streams::add_span;
+use crate::dtype::DType;
 use crate::kernels::transfer::transfer;
 use crate::kernels::transpose::transpose;
 use crate::kernels::{even_step, pieces};
@@ -84,7 +85,9 @@ pub fn multiply(
     let fetches = engine.isa.reads_ahead() && !recasts && (elements > ADJACENT || depth > MAX_DEPTH || far);
     // With rows that are far apart in a tile, each of its streams goes on into the next tile. Several passes that prefetch
     // that tile have no need of it, and such rows may share the cache's sets.
-    let is_revisited = fetches && !far && rows > tiles.size[0];
+    // From memory, Zen 5 gains by it from the third pass on, unless widening f16 leaves time for the rows to come.
+    let waits = || engine.hides_loads() && rows > 2 * tiles.size[0] && read.precision() != DType::F16;
+    let is_revisited = fetches && rows > tiles.size[0] && (!far || waits());
     let spreads = (far || depth > MAX_DEPTH || elements > ADJACENT) && !is_revisited && !recasts;
     let longest = match is_revisited && depth > (2 * REVISITED) >> b.dtype().size().ilog2() {
         true => even_step(depth, REVISITED / b.dtype().size(), LONGEST_TURN),

@@ -93,7 +93,9 @@ impl Left for Staged<'_> {
         let lead = if is_read && self.matrix.cols().stride == 1 { self.lead } else { rows.len() };
         // Rows that are kept come from afar only once, and a few matter less than the next block does.
         let is_far = !self.keeps || (!again && end > 2 * rows.len());
-        (!self.is_near && is_far && rows.start + lead < end)
+        // A tile of one vector has no load to spare for what the CPU fetches by itself.
+        let is_busy = is_read && self.is_cached && self.cols <= self.engine.lanes && self.engine.hides_loads();
+        (!self.is_near && !is_busy && is_far && rows.start + lead < end)
             .then(|| self.matrix.part(rows.start + lead..end.min(rows.end + lead), depth.clone()))
     }
 

@@ -1,6 +1,6 @@
 //! A batch of products: picks its way, and shares the tasks between threads.
 
-use super::batch::{Batch, Item, Items};
+use super::batch::{Among, Batch, Item, Items};
 use super::block::{Right, Workspace};
 use super::finish::{Activation, Finish};
 use super::grid::rolling;
@@ -71,8 +71,8 @@ fn multiply_items(isa: Isa, dtype: DType, items: &Items, threads: Option<usize>)
 
 fn in_order(isa: Isa, dtype: DType, items: &Items, threads: Option<usize>) -> Result<&'static str> {
     let Items { first: Item { a, b, finish, .. }, frozen, .. } = items;
-    let in_far_batch = items.is_far();
-    if let Some(small) = Small::of(isa, dtype, &items.first, frozen.is_some(), in_far_batch) {
+    let among = items.among();
+    if let Some(small) = Small::of(isa, dtype, &items.first, frozen.is_some(), among) {
         return run_small(&small, items, threads).map(|()| "small");
     }
     let problem = Problem {
@@ -81,7 +81,7 @@ fn in_order(isa: Isa, dtype: DType, items: &Items, threads: Option<usize>) -> Re
         out: [finish.out.rows(), finish.out.cols()],
         dtype,
         frozen: frozen.is_some(),
-        in_far_batch,
+        in_far_batch: among == Among::Far,
         is_simple: Finish { activation: None, ..*finish }.is_simple(),
     };
     let plan = problem.plan(isa);

@@ -273,6 +273,7 @@ impl Simd for Avx512 {
             cast(_mm512_mask_add_epi16(upper, carries, upper, opaque(_mm512_set1_epi16(1))))
         }
         fn narrow_two_bf16(self, a: F, b: F) -> F { cast(self.narrow_two(a, b)) }
+        fn narrow_two_sums_bf16(self, a: F, b: F) -> F { cast(self.narrow_quiet_two(a, b)) }
         fn keep_positive_halves(self, halves: F, others: F) -> F {
             // Asked this way round, the choice is made by the mask of the instruction that gives the others.
             let is_other = _mm512_cmpgt_epi16_mask(opaque(_mm512_set1_epi16(1)), cast(halves));

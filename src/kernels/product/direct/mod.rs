@@ -21,7 +21,7 @@ pub enum Direct {
 
 impl Direct {
     /// For products that are laid out like `a` and `b`, if this is the fastest way. `b` is not frozen, and its batch may
-    /// [be `far`](super::batch::Items::is_far).
+    /// [be `far`](super::batch::Among::Far).
     #[inline(always)]
     pub fn of(isa: Isa, [a, b]: [&Matrix; 2], far: bool) -> Option<Self> {
         match () {

@@ -62,7 +62,7 @@ pub struct Problem<'a> {
     pub dtype: DType,
     /// Whether `b` is frozen, which fixes the order of summation.
     pub frozen: bool,
-    /// See [`super::batch::Items::is_far`].
+    /// See [`super::batch::Among::Far`].
     pub in_far_batch: bool,
     /// Whether its finish is known to [be simple](super::finish::Finish::is_simple), but for an activation. That must not change
     /// the order of the sums, and so has no bearing on the plan.

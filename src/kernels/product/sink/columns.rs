@@ -68,16 +68,15 @@ impl Columns {
         }
     }
 
-    /// A row in `dtype`.
+    /// A row of sums in `dtype`.
     #[inline(always)]
     pub unsafe fn store<S: Simd, const N: usize>(self, s: S, to: *mut u8, dtype: DType, row: [S::F; N]) {
-        let twos = if dtype == DType::Bf16 && N > 1 { s.narrow_twos_bf16(row) } else { row };
         for v in 0..N {
             // SAFETY: the caller's promise.
             unsafe {
                 match dtype {
                     DType::Bf16 if v % 2 == 1 => {}
-                    DType::Bf16 if v + 1 < N => self.store_two(s, to, v, twos[v]),
+                    DType::Bf16 if v + 1 < N => self.store_two(s, to, v, s.narrow_two_sums_bf16(row[v], row[v + 1])),
                     DType::Bf16 => self.store_half(s, to, v, s.narrow_bf16(row[v])),
                     DType::F16 => self.store_half(s, to, v, s.narrow_f16(row[v])),
                     _ if self.is_masked::<S>(v) => s.store_some(to.add(4 * self.place::<S>(v)), self.last, row[v]),

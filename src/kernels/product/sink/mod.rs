@@ -195,7 +195,7 @@ impl Sink {
                         values = add(s, columns.load(s, carry.next()), values);
                     }
                     match (self.dtype, add(s, values, bias)) {
-                        (DType::Bf16, values) => columns.store(s, out.next(), DType::Bf16, values),
+                        (DType::Bf16, values) => s.store(out.next(), s.narrow_twos_bf16(values)[0]),
                         (_, values) => columns.store(s, out.next(), DType::F32, values),
                     }
                 }

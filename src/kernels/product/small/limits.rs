@@ -1,13 +1,14 @@
 //! The sizes up to which each way of a small product is the fastest.
 
 use crate::dtype::DType;
+use crate::kernels::product::batch::Among;
 use crate::kernels::product::engine::Engine;
 use crate::kernels::product::strip::Panels;
 use crate::kernels::product::{CHUNK, abreast, bands, narrow};
 use crate::parallel::may_share;
-use crate::simd::cpu::LINE;
+use crate::simd::cpu::{LINE, second_level_cache};
 use crate::simd::{Isa, Native};
-use crate::tensor::{Format, Matrix};
+use crate::tensor::{Format, Frozen, Matrix};
 
 /// The most elements in each operand, and multiply-adds in all.
 const MAX_OPERAND: usize = 16 << 10;
@@ -31,6 +32,8 @@ const WORTH_PAIRING: usize = 3;
 const WORTH_RAGGED: usize = 64;
 /// The fewest elements of a left operand that [may repay a plan](repays_plan).
 const WORTH_PLAN: usize = 1 << 10;
+/// The greatest depth at which dot products never repay summing their lanes.
+const SHALLOW: usize = 128;
 /// Multiply-adds that take as long as starting AMX does.
 const WORTH_AMX: usize = 32 << 10;
 /// Elements of a right operand that repay casting it as it is loaded.
@@ -41,19 +44,44 @@ pub const WORTH_DIVIDING: usize = 24;
 
 /// Whether `a` by `b` is small enough for one strip by one block. It depends on no address, so the bits of a result do not.
 #[inline(always)]
-pub(super) fn suits(isa: Isa, dtype: DType, a: &Matrix, b: &Matrix, frozen: bool) -> bool {
+pub(super) fn suits(isa: Isa, dtype: DType, a: &Matrix, b: &Matrix, frozen: bool, among: Among) -> bool {
     let ([rows, depth], cols) = (a.size(), b.cols().size);
     let right = cols.saturating_mul(depth);
     // Looking for the instruction asks Linux for AMX, which only a bf16 product may do.
     let may_pair = || rows >= WORTH_PAIRING && dtype == DType::Bf16 && isa.native().is_some();
     let is_unpacked = || frozen || (rows < WORTH_TRANSPOSING && b.format().is_plain() && !may_pair());
+    let is_least = || {
+        rows.saturating_mul(depth) <= MAX_OPERAND
+            && (right <= MAX_OPERAND || (right <= MAX_UNPACKED && is_unpacked()))
+            && rows * right <= MAX_WORK
+    };
     (1..=CHUNK).contains(&depth)
-        && rows.saturating_mul(depth) <= MAX_OPERAND
-        && (right <= MAX_OPERAND || (right <= MAX_UNPACKED && is_unpacked()))
-        && rows * cols * depth <= MAX_WORK
+        && (is_least() || (among == Among::None && has_no_use_for_a_plan(isa, dtype, a, cols, frozen)))
         && a.cols().is_contiguous()
         && (frozen || rows >= WORTH_TRANSPOSING || b.cols().is_contiguous() || is_shallow(isa, rows, b))
         && (rows * depth < WORTH_PLAN || !repays_plan(isa, [a, b], frozen))
+}
+
+/// Whether a larger product would only lose the half microsecond that a plan takes. A batch shares one plan.
+#[inline(never)]
+fn has_no_use_for_a_plan(isa: Isa, dtype: DType, a: &Matrix, cols: usize, frozen: bool) -> bool {
+    let ([rows, depth], right) = (a.size(), cols.saturating_mul(a.cols().size));
+    if rows.saturating_mul(depth) > 2 * MAX_OPERAND || right > 4 * MAX_UNPACKED || rows * right > 4 * MAX_WORK {
+        return false;
+    }
+    let engine = Engine::new(isa, dtype, [depth, cols]);
+    // Against fewer columns of a deep plain weight, a plan may take dot products.
+    let fewest = if frozen || depth <= SHALLOW { engine.lanes } else { 2 * engine.lanes };
+    if !(engine.in_vectors && isa.specialises()) || cols < fewest {
+        return false;
+    }
+    // A plan has rolling tiles, which gain AVX2 more than they cost.
+    let may_roll = engine.lanes == 8 && rows >= WORTH_DIVIDING && a.format() != Format::plain(DType::F32);
+    let shares_rows = rows >= WORTH_DIVIDING.max(cols / 2) && right <= MAX_OPERAND;
+    // A plan shares columns and fetches weights. It gives the same bits, so the threads and other weights may have a say.
+    let is_alone =
+        || !may_share(engine.nanoseconds([rows, cols, depth])) && Frozen::bytes_of_all_copies() <= second_level_cache();
+    !may_roll && (shares_rows || (frozen && is_alone()))
 }
 
 /// Whether dense matrices of this size take a single grid, and no other way. Asking each of those takes ten times as long.
@@ -72,6 +100,12 @@ pub fn is_surely_grid([rows, cols, depth]: [usize; 3], is_across: bool, is_cast:
 pub fn widens(engine: &Engine, dtype: DType, [rows, cols, depth]: [usize; 3], frozen: bool) -> bool {
     let repays = frozen || depth >= WORTH_RAGGED || cols < engine.panel || engine.padded_cols(cols) == cols;
     repays && engine.widens_apart(dtype, [rows, cols])
+}
+
+/// Whether a grid packs a plain right operand because it ends in a part of a vector. In place, it would be two narrow parts.
+#[inline(always)]
+pub fn packs_ragged(engine: &Engine, [rows, cols]: [usize; 2]) -> bool {
+    rows >= WORTH_DIVIDING && cols < engine.panel.min(3 * engine.lanes) && engine.padded_cols(cols) > cols
 }
 
 /// As [`suits`], for a deeper product whose right operand is frozen or is read where it lies.

@@ -4,10 +4,10 @@
 mod limits;
 mod way;
 
-pub use limits::{DOTS_DEPTH, WORTH_DIVIDING, is_surely_grid, native_for, widens};
+pub use limits::{DOTS_DEPTH, WORTH_DIVIDING, is_surely_grid, native_for, packs_ragged, widens};
 pub use way::Way;
 
-use super::batch::Item;
+use super::batch::{Among, Item};
 use super::engine::Engine;
 use super::finish::Finish;
 use super::left::{Left, Staged};
@@ -28,28 +28,29 @@ pub struct Small {
     /// Of the right operand, packed ahead if it is frozen and otherwise where there is need.
     pub form: Form,
     way: Way,
-    /// Whether a 16-bit right operand is widened once, though the kernels could read it as it is.
-    widens: bool,
+    /// Whether the right operand is widened or packed once, though the kernels could read it as it is.
+    repacks: bool,
     /// Whether the grid [is bare](grid::is_bare), and its sums are stored as they are.
     is_bare: bool,
-    /// See [`super::batch::Items::is_far`].
+    /// See [`super::batch::Among::Far`].
     is_far: bool,
 }
 
 impl Small {
     /// For products in `dtype` that are laid out like `item`, if they are small.
     #[inline(always)]
-    pub fn of(isa: Isa, dtype: DType, Item { a, b, finish, .. }: &Item, frozen: bool, is_far: bool) -> Option<Self> {
-        let (way, native) = Way::of(isa, dtype, [a, b], frozen, is_far)?;
+    pub fn of(isa: Isa, dtype: DType, Item { a, b, finish, .. }: &Item, frozen: bool, among: Among) -> Option<Self> {
+        let (way, native) = Way::of(isa, dtype, [a, b], frozen, among)?;
         let (engine, rows, size @ [depth, cols]) = (Engine::with(isa, native), a.rows().size, b.size());
         if matches!(way, Way::Grid | Way::Chunks) && !finish.out.cols().is_contiguous() {
             return None;
         }
         let form = if frozen { Form::lasting(&engine, dtype, size) } else { Form { dtype: engine.operand(), size } };
-        let widens = matches!(way, Way::Grid)
-            && widens(&engine, if frozen { form.dtype } else { b.dtype() }, [rows, cols, depth], frozen);
+        let repacks = matches!(way, Way::Grid)
+            && (widens(&engine, if frozen { form.dtype } else { b.dtype() }, [rows, cols, depth], frozen)
+                || (!frozen && packs_ragged(&engine, [rows, cols])));
         let is_bare = finish.bias.is_none() && finish.activation.is_none() && grid::is_bare(&engine, [rows, cols]);
-        Some(Self { engine, form, way, widens, is_bare, is_far })
+        Some(Self { engine, form, way, repacks, is_bare, is_far: among == Among::Far })
     }
 
     #[inline(always)]
@@ -64,7 +65,7 @@ impl Small {
                 // With AMX it depends on the address, which differs across a batch.
                 let is_read = !engine.is_amx() && Strip::in_place(engine, a, cols).is_some();
                 let stage = if is_read { 0 } else { Staged::bytes(engine, rows, depth) };
-                let is_ready = !self.widens && (frozen || Panels::in_place(engine, b).is_some());
+                let is_ready = !self.repacks && (frozen || Panels::in_place(engine, b).is_some());
                 room_for(stage)
                     + if is_ready { 0 } else { room_for(packed_bytes(engine, engine.operand(), self.form.size)) }
             }
@@ -147,7 +148,7 @@ impl Small {
         };
         if let Some(copies) = copies {
             let copy = &copies[matrix * form.bytes(engine)..];
-            if !self.widens {
+            if !self.repacks {
                 return run(&Panels::packed(engine, copy, form.dtype, form.size), 0, cols);
             }
             if packed.replace(*matrix) != Some(*matrix) {
@@ -155,12 +156,16 @@ impl Small {
             }
             return run(&Panels::packed(engine, scratch, DType::F32, form.size), 0, cols);
         }
-        let in_place = |b| if self.widens { None } else { Panels::in_place(engine, &b) };
+        let in_place = |b| if self.repacks { None } else { Panels::in_place(engine, &b) };
         if let Some(panels) = &in_place(*b) {
             return run(panels, 0, cols);
         }
         // Columns that are not whole vectors are read in two parts that overlap, where both write the same bits.
-        let first = if cols > engine.panel { cols & !(engine.panel - 1) } else { cols & !(engine.lanes - 1) };
+        let mut first = if cols > engine.panel { cols & !(engine.panel - 1) } else { cols & !(engine.lanes - 1) };
+        if engine.masks() && cols - first < engine.lanes && first > 2 * engine.lanes {
+            // A tile of one vector is the slower by half.
+            first -= engine.lanes;
+        }
         if first > 0
             && let Some(panels) = &in_place(b.some_cols(0..first))
         {
@@ -194,7 +199,7 @@ mod tests {
             let mut sums = vec![0.0; rows * cols];
             let finish = Finish::plain(MatrixMut::over_f32(&mut sums, [rows, cols]));
             let whole = Item { a, b: b.transposed(), finish, matrix: 0 };
-            let (small, mut packed) = (Small::of(isa, dtype, &whole, false, false).unwrap(), None);
+            let (small, mut packed) = (Small::of(isa, dtype, &whole, false, Among::None).unwrap(), None);
             with_scratch(small.scratch_bytes(&whole, false), |scratch| {
                 for down in [0..10, 10..46, 46..rows] {
                     let part = Item { a: a.some_rows(down.clone()), finish: finish.part(down, 0..cols), ..whole };

@@ -4,6 +4,7 @@ use super::limits::{
     FEW_ROWS, MAX_UNPACKED, WORTH_STREAMS, WORTH_TRANSPOSING, beats_transposing, native_for, suits, suits_chunks,
 };
 use crate::dtype::DType;
+use crate::kernels::product::batch::Among;
 use crate::kernels::product::direct::Direct;
 use crate::kernels::product::engine::Engine;
 use crate::kernels::product::{CHUNK, abreast, bands, dots, streams};
@@ -22,11 +23,16 @@ pub enum Way {
 }
 
 impl Way {
-    /// For products in `dtype` that are laid out like `a` and `b`, if they are small; and the instruction that it runs on. Their
-    /// batch may [be `far`](crate::kernels::product::batch::Items::is_far).
+    /// For products in `dtype` that are laid out like `a` and `b`, if they are small; and the instruction that it runs on.
     #[inline(always)]
-    pub fn of(isa: Isa, dtype: DType, [a, b]: [&Matrix; 2], frozen: bool, far: bool) -> Option<(Self, Option<Native>)> {
-        let (rows, size @ [depth, cols]) = (a.rows().size, b.size());
+    pub fn of(
+        isa: Isa,
+        dtype: DType,
+        [a, b]: [&Matrix; 2],
+        frozen: bool,
+        among: Among,
+    ) -> Option<(Self, Option<Native>)> {
+        let (rows, size @ [depth, cols], far) = (a.rows().size, b.size(), among == Among::Far);
         if !frozen && let Some(direct) = Direct::of(isa, [a, b], far) {
             return Some((Self::Direct(direct), None));
         }
@@ -49,7 +55,8 @@ impl Way {
             let native = if frozen { Engine::native_for(isa, dtype, size) } else { None };
             return suits_chunks(&Engine::with(isa, native), [a, b], frozen, far).then_some((Self::Chunks, native));
         }
-        suits(isa, dtype, a, b, frozen).then(|| (Self::Grid, native_for(isa, dtype, [rows, cols, depth], frozen)))
+        suits(isa, dtype, a, b, frozen, among)
+            .then(|| (Self::Grid, native_for(isa, dtype, [rows, cols, depth], frozen)))
     }
 
     /// For a few rows against a plain weight, if tiles are not the fastest.
@@ -99,7 +106,7 @@ mod tests {
             );
             if is_surely_grid(size, frozen || !is_transposed, !frozen && !b.format().is_plain()) {
                 assert!(Narrow::of(isa, dtype, [&a, &b], frozen).is_none(), "{size:?}");
-                assert!(matches!(Way::of(isa, dtype, [&a, &b], frozen, false), Some((Way::Grid, _))), "{size:?}");
+                assert!(matches!(Way::of(isa, dtype, [&a, &b], frozen, Among::None), Some((Way::Grid, _))), "{size:?}");
             }
         });
     }

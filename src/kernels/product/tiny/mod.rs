@@ -7,6 +7,7 @@ mod tiles;
 pub use casts::SHORT;
 
 use super::abreast;
+use super::batch::Among;
 use super::engine::Engine;
 use super::finish::Finish;
 use super::matmul::multiply_matrices;
@@ -60,7 +61,7 @@ impl Tiny<'_> {
         if let Some(narrow) = Narrow::of(isa, self.dtype, [&a, &b], frozen) {
             return self.as_narrow(&narrow);
         }
-        match Way::of(isa, self.dtype, [&a, &b], frozen, false)? {
+        match Way::of(isa, self.dtype, [&a, &b], frozen, Among::None)? {
             (Way::Grid, native) => self.as_grid(isa, native),
             (Way::Abreast, native) => self.abreast(isa, native),
             (Way::Direct(direct), _) => {

@@ -19,7 +19,7 @@ use crate::simd::{Isa, Native, Simd, enter};
 use crate::tensor::{Frozen, Matrix, MatrixMut, Row};
 use std::num::NonZero;
 
-/// The most rows for which the general way never has better tiles, and the same where the left operand is [short](SHORT).
+/// The most rows for which the general way never has better tiles, and the same for [short](SHORT) ones whose output is padded.
 const MANY_ROWS: [usize; 2] = [11, 24];
 
 impl Tiny<'_> {
@@ -61,7 +61,8 @@ impl Tiny<'_> {
         if rows >= small::WORTH_DIVIDING && may_share(engine.nanoseconds(self.size)) {
             return false;
         }
-        let is_short = self.a.len() <= SHORT && (rows <= MANY_ROWS[1] || cols & (engine.lanes - 1) == 0);
+        let is_short =
+            self.a.len() <= SHORT && (engine.masks() || rows <= MANY_ROWS[1] || cols & (engine.lanes - 1) == 0);
         let dtype = if frozen { self.dtype } else { self.b.format().dtype };
         is_short || (grid::is_bare(engine, [rows, cols]) && !small::widens(engine, dtype, self.size, frozen))
     }
@@ -104,14 +105,17 @@ impl Tiny<'_> {
     /// The right operand, if what must be made of it fits `space`.
     #[inline(always)]
     fn panels<'a, S: Simd, const PAIRS: bool>(&'a self, isa: Isa, space: &mut &'a mut [u8]) -> Option<Panels<'a>> {
-        let (engine, [_, cols, depth]) = (&engine::<S, PAIRS>(isa), self.size);
+        let (engine, [rows, cols, depth]) = (&engine::<S, PAIRS>(isa), self.size);
         let (size, width, operand) = ([depth, cols], engine.padded_cols(cols), engine.operand());
         if let Some(frozen) = self.frozen {
             return self.pinned_panels(engine, frozen);
         }
         let (bytes, is_across) = (packed_bytes(engine, operand, size), !PAIRS && !self.is_transposed);
         // The general way reads such an operand where it lies.
-        let is_readable = is_across && self.b.format().is_plain() && cols > engine.lanes;
+        let is_readable = is_across
+            && self.b.format().is_plain()
+            && cols > engine.lanes
+            && !small::packs_ragged(engine, [rows, cols]);
         if bytes > space.len() || (is_readable && depth * width > SHORT) {
             return None;
         }
