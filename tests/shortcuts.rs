@@ -71,7 +71,7 @@ fn prelu_of_small_images_gives_the_bits_of_the_general_path() {
 #[test]
 fn a_shortcut_gives_the_bits_of_the_general_path() {
     let rng = &mut Rng::with_seed(1);
-    for case in 0..2900 {
+    for case in 0..3300 {
         let limits = [
             [2, 12, 40, 24],
             [3, 12, 70, 70],
@@ -81,11 +81,12 @@ fn a_shortcut_gives_the_bits_of_the_general_path() {
             [1, 1, 70, 2500],
             [2, 9, 16, 900],
             [1, 17, 40, 700],
+            [1, 150, 140, 140],
         ];
         let limits = limits[rng.usize(..limits.len())];
         let [batch, rows, cols, depth] = limits.map(|most| if rng.u8(..8) == 0 { 1 } else { rng.i64(1..=most) });
         // Both the narrow kernels and a direct way suit this size.
-        let [batch, rows, cols, depth] = if case < 2800 { [batch, rows, cols, depth] } else { [1, 128, 3, 64] };
+        let [batch, rows, cols, depth] = if case < 3200 { [batch, rows, cols, depth] } else { [1, 128, 3, 64] };
         // Whole vectors of columns need no padding.
         let cols = if rng.bool() { cols } else { 16 * rng.i64(1..=5) };
         let shape = &[batch, rows, depth][rng.usize(..3)..];

@@ -9,7 +9,6 @@ use crate::kernels::{pieces, pieces_of};
 use crate::process::checks::require;
 use crate::tensor::{Matrix, MatrixMut};
 use std::mem::MaybeUninit;
-use std::ops::Range;
 
 /// Sums that are finished together: some tiles' worth, within the first-level cache.
 pub const SUMS: usize = 3072;
@@ -53,12 +52,12 @@ impl Grid<'_, false> {
         if direct > 0 {
             let carry = carry.map(|carry| carry.part(0..direct, 0..width));
             // SAFETY: the output's rows follow each other, and those after these are at least `width` elements.
-            unsafe { self.tiles_apart(0..direct, tile, Sink::of(out).with_bias(bias).with_carry(carry.as_ref())) };
+            unsafe { self.tiles(0..direct, tile, Sink::of(out).with_bias(bias).with_carry(carry.as_ref())) };
         }
         for down in pieces_of(direct..rows, SUMS >> width.next_power_of_two().ilog2()) {
             let sink = sink.with_carry(carry.map(|carry| carry.part(down.clone(), 0..width)).as_ref());
             // SAFETY: there is room for that many whole rows, which the carry has too, and a bias for a whole row.
-            unsafe { self.tiles_apart(down.clone(), tile, sink) };
+            unsafe { self.tiles(down.clone(), tile, sink) };
             // SAFETY: the kernels have written that many bytes.
             let bytes = unsafe { std::slice::from_raw_parts(start, down.len() * cols * dtype.size()) };
             let out = finish.out.some_rows(down);
@@ -66,16 +65,6 @@ impl Grid<'_, false> {
             let sums = Matrix::over(bytes, dtype, out.size(), cols);
             (0..out.rows().size).for_each(|row| out.row(row).copy_from(&sums.row(row)));
         }
-    }
-
-    /// [`Grid::tiles`], compiled once for these loops.
-    ///
-    /// # Safety
-    /// As for that.
-    #[inline(never)]
-    unsafe fn tiles_apart(&mut self, rows: Range<usize>, cols: (usize, usize, usize), sink: Sink) {
-        // SAFETY: the caller's promise.
-        unsafe { self.tiles(rows, cols, sink) }
     }
 
     /// Finishes the columns from `col` on in any way, from sums in memory.
@@ -97,7 +86,7 @@ impl Grid<'_, false> {
                     let part = down.start + part.start..down.start + part.end;
                     match engine.is_amx() {
                         // SAFETY: there is room for these rows, and for the rest of a tile that ends among them.
-                        false => unsafe { self.tiles_apart(part, (panel, width, count), sink) },
+                        false => unsafe { self.tiles(part, (panel, width, count), sink) },
                         // SAFETY: as above.
                         true => unsafe { self.amx_tiles(part, col..col + stride, sink) },
                     }

@@ -224,20 +224,34 @@ impl<const BARE: bool> Grid<'_, BARE> {
     /// The engine is not AMX. The strip and the panels have those rows and columns, and the sink takes them. Unless it is
     /// [`Engine::in_vectors`], they are one tile, and the sink has room for the rows that its kernel writes.
     #[inline(always)]
-    unsafe fn tiles(
+    unsafe fn tiles(&mut self, rows: Range<usize>, (first, width, count): (usize, usize, usize), sink: Sink) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            if const { BARE } {
+                self.usual_tiles(rows, (self.panels.place(self.engine, first, width), width, count), sink);
+            } else {
+                self.any_tiles(rows, (first, width, count), sink);
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for [`Grid::tiles`].
+    #[inline(never)]
+    unsafe fn any_tiles(
         &mut self,
         mut rows: Range<usize>,
         (first, mut width, count): (usize, usize, usize),
         mut sink: Sink,
     ) {
         let place = self.panels.place(self.engine, first, width);
-        if const { !BARE } && self.is_paced(&rows, width) {
+        if self.is_paced(&rows, width) {
             // SAFETY: the caller's promise.
             return unsafe { self.paced_tiles(rows, (place, count), sink) };
         }
         let may_be_slim = self.panels.cols_from(self.engine, first) < width
             || (self.engine.lanes == SLIM_COLS && self.panels.cols_from(self.engine, 0) == SLIM_COLS);
-        if const { cfg!(target_arch = "x86_64") && !BARE } && rows.len() >= TILE_ROWS && may_be_slim {
+        if cfg!(target_arch = "x86_64") && rows.len() >= TILE_ROWS && may_be_slim {
             // SAFETY: the caller's promise.
             let [done, left] = unsafe { self.slim_tiles(rows.clone(), first, width, sink) };
             sink = if left < width { sink.short_by(0) } else { sink.moved(done, 0) };

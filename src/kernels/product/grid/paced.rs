@@ -77,3 +77,57 @@ impl<const BARE: bool> Grid<'_, BARE> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::kernels::product::engine::Engine;
+    use crate::kernels::product::finish::Finish;
+    use crate::kernels::product::grid::multiply;
+    use crate::kernels::product::pack::{pack, packed_bytes};
+    use crate::kernels::product::strip::{Panels, Strip};
+    use crate::kernels::product::upcoming::Upcoming;
+    use crate::kernels::testing::{FLOATS, for_cases, pick};
+    use crate::kernels::transfer::transfer;
+    use crate::tensor::{Matrix, MatrixMut};
+
+    /// A plan asks for pieces only on some CPUs, and for weights that are too large for a test.
+    #[test]
+    fn pieces_leave_the_bits_of_the_usual_tiles() {
+        for_cases(40, |isa, rng| {
+            let (dtype, [rows, cols, depth]) =
+                (pick(rng, &FLOATS), [rng.usize(3..27), rng.usize(49..150), rng.usize(1..300)]);
+            let engine = &Engine::new(isa, dtype, [depth, cols]);
+            if !engine.masks() {
+                return;
+            }
+            let sizes = [[rows, depth], [depth, cols], [rows, cols], [1, cols]];
+            let values = sizes.map(|[rows, cols]| (0..rows * cols).map(|_| rng.f32() - 0.5).collect::<Vec<_>>());
+            let [a, b, carry, bias] = std::array::from_fn(|at| Matrix::of_f32(&values[at], sizes[at]));
+            let (mut left, mut right) = (vec![0; 4 * rows * depth], vec![0; packed_bytes(engine, dtype, b.size())]);
+            let left = MatrixMut::over_mut(&mut left, engine.operand(), a.size(), depth);
+            transfer(isa, &a.cast(dtype), &left);
+            pack(engine, &b.cast(dtype), dtype, &mut right);
+            let (strip, panels) =
+                (Strip::of(engine, &left.reading(), rows).unwrap(), Panels::packed(engine, &right, dtype, b.size()));
+            let (carry, bias) = (rng.bool().then_some(carry), rng.bool().then(|| bias.broadcast([rows, cols])));
+            let stored = pick(rng, &[dtype, DType::F32]);
+            let [usual, paced] = [Upcoming::idle(), Upcoming::in_panels()].map(|mut upcoming| {
+                let mut bytes = vec![0xee; 4 * rows * cols + 64];
+                let finish = Finish {
+                    carry,
+                    bias,
+                    ..Finish::plain(MatrixMut::over_mut(&mut bytes, stored, [rows, cols], cols))
+                };
+                multiply(engine, (&strip, &panels), (&finish, [0, 0], cols), &mut upcoming);
+                bytes
+            });
+            let (sums, rest) = paced.split_at(rows * cols * stored.size());
+            assert!(
+                usual == paced && sums.chunks(4).all(|word| word != [0xee; 4]),
+                "{rows} by {cols} by {depth} in {dtype}"
+            );
+            assert!(rest.iter().all(|&byte| byte == 0xee));
+        });
+    }
+}

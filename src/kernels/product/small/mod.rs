@@ -162,8 +162,8 @@ impl Small {
         }
         // Columns that are not whole vectors are read in two parts that overlap, where both write the same bits.
         let mut first = if cols > engine.panel { cols & !(engine.panel - 1) } else { cols & !(engine.lanes - 1) };
-        if engine.masks() && cols - first < engine.lanes && first > 2 * engine.lanes {
-            // A tile of one vector is the slower by half.
+        if engine.masks() && rows > 2 && cols - first < engine.lanes && first > 2 * engine.lanes {
+            // A tile of one vector takes half as long again, unless all wait for their chains.
             first -= engine.lanes;
         }
         if first > 0

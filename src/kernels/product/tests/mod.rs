@@ -166,23 +166,28 @@ fn each_product_of_a_batch_has_its_own_operands() {
     });
 }
 
-/// Dense rows are stored as whole vectors, each over the end of the one before.
+/// The last vector of a row is masked, or else stored over the start of the next where the rows follow each other.
 #[test]
-fn narrow_rows_end_where_the_output_does() {
-    for_cases(60, |isa, rng| {
-        let (dtype, [m, n, k]) = (pick(rng, &FLOATS), [size(rng, 500), rng.usize(1..64), size(rng, 60)]);
+fn ragged_rows_end_where_the_output_does() {
+    for_cases(90, |isa, rng| {
+        let ([tallest, widest], dtype) = (pick(rng, &[[500, 64], [40, 150]]), pick(rng, &FLOATS));
+        let [m, n, k] = [size(rng, tallest), rng.usize(1..widest), size(rng, 60)];
         let layout = |rows: usize, cols: usize| Layout::row_major(&Shape::of(&[rows, cols]));
         let mut values = rng.fork();
         let [a, b, bias] = [[m, k], [k, n], [1, n]]
             .map(|shape| (dense(dtype, shape[0] * shape[1], || values.i8(-2..=2).into()), layout(shape[0], shape[1])));
         let [a, b, bias] = [&a, &b, &bias].map(|(bytes, layout)| View::over(bytes, dtype, *layout));
-        let (frozen, mut bytes) = (Frozen::new(b), vec![0xee; m * n * dtype.size() + 128]);
-        let out = ViewMut::over_mut(&mut bytes, dtype, layout(m, n));
-        multiply(isa, &Product { a: &a, b: &frozen.view, bias: Some(&bias), activation: None, dtype }, &out).unwrap();
-        for (index, sum) in indices(&[m, n]).zip(reference(&a, &b)) {
+        let (frozen, stride) = (Frozen::new(b), n + pick(rng, &[0, 0, 1]));
+        let (mut bytes, mut spaced) = (vec![0xee; m * stride * dtype.size() + 128], layout(m, stride));
+        spaced.shape[1] = n;
+        let (out, b) = (ViewMut::over_mut(&mut bytes, dtype, spaced), pick(rng, &[&b, &frozen.view]));
+        multiply(isa, &Product { a: &a, b, bias: Some(&bias), activation: None, dtype }, &out).unwrap();
+        for (index, sum) in indices(&[m, n]).zip(reference(&a, b)) {
             assert_eq!(at(&out.reading(), &index), sum + at(&bias, &[0, index[1]]));
         }
-        assert_eq!(bytes[m * n * dtype.size()..], [0xee; 128]);
+        let (rows, rest) = bytes.split_at(m * stride * dtype.size());
+        let gaps = rows.chunks(stride * dtype.size()).flat_map(|row| &row[n * dtype.size()..]);
+        assert!(gaps.chain(rest).all(|&byte| byte == 0xee), "{m} by {n} by {k}");
     });
 }
 

@@ -1,0 +1,85 @@
+//! The copies of frozen weights.
+
+use super::{pack, packed_bytes};
+use crate::dtype::DType;
+use crate::error::{Result, error};
+use crate::kernels::pieces;
+use crate::kernels::product::CHUNK;
+use crate::kernels::product::engine::Engine;
+use crate::kernels::product::strip::Panels;
+use crate::process::block::Block;
+use crate::tensor::Matrix;
+use std::ops::Range;
+
+/// The greatest depth of an operand that is kept wider than its dtype.
+const SLIM_DEPTH: usize = 8 << 10;
+
+/// Memory for `count` packed operands of so many `bytes`.
+pub fn allocate(bytes: Option<usize>, count: usize) -> Result<Block> {
+    let bytes = bytes.and_then(|bytes| bytes.checked_mul(count));
+    Block::new(
+        bytes.ok_or_else(|| error!(Memory, "a packed copy of the weight is too large"))?,
+        "a packed copy of the weight",
+    )
+}
+
+/// The form of a whole right operand that is packed ahead: a block of all its columns for each [`CHUNK`] of the depth,
+/// so that a product of few rows reads it straight through.
+#[derive(Clone, Copy)]
+pub struct Form {
+    pub dtype: DType,
+    /// The depth and the columns.
+    pub size: [usize; 2],
+}
+
+impl Form {
+    /// The form of a copy that is kept, of an operand in `dtype`. Slim kernels do not widen, and their operand is small.
+    #[inline(always)]
+    pub fn lasting(engine: &Engine, dtype: DType, size @ [depth, cols]: [usize; 2]) -> Self {
+        let is_slim = depth <= SLIM_DEPTH && engine.slim_rows(cols).is_some();
+        Self { dtype: if is_slim { engine.operand() } else { dtype }, size }
+    }
+
+    #[inline(always)]
+    pub fn bytes(&self, engine: &Engine) -> usize {
+        packed_bytes(engine, self.dtype, self.size)
+    }
+
+    /// [`Form::bytes`], unless they are too many to count.
+    #[inline(always)]
+    pub fn checked_bytes(&self, engine: &Engine) -> Option<usize> {
+        engine.padded_depth(self.size[0]).checked_mul(engine.padded_cols(self.size[1]))?.checked_mul(self.dtype.size())
+    }
+
+    /// What tells a copy in this form from others of the same view.
+    #[inline(always)]
+    pub fn recipe(&self, engine: &Engine, groups: usize) -> [usize; 4] {
+        [self.dtype as usize, engine.panel << 16 | engine.lanes << 8 | engine.depth_unit, self.size[0], groups]
+    }
+
+    /// The offset of the block with the chunk `depth`, from the panel that starts at column `col`.
+    #[inline(always)]
+    pub fn offset(&self, engine: &Engine, depth: &Range<usize>, col: usize) -> usize {
+        packed_bytes(engine, self.dtype, [depth.start, self.size[1]])
+            + packed_bytes(engine, self.dtype, [depth.len(), col])
+    }
+
+    /// Packs `b`, the columns of the operand from `col` on, into the whole operand's `bytes`.
+    pub fn pack(&self, engine: &Engine, b: &Matrix, col: usize, bytes: &mut [u8]) {
+        for depth in pieces(self.size[0], CHUNK) {
+            let offset = self.offset(engine, &depth, col);
+            pack(engine, &b.some_rows(depth), self.dtype, &mut bytes[offset..]);
+        }
+    }
+
+    #[inline(always)]
+    pub fn panels<'a>(
+        &self,
+        engine: &Engine,
+        bytes: &'a [u8],
+        depth: &Range<usize>,
+        cols: &Range<usize>,
+    ) -> Panels<'a> {
+        Panels::packed(engine, &bytes[self.offset(engine, depth, cols.start)..], self.dtype, [depth.len(), cols.len()])
+    }
+}

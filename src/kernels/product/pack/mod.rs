@@ -1,0 +1,128 @@
+//! Packs the right operand, casting it on the way.
+//!
+//! A packed block is a run of panels. A panel is [`Engine::panel`] columns wide, or less for the last, and lies group
+//! after group along the depth, each group as its columns side by side. Padding is zero.
+#![forbid(unsafe_code)]
+
+mod form;
+mod pairs;
+
+pub use form::{Form, allocate};
+pub use pairs::interleave;
+
+use super::engine::{Engine, panel_vectors};
+use crate::dtype::{DType, with_dtype};
+use crate::kernels::transfer::transfer;
+use crate::kernels::transpose::transpose;
+use crate::kernels::{even_step, pieces, pieces_of};
+use crate::simd::{Simd, dispatch};
+use crate::tensor::{Format, Matrix, MatrixMut, Span};
+use pairs::{pack_pairs, pair_panels, zip_pairs};
+
+/// Rows that go to every panel in turn when rows are packed, so that memory is read in order.
+const BAND: usize = 16;
+
+/// Bytes in a packed block of this size.
+#[inline(always)]
+pub fn packed_bytes(engine: &Engine, dtype: DType, [depth, cols]: [usize; 2]) -> usize {
+    engine.padded_depth(depth) * engine.padded_cols(cols) * dtype.size()
+}
+
+/// Packs `b`, whose rows run along the depth, as `dtype` at the start of `to`.
+pub fn pack(engine: &Engine, b: &Matrix, dtype: DType, to: &mut [u8]) {
+    let [depth, cols] = b.size();
+    let to = &mut to[..packed_bytes(engine, dtype, [depth, cols])];
+    let column = engine.padded_depth(depth) * dtype.size();
+    let widens = engine.group == 1 && dtype == DType::F32 && b.cols().stride == 1 && engine.isa.specialises();
+    if widens {
+        return dispatch!(engine.isa, |s| widen_panels(s, b, to));
+    }
+    // One column is quicker to scatter.
+    let is_thin = |cols: usize| engine.group == 1 && (2..engine.lanes).contains(&cols) && b.rows().stride == 1;
+    for cols in pieces(cols, engine.panel) {
+        let width = engine.padded_cols(cols.len());
+        let stores_vectors = is_thin(cols.len()) || (engine.group > 1 && b.cols().is_contiguous());
+        let padded =
+            if width > cols.len() && !stores_vectors { 0 } else { (depth & !(engine.depth_unit - 1)) * dtype.size() };
+        if padded < column {
+            to[cols.start * column..][padded * width..column * width].fill(0);
+        }
+    }
+
+    let paired = pair_panels(engine, b, to);
+    let band = match () {
+        () if b.cols().stride != 1 => depth,
+        () if cols - paired > engine.panel => BAND,
+        // Pairs are made a vector across at a time, so the rows must stay in the first-level cache.
+        () if engine.group > 1 && b.flattened().is_none() => 2 * BAND,
+        () if engine.group > 1 => even_step(depth, 8 * BAND, BAND),
+        () => depth,
+    };
+    for rows in pieces(depth, band) {
+        for cols in pieces_of(paired..cols, engine.panel) {
+            let (from, width) = (b.part(rows.clone(), cols.clone()), engine.padded_cols(cols.len()));
+            let panel = &mut to[cols.start * column + rows.start * width * dtype.size()..];
+            if is_thin(cols.len()) {
+                transpose(
+                    engine.isa,
+                    &from.transposed(),
+                    &MatrixMut::over_mut(panel, dtype, [rows.len(), width], width),
+                );
+            } else if engine.group == 1 {
+                transfer(engine.isa, &from, &MatrixMut::over_mut(panel, dtype, from.size(), width));
+            } else {
+                let pairs = [rows.len().div_ceil(2), width];
+                pack_pairs(engine, &from, &MatrixMut::over_mut(panel, DType::F32, pairs, width));
+            }
+        }
+    }
+    if engine.group == 4 {
+        for cols in pieces(cols, engine.panel) {
+            let width = engine.padded_cols(cols.len());
+            zip_pairs(&mut to[cols.start * column..][..width * column], width);
+        }
+    }
+}
+
+/// Widens a packed block of this size from `dtype` to f32.
+#[inline(always)]
+pub fn widen(engine: &Engine, (from, dtype): (&[u8], DType), [depth, cols]: [usize; 2], to: &mut [u8]) {
+    let len = [1, depth * engine.padded_cols(cols)];
+    transfer(engine.isa, &Matrix::over(from, dtype, len, 0), &MatrixMut::over_mut(to, DType::F32, len, 0));
+}
+
+/// Packs adjacent columns as f32. Their rows are too short to be worth a [`transfer`] each.
+#[inline(always)]
+fn widen_panels<S: Simd>(s: S, from: &Matrix, to: &mut [u8]) {
+    #[inline(always)]
+    fn panels<S: Simd, const N: usize>(s: S, from: Matrix, to: &mut [u8]) {
+        let ([depth, cols], width) = (from.size(), N * S::LANES);
+        let (to, last) = to.split_at_mut(4 * (cols / width * width) * depth);
+        let to = MatrixMut::over_mut(to, DType::F32, [cols / width * depth, width], width);
+        for rows in pieces(depth, BAND) {
+            for panel in 0..cols / width {
+                let from = from.part(rows.clone(), panel * width..(panel + 1) * width);
+                let to = to.some_rows(panel * depth + rows.start..panel * depth + rows.end);
+                for row in 0..rows.len() {
+                    to.row(row).store(s, Span::<N>::full(0), from.row(row).load_quickly(s, Span::full(0)));
+                }
+            }
+        }
+        let (from, width) = (from.some_cols(cols / width * width..cols), (cols % width).next_multiple_of(S::LANES));
+        let to = MatrixMut::over_mut(last, DType::F32, [depth, width], width);
+        for rows in pieces(depth, if width > 0 { 4 * BAND } else { depth }) {
+            for at in (0..width / S::LANES).map(|vector| vector * S::LANES) {
+                let span = Span::up_to(at, from.cols().size);
+                for row in rows.clone() {
+                    to.row(row).store(s, Span::full(at), from.row(row).load(s, span));
+                }
+            }
+        }
+    }
+    if const { S::SPECIALISES } {
+        with_dtype!(from.dtype(), |DTYPE| {
+            let from = from.adjacent().known_as(Format { dtype: DTYPE, rounding: from.format().rounding });
+            if const { panel_vectors::<S>() == 4 } { panels::<S, 4>(s, from, to) } else { panels::<S, 2>(s, from, to) }
+        });
+    }
+}
