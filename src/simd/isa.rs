@@ -202,6 +202,12 @@ impl Isa {
         with_token!(self, |s| (&s as &dyn Any).downcast_ref().copied())
     }
 
+    /// Whether its instruction for bf16 is `vdpbf16ps`. Unlike [`Isa::native`], this never asks Linux for AMX.
+    #[inline(always)]
+    pub fn has_pairs(self) -> bool {
+        self.native.is_some_and(Native::is_pairs)
+    }
+
     /// The instruction for bf16 products, if there is one and the operating system allows it.
     pub fn native(self) -> Option<Native> {
         #[cfg(target_arch = "x86_64")]

@@ -21,16 +21,15 @@ pub fn pack_pairs(engine: &Engine, from: &Matrix, to: &MatrixMut) {
         return transfer(isa, &words.transposed(), &to.some_cols(0..cols));
     }
     // Each column is first made a row of bf16, so that its pairs are words.
-    const DEPTH: usize = 256;
-    let mut near = Near::new();
-    let buffer = &mut near.bytes()[..16 * DEPTH * 2];
-    for cols in pieces(cols, 16) {
-        for rows in pieces(depth, DEPTH) {
+    let (mut near, height) = (Near::new(), depth.clamp(1, 256).next_multiple_of(2));
+    let buffer = near.bytes();
+    for cols in pieces(cols, (buffer.len() / (2 * height)) & !15) {
+        for rows in pieces(depth, height) {
             let even = rows.len().next_multiple_of(2);
             if even > rows.len() {
-                buffer.chunks_exact_mut(2 * DEPTH).for_each(|row| row[2 * rows.len()..][..2].fill(0));
+                buffer.chunks_exact_mut(2 * even).take(cols.len()).for_each(|row| row[2 * rows.len()..].fill(0));
             }
-            let staged = MatrixMut::over_mut(buffer, DType::Bf16, [cols.len(), even], DEPTH);
+            let staged = MatrixMut::over_mut(buffer, DType::Bf16, [cols.len(), even], even);
             transfer(isa, &from.part(rows.clone(), cols.clone()).transposed(), &staged.some_cols(0..rows.len()));
             let words = staged.reading().as_words().expect("the staged rows are even");
             transfer(isa, &words.transposed(), &to.part(rows.start / 2..(rows.start + even) / 2, cols.clone()));

@@ -5,7 +5,7 @@ use crate::kernels::product::batch::Among;
 use crate::kernels::product::engine::Engine;
 use crate::kernels::product::strip::Panels;
 use crate::kernels::product::{CHUNK, abreast, bands, narrow};
-use crate::parallel::may_share;
+use crate::parallel::{Near, may_share};
 use crate::simd::cpu::{LINE, second_level_cache};
 use crate::simd::{Isa, Native};
 use crate::tensor::{Format, Frozen, Matrix};
@@ -34,10 +34,12 @@ const WORTH_RAGGED: usize = 64;
 const WORTH_PLAN: usize = 1 << 10;
 /// The greatest depth at which dot products never repay summing their lanes.
 const SHALLOW: usize = 128;
+/// The least depth that repays pairing a right operand for a few rows.
+const SHORTEST_PAIRED: usize = 16;
 /// Multiply-adds that take as long as starting AMX does.
 const WORTH_AMX: usize = 32 << 10;
-/// Elements of a right operand that repay casting it as it is loaded.
-pub(super) const WORTH_STREAMS: usize = 4 << 10;
+/// The most elements of a right operand that fit the stack once they are cast. More repay casting them as they are loaded.
+pub(super) const STACKED: usize = Near::BYTES / size_of::<f32>();
 
 /// The fewest rows that threads divide. Each makes the right operand ready for itself.
 pub const WORTH_DIVIDING: usize = 24;
@@ -92,7 +94,7 @@ pub fn is_surely_grid([rows, cols, depth]: [usize; 3], is_across: bool, is_cast:
         && (narrow::MAX_COLS + 1..=128).contains(&cols)
         && rows * depth < WORTH_PLAN
         && (rows > 1 || depth < abreast::SHORTEST)
-        && (rows >= WORTH_TRANSPOSING || (is_across && !(is_cast && cols * depth >= WORTH_STREAMS)))
+        && (rows >= WORTH_TRANSPOSING || (is_across && !(is_cast && cols * depth > STACKED)))
 }
 
 /// Whether a grid widens its right operand from `dtype` once, though the kernels could read it as it is.
@@ -126,6 +128,29 @@ pub(super) fn suits_chunks(engine: &Engine, [a, b]: [&Matrix; 2], frozen: bool, 
     (rows <= FEWER_ROWS && rows * cols < 512 && rows * right <= UNSHARED_WORK)
         && !prefers_streams
         && Panels::in_place(engine, b).is_some()
+}
+
+/// Whether a few rows had better transpose `b` than take any dot products with it. Those end by summing sixteen lanes for each
+/// output, so AVX-512 gains up to three times by it. The copy fits the stack, and so the first-level cache.
+#[inline(always)]
+pub(super) fn transposes_for_few_rows(isa: Isa, dtype: DType, rows: usize, b: &Matrix, among: Among) -> bool {
+    let ([depth, cols], is_plain) = (b.size(), b.format().is_plain());
+    let fits = (2..=FEW_ROWS).contains(&rows) && depth <= CHUNK && (16..=STACKED).contains(&cols);
+    if isa.lanes() < 16 || !fits || b.rows().stride != 1 {
+        return false;
+    }
+    let (pairs, padded) =
+        (dtype == DType::Bf16 && isa.has_pairs() && depth.is_multiple_of(2), cols.next_multiple_of(16));
+    let deepest = match among {
+        Among::None | Among::Near if pairs && is_plain => 44 * rows - 24,
+        // Only a single product has the quick casts and the short way of a tiny one.
+        Among::Near | Among::Far => 0,
+        Among::None if pairs => 44 * rows,
+        Among::None => 24 * (rows - usize::from(is_plain)),
+    };
+    // A part of a square is slow to transpose.
+    let deepest = if padded == cols { deepest } else { deepest * 2 / 3 };
+    depth * padded <= (deepest * cols).min(STACKED << u32::from(pairs && is_plain))
 }
 
 /// Whether [`dots`](super::dots) on `engine` are faster than tiles over a transposed copy of `b`.
@@ -166,10 +191,21 @@ fn is_shallow(isa: Isa, rows: usize, b: &Matrix) -> bool {
     (depth.saturating_mul(b.dtype().size()) < LINE || depth < DOTS_DEPTH * rows) && cols.saturating_mul(depth) <= most
 }
 
-/// The instruction that such a product runs on.
+/// The instruction that a grid runs on. `is_copied` says that a plain right operand is cast or transposed on any.
 #[inline(always)]
-pub fn native_for(isa: Isa, dtype: DType, [rows, cols, depth]: [usize; 3], frozen: bool) -> Option<Native> {
-    // So few rows do not repay packing either.
-    let native = if frozen || rows >= WORTH_TRANSPOSING { Engine::native_for(isa, dtype, [depth, cols]) } else { None };
-    native.filter(|native| frozen || !native.is_amx() || rows * cols.max(16) * depth >= WORTH_AMX)
+pub fn native_for(
+    isa: Isa,
+    dtype: DType,
+    [rows, cols, depth]: [usize; 3],
+    frozen: bool,
+    is_copied: bool,
+) -> Option<Native> {
+    if !frozen && rows < WORTH_TRANSPOSING {
+        // So few rows repay only a copy that has to be made. One of under two vectors, in place, would be two narrow parts.
+        let is_copied = is_copied || (cols < 32 && cols != 16);
+        let pairs = is_copied && cols > 1 && depth >= SHORTEST_PAIRED && depth.is_multiple_of(2);
+        return if pairs && dtype == DType::Bf16 && isa.has_pairs() { isa.native() } else { None };
+    }
+    Engine::native_for(isa, dtype, [depth, cols])
+        .filter(|native| frozen || !native.is_amx() || rows * cols.max(16) * depth >= WORTH_AMX)
 }

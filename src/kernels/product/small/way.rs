@@ -1,7 +1,8 @@
 //! The choice between the ways of a small product. Shortcuts ask it too, and so give the same bits.
 
 use super::limits::{
-    FEW_ROWS, MAX_UNPACKED, WORTH_STREAMS, WORTH_TRANSPOSING, beats_transposing, native_for, suits, suits_chunks,
+    FEW_ROWS, MAX_UNPACKED, STACKED, WORTH_TRANSPOSING, beats_transposing, native_for, suits, suits_chunks,
+    transposes_for_few_rows,
 };
 use crate::dtype::DType;
 use crate::kernels::product::batch::Among;
@@ -33,6 +34,11 @@ impl Way {
         among: Among,
     ) -> Option<(Self, Option<Native>)> {
         let (rows, size @ [depth, cols], far) = (a.rows().size, b.size(), among == Among::Far);
+        let is_copied = !b.format().is_plain() || !b.cols().is_contiguous();
+        let grid = || Some((Self::Grid, native_for(isa, dtype, [rows, cols, depth], frozen, is_copied)));
+        if !frozen && a.cols().is_contiguous() && transposes_for_few_rows(isa, dtype, rows, b, among) {
+            return grid();
+        }
         if !frozen && let Some(direct) = Direct::of(isa, [a, b], far) {
             return Some((Self::Direct(direct), None));
         }
@@ -55,8 +61,7 @@ impl Way {
             let native = if frozen { Engine::native_for(isa, dtype, size) } else { None };
             return suits_chunks(&Engine::with(isa, native), [a, b], frozen, far).then_some((Self::Chunks, native));
         }
-        suits(isa, dtype, a, b, frozen, among)
-            .then(|| (Self::Grid, native_for(isa, dtype, [rows, cols, depth], frozen)))
+        if suits(isa, dtype, a, b, frozen, among) { grid() } else { None }
     }
 
     /// For a few rows against a plain weight, if tiles are not the fastest.
@@ -72,7 +77,7 @@ impl Way {
         let suits_memory = || bands::spaces(&engine, rows, b) || (rows > 1 && prefers_bands(&engine, b));
         let is_worth = (!b.format().is_plain() || (far && suits_memory()))
             && rows < WORTH_TRANSPOSING
-            && cols * depth >= WORTH_STREAMS
+            && cols * depth > STACKED
             && rows * cols <= streams::MAX_SUMS;
         let suits = is_worth && streams::can_take(&engine, b) && bands::passes(&engine, b.format(), rows) == 1;
         suits.then_some((Self::Streams, engine.native))
@@ -106,7 +111,9 @@ mod tests {
             );
             if is_surely_grid(size, frozen || !is_transposed, !frozen && !b.format().is_plain()) {
                 assert!(Narrow::of(isa, dtype, [&a, &b], frozen).is_none(), "{size:?}");
-                assert!(matches!(Way::of(isa, dtype, [&a, &b], frozen, Among::None), Some((Way::Grid, _))), "{size:?}");
+                let native = native_for(isa, dtype, size, frozen, is_transposed || !b.format().is_plain());
+                let way = Way::of(isa, dtype, [&a, &b], frozen, Among::None);
+                assert!(matches!(way, Some((Way::Grid, own)) if own == native), "{size:?}");
             }
         });
     }

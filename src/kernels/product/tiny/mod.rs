@@ -37,13 +37,11 @@ impl Tiny<'_> {
     /// Writes the product, which may be of any size.
     #[inline(always)]
     pub fn multiply(&self, isa: Isa) -> Result {
-        let frozen = self.frozen.is_some();
-        let written = match small::is_surely_grid(
-            self.size,
-            frozen || !self.is_transposed,
-            !frozen && !self.b.format().is_plain(),
-        ) {
-            true => self.as_grid(isa, small::native_for(isa, self.dtype, self.size, frozen)),
+        let (frozen, is_cast) = (self.frozen.is_some(), !self.b.format().is_plain());
+        let written = match small::is_surely_grid(self.size, frozen || !self.is_transposed, !frozen && is_cast) {
+            true => {
+                self.as_grid(isa, small::native_for(isa, self.dtype, self.size, frozen, is_cast || self.is_transposed))
+            }
             false => self.in_its_way(isa),
         };
         written.map_or_else(|| self.as_matrices(isa), Ok)

@@ -128,22 +128,29 @@ impl Tiny<'_> {
             return Panels::in_place(engine, &Matrix::over(b, DType::F32, [depth, width], cols));
         }
         let packed = carve(space, bytes);
-        if cols > engine.panel || cols == 1 || depth * width > SHORT || (PAIRS && self.is_transposed && depth % 2 == 1)
-        {
-            pack(&self::engine::<S, PAIRS>(isa), &self.right(), operand, packed);
-            return Some(Panels::packed(engine, packed, operand, size));
-        }
-        let filled = if cols < engine.lanes { width } else { cols };
-        if self.is_transposed && width > filled {
-            packed.fill(0);
-        }
-        let to = MatrixMut::over_mut(packed, DType::F32, [depth.div_ceil(engine.group), width], width);
-        if self.is_transposed {
-            let b = cast::<S>(isa, &self.b, operand, space)?.shaped([cols, depth]);
-            transpose(isa, &if PAIRS { b.as_words()? } else { b }, &to.some_cols(0..filled));
-        } else if PAIRS {
-            let s = isa.token::<S>();
-            enter!(s, interleave(s, &self.b.shaped(size), &to));
+        let is_one_call = cols <= engine.panel && cols > 1 && depth * width <= SHORT;
+        // Packing would cast pairs a few columns at a time.
+        let b =
+            if self.is_transposed && (PAIRS || is_one_call) { cast::<S>(isa, &self.b, operand, space) } else { None };
+        let (words, filled) = ([depth.div_ceil(engine.group), width], if cols < engine.lanes { width } else { cols });
+        match b.map(|b| b.shaped([cols, depth])) {
+            Some(b) if is_one_call && depth.is_multiple_of(engine.group) => {
+                if width > filled {
+                    packed.fill(0);
+                }
+                let to = MatrixMut::over_mut(packed, DType::F32, words, width).some_cols(0..filled);
+                transpose(isa, &if PAIRS { b.as_words()? } else { b }, &to);
+            }
+            None if PAIRS && is_one_call && !self.is_transposed => {
+                let s = isa.token::<S>();
+                enter!(s, interleave(s, &self.b.shaped(size), &MatrixMut::over_mut(packed, DType::F32, words, width)));
+            }
+            b => pack(
+                &self::engine::<S, PAIRS>(isa),
+                &b.map_or_else(|| self.right(), |b| b.transposed()),
+                operand,
+                packed,
+            ),
         }
         Some(Panels::packed(engine, packed, operand, size))
     }
