@@ -24,6 +24,11 @@ best=avx2
 grep -qw avx512bw /proc/cpuinfo && best=avx512
 AC_ISA=portable same_bits $best "$programs/fingerprint" --reproducible
 
+say "the choices of other cores, with this CPU's kernels"
+for core in FirstZen Zen3 Zen5 Skylake IceLake; do
+    AC_TEST_CORE=$core AC_TEST_PERCENT=40 quietly "$tests" kernels::
+done
+
 run=$(runner_for avx512bw)
 say "avx512 through ${run##*/}"
 BOCHS_CPU=corei7_skylake_x AC_ISA=avx512 same_bits avx512 "$run" "$programs/fingerprint"

@@ -49,7 +49,7 @@ fn reported_cache() -> Option<usize> {
 }
 
 /// The kinds of core that kernels tell apart, each with the later ones up to the next.
-#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
 enum Core {
     Other = 1,
@@ -90,9 +90,11 @@ impl Core {
             #[cold]
             fn detect() -> u8 {
                 let (cpuid, has_gfni) = (std::arch::x86_64::__cpuid, is_x86_feature_detected!("gfni"));
-                let kind = Core::of(cpuid(0).ebx.to_le_bytes(), cpuid(1).eax, has_gfni) as u8;
-                KNOWN.store(kind, Relaxed);
-                kind
+                let kind = Core::of(cpuid(0).ebx.to_le_bytes(), cpuid(1).eax, has_gfni);
+                #[cfg(test)]
+                let kind = std::env::var("AC_TEST_CORE").map_or(kind, |name| tests::core_named(&name));
+                KNOWN.store(kind as u8, Relaxed);
+                kind as u8
             }
             let kind = Some(KNOWN.load(Relaxed)).filter(|&kind| kind != 0).unwrap_or_else(detect);
             (*kinds.start() as u8..=*kinds.end() as u8).contains(&kind)
@@ -205,6 +207,13 @@ fn gains_from_bfmmla(id: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::{Core, gains_from_bfmmla, listed_cache};
+
+    /// A kind of core only chooses between kernels, so a test may take any for this CPU's.
+    #[cfg(target_arch = "x86_64")]
+    pub fn core_named(name: &str) -> Core {
+        let kinds = [Core::Other, Core::FirstZen, Core::Zen3, Core::Zen5, Core::Skylake, Core::IceLake];
+        kinds.into_iter().find(|kind| format!("{kind:?}") == name).unwrap_or_else(|| panic!("no core is called {name}"))
+    }
 
     #[test]
     fn the_second_level_cache_is_found_in_the_list() {
