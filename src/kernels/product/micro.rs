@@ -20,7 +20,7 @@ const fn ahead(lanes: usize) -> [usize; 2] {
     if lanes == 8 { [2048, 1024] } else { [1024, 4096] }
 }
 
-/// What a tile prefetches along its panel. Only AVX-512's can do other than [`Fetching::NEAR`].
+/// What a tile prefetches along its panel. AVX2's ignore the fields, and go by [`ahead`].
 pub struct Fetching {
     /// How many bytes further on it starts, and how many of those it loses in each step.
     pub lead: usize,
@@ -66,8 +66,8 @@ pub struct Operands<'a> {
 /// Multiplies tiles, and gives them to their sink.
 ///
 /// # Safety
-/// The operands describe at least one tile of the kernel's size, whole tiles alone, readable memory for them and a
-/// sink that takes them. `Isa` is the one that the kernel was chosen for.
+/// The operands describe at least one tile of the kernel's size, whole tiles alone, at least one segment, readable memory for
+/// them and for any [begun](Fetching::begun) sums, and a sink that takes them. `Isa` is the one that the kernel was chosen for.
 pub type Micro = unsafe fn(isa: Isa, operands: &mut Operands);
 
 /// A method's kernels, by the rows and the vectors of their tiles.
@@ -262,7 +262,7 @@ pub unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize, const MAY
     // Four steps can be addressed from one register, but only if the compiler does not see through these values.
     let (b_steps, turn) =
         ([0, b_step, b_step.wrapping_mul(2), hidden!(reg, b_step.wrapping_mul(3))], 4 * unroll as isize);
-    // SAFETY: a strip has a segment. Without this, each kernel would zero its sums in a second place.
+    // SAFETY: the caller's promise. Without this, each kernel would zero its sums in a second place.
     unsafe { std::hint::assert_unchecked(!operands.segments.is_empty()) };
     for segment in operands.segments {
         let (mut at, end) = (segment.offset as isize, (segment.offset + segment.bytes) as isize);
