@@ -3,7 +3,7 @@
 
 use std::fmt;
 
-/// Each number is an element's bytes, but for its last bit. Hundreds of loops would otherwise look that up in a table.
+/// With its lowest bit cleared, each number is an element's size, which hundreds of loops would otherwise look up in a table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DType {
     F32 = 4,

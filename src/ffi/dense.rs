@@ -9,7 +9,7 @@ use crate::simd::Isa;
 use crate::tensor::registry::{Entry, Role};
 use crate::tensor::{Dense, MAX_DIMS};
 
-/// With `MATRIX`, it takes nothing else, in half the instructions.
+/// With `MATRIX`, it accepts only a matrix, in fewer instructions.
 ///
 /// # Safety
 /// `tensor` is as the header's preamble says, and the descriptor is not written for `'a`.

@@ -25,7 +25,7 @@ pub struct Fetching {
     /// How many bytes further on it starts, and how many of those it loses in each step.
     pub lead: usize,
     pub lag: usize,
-    /// Unless it is null, the sums that a single tile goes on from: rows of f32, each a panel wide.
+    /// Unless it is null, the sums that a single tile goes on from, if it [can fetch](can_fetch): rows of f32, each a panel wide.
     pub begun: *const f32,
 }
 

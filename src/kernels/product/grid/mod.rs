@@ -31,7 +31,8 @@ pub fn multiply(
     (finish, [top, left], cols): (&Finish, [usize; 2], usize),
     upcoming: &mut Upcoming,
 ) {
-    require(panels.matches(engine, strip, cols));
+    // Slim tiles go by the columns of the panels, so the output must have those.
+    require(panels.matches(engine, strip, cols) && panels.cols_from(engine, 0) <= cols);
     let _held = engine.hold();
     let (mut grid, down) = (Grid::<false> { engine, strip, panels, upcoming }, top..top + strip.rows());
     let simple = engine.finishes_tiles() && engine.isa.specialises() && finish.is_simple();

@@ -13,11 +13,13 @@ use crate::kernels::product::engine::TILE_ROWS;
 use crate::kernels::product::micro::{Fetching, Operands};
 use crate::kernels::product::sink::Sink;
 use crate::kernels::product::strip::{Place, Segment};
+use crate::process::checks::require;
 use std::ops::Range;
 
-/// Bytes in a piece, and so from each to what is prefetched. Two take two thirds of the first-level cache.
+/// Bytes in a piece, and so from each to what is prefetched. Two such take two thirds of the first-level cache.
 const PIECE: usize = 16 << 10;
-/// From so many rows on, memory has time to spare, and pieces of twice the length save storing their sums.
+/// From so many rows on, memory has time to spare, and pieces of twice the length gain more by storing their sums less
+/// often than they lose by outgrowing that cache.
 const MANY_ROWS: usize = 15;
 /// For a single tile, which needs no pieces.
 pub(super) const ONE_PASS: Fetching = Fetching { lead: PIECE / 2, ..Fetching::NEAR };
@@ -45,6 +47,8 @@ impl<const BARE: bool> Grid<'_, BARE> {
         let ((first, step, next_panel), width, sums) = (place, engine.panel, room.start());
         let (tiles, step) = (rows.len().div_ceil(TILE_ROWS), step as usize);
         let (low, tall) = (rows.len() / tiles, rows.len() % tiles);
+        // Lower tiles cannot fetch, and would drop the sums that were begun.
+        require(2 * low >= TILE_ROWS);
         let kernels =
             [low, low + usize::from(tall > 0)].map(|height| select(engine, dtype, height, width / engine.lanes));
         // The bytes that a tile prefetches in a step, for each of its rows.

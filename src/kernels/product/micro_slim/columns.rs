@@ -204,8 +204,8 @@ unsafe fn finish<M: Method<Simd = Avx512>>(s: Avx512, mut sums: [Vector; ROWS], 
         unrolled!(SLIM_COLS / 2, at most 8, |pair| if 2 * pair < cols {
             let mut both = [sums[2 * pair], sums[2 * pair + 1]];
             if !bias.is_null() {
-                // SAFETY: the sink has a bias for each column.
-                both = each!(s, |i| s.add(both[i], unsafe { s.load_splat(bias.add((2 * pair + i).min(cols - 1)).cast()) }));
+                // SAFETY: the sink has a bias for each of its lanes.
+                both = each!(s, |i| s.add(both[i], unsafe { s.load_splat(bias.add((2 * pair + i).min(lanes - 1)).cast()) }));
             }
             pairs[pair] = match M::PAIRS || dtype == DType::Bf16 {
                 true => s.narrow_pair_bf16(both[0], both[1]),

@@ -191,7 +191,7 @@ fn is_shallow(isa: Isa, rows: usize, b: &Matrix) -> bool {
     (depth.saturating_mul(b.dtype().size()) < LINE || depth < DOTS_DEPTH * rows) && cols.saturating_mul(depth) <= most
 }
 
-/// The instruction that a grid runs on. `is_copied` says that a plain right operand is cast or transposed on any.
+/// The instruction that a grid runs on. `is_copied` says that a plain right operand has to be cast or transposed.
 #[inline(always)]
 pub fn native_for(
     isa: Isa,

@@ -19,8 +19,11 @@ use crate::simd::{Isa, Native, Simd, enter};
 use crate::tensor::{Frozen, Matrix, MatrixMut, Row};
 use std::num::NonZero;
 
-/// The most rows for which the general way never has better tiles, and the same for [short](SHORT) ones whose output is padded.
-const MANY_ROWS: [usize; 2] = [11, 24];
+/// The most rows for which the general way never has better tiles.
+const FEW_ROWS: usize = 11;
+/// The most rows whose output is padded here. With more, slim tiles and the copy that they spare outweigh the general way's
+/// overhead.
+const PADDED_ROWS: usize = 24;
 
 impl Tiny<'_> {
     /// Writes a product whose [way](small::Way) is a grid, or declines and writes nothing. So do the others here.
@@ -39,7 +42,7 @@ impl Tiny<'_> {
     fn as_it_lies<S: Simd, const PAIRS: bool>(&self, isa: Isa) -> Option<()> {
         let (engine, [rows, cols, depth]) = (&engine::<S, PAIRS>(isa), self.size);
         let is_whole = cols & (S::LANES - 1) == 0;
-        if rows > MANY_ROWS[0] && !self.suits_many_rows(engine) {
+        if rows > FEW_ROWS && !self.suits_many_rows(engine) {
             return None;
         }
         let panels = match self.frozen {
@@ -53,8 +56,8 @@ impl Tiny<'_> {
         rest.store::<S, PAIRS>(isa, &panels).or_else(|| { rest }.by_strips::<S, PAIRS>(isa, &{ panels }))
     }
 
-    /// Whether the general way has nothing that repays its overhead: no threads, no other tiles, and no widening of the right
-    /// operand.
+    /// Whether the general way has nothing that repays its overhead: no threads and, unless the left operand is short, no other
+    /// tiles and no widening of the right one.
     #[inline(always)]
     fn suits_many_rows(&self, engine: &Engine) -> bool {
         let ([rows, cols, _], frozen) = (self.size, self.frozen.is_some());
@@ -62,7 +65,7 @@ impl Tiny<'_> {
             return false;
         }
         let is_short =
-            self.a.len() <= SHORT && (engine.masks() || rows <= MANY_ROWS[1] || cols & (engine.lanes - 1) == 0);
+            self.a.len() <= SHORT && (engine.masks() || rows <= PADDED_ROWS || cols & (engine.lanes - 1) == 0);
         let dtype = if frozen { self.dtype } else { self.b.format().dtype };
         is_short || (grid::is_bare(engine, [rows, cols]) && !small::widens(engine, dtype, self.size, frozen))
     }
