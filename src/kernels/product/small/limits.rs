@@ -81,8 +81,11 @@ fn has_no_use_for_a_plan(isa: Isa, dtype: DType, a: &Matrix, cols: usize, frozen
     let may_roll = engine.lanes == 8 && rows >= WORTH_DIVIDING && a.format() != Format::plain(DType::F32);
     let shares_rows = rows >= WORTH_DIVIDING.max(cols / 2) && right <= MAX_OPERAND;
     // A plan shares columns and fetches weights. It gives the same bits, so the threads and other weights may have a say.
-    let is_alone =
-        || !may_share(engine.nanoseconds([rows, cols, depth])) && Frozen::bytes_of_all_copies() <= second_level_cache();
+    // Sharing takes twice the usual work to repay the plan as well.
+    let is_alone = || {
+        !may_share(engine.nanoseconds([rows, cols, depth]) / 2.0)
+            && Frozen::bytes_of_all_copies() <= second_level_cache()
+    };
     !may_roll && (shares_rows || (frozen && is_alone()))
 }
 
