@@ -162,8 +162,9 @@ impl Small {
         }
         // Columns that are not whole vectors are read in two parts that overlap, where both write the same bits.
         let mut first = if cols > engine.panel { cols & !(engine.panel - 1) } else { cols & !(engine.lanes - 1) };
-        if engine.masks() && rows > 2 && cols - first < engine.lanes && first > 2 * engine.lanes {
-            // A tile of one vector takes half as long again, unless all wait for their chains.
+        // A tile of one vector takes half as long again, unless wider ones would be so low that they wait for their chains.
+        let are_low = rows <= 2 || (engine.tile_rows + 1..=engine.narrow_rows).contains(&rows);
+        if engine.masks() && !are_low && cols - first < engine.lanes && first > 2 * engine.lanes {
             first -= engine.lanes;
         }
         if first > 0
