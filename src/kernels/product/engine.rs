@@ -90,6 +90,8 @@ impl Engine {
     /// `S` is the token of `isa`, and `native` its instruction or none.
     #[inline(always)]
     pub fn on<S: Simd>(isa: Isa, native: Option<Native>) -> Self {
+        // Grids go by `masks` and kernels by the constant. Were they to differ, a tile would be stored past its row.
+        const { assert!(S::MASKS == (S::LANES == 16)) };
         let (lanes, panel) = (S::LANES, S::LANES * panel_vectors::<S>());
         let cycles = if lanes == 16 { 0.75 } else { 0.5 };
         let base = Self {
