@@ -89,14 +89,16 @@ impl ac_tensor {
         Ok((view, entry))
     }
 
-    /// [`Self::checked`], compiled once for the functions that are not operations.
+    /// As [`Self::checked`], for the functions that are not operations. They have time to look the handle up again.
     ///
     /// # Safety
     /// As for that.
     #[inline(never)]
     pub(super) unsafe fn inspected<'a>(&self, name: &str) -> Result<(View<'a>, Option<Entry>)> {
         // SAFETY: the caller's promise.
-        unsafe { self.checked(name) }
+        let mut view = unsafe { input(self, name) }?;
+        let entry = (self.handle != 0).then(|| Entry::vouch_for(self.handle, name, &mut view)).transpose()?;
+        Ok((view, entry))
     }
 }
 
@@ -116,6 +118,7 @@ fn lacks_strides(layout: &Layout) -> bool {
 
 /// # Safety
 /// `tensor` is as the header's preamble says of an input.
+#[inline(never)]
 pub unsafe fn input<'a>(tensor: *const ac_tensor, name: &str) -> Result<View<'a>> {
     // SAFETY: the caller vouches for the descriptor and its elements.
     unsafe { Ok(read(tensor, name)?.checked(name)?.0) }

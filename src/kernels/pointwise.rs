@@ -37,7 +37,6 @@ impl Lanewise<1> for Identity {
 }
 
 functions! {
-
     Add<2> in PROMOTING = |s, [a, b]| s.add(a, b);
     Mul<2> in PROMOTING = |s, [a, b]| s.mul(a, b);
     SquaredDifference<2> in WIDENING = |s, [a, b]| s.mul(s.sub(a, b), s.sub(a, b));

@@ -27,7 +27,7 @@ pub fn gelu(call: &mut Call, input: &View, form: GeluForm, out: &mut Output) -> 
 }
 
 fn unary(call: &mut Call, op: Op, function: &impl Lanewise<1>, input: &View, out: &mut Output) -> Result {
-    let dtype = call.one_dtype(op, [("input", input)].into_iter())?;
+    let dtype = call.one_dtype(op, &[("input", input)])?;
     let inputs = [&input.cast(dtype)];
     let layout = Layout::following(input.shape(), &[input.layout()]);
     out.write(call, dtype, &layout, Reads::InStep(&inputs), |isa, out| {

@@ -29,7 +29,7 @@ pub fn common_shape([(first, a), (second, b)]: [Named; 2]) -> Result<Shape> {
 #[inline(always)]
 fn binary(call: &mut Call, op: Op, function: &impl Lanewise<2>, [a, b]: [&View; 2], out: &mut Output) -> Result {
     let named = [("a", a), ("b", b)];
-    let cast = call.autocast(op, named.into_iter())?;
+    let cast = call.autocast(op, &named)?;
     let shape = common_shape(named)?;
     let dtype = match (a.rank(), b.rank()) {
         (0, 1..) => cast.dtype(b),

@@ -66,36 +66,37 @@ impl Call<'_> {
     /// Logs the inputs of an operation that ignores scopes.
     #[inline(always)]
     pub fn without_policy(&mut self, inputs: &[Named]) {
-        self.note_inputs(inputs.iter().copied(), "none");
-    }
-
-    #[inline(always)]
-    fn note_inputs<'a>(&mut self, mut inputs: impl Iterator<Item = Named<'a>>, policy: &str) {
         if let Some(line) = &mut self.line {
-            list_inputs(line, &mut inputs, policy);
+            list_inputs(line, &mut inputs.iter().copied(), "none");
         }
     }
 
     /// Asks the policy for `op` about these inputs, of which the first is the one that `FOLLOW_INPUT` follows.
+    #[inline(never)]
+    pub fn autocast(&mut self, op: Op, inputs: &[Named]) -> Result<Cast> {
+        self.autocast_each(op, inputs.iter().copied())
+    }
+
+    /// The same for inputs that are not in a list.
     #[inline(always)]
-    pub fn autocast<'a>(&mut self, op: Op, inputs: impl Iterator<Item = Named<'a>> + Clone) -> Result<Cast> {
+    pub fn autocast_each<'a>(&mut self, op: Op, mut inputs: impl Iterator<Item = Named<'a>> + Clone) -> Result<Cast> {
         let mut dtypes = None;
         for (name, view) in inputs.clone() {
             let dtype = view.dtype();
             ensure!(dtype != DType::F64, DType, "{name} is f64, which autocast never casts; convert it with ac_cast");
             dtypes = Some(dtypes.map_or((dtype, dtype), |(first, widest)| (first, dtype.widest(widest))));
         }
-        if self.line.is_some() {
-            self.note_inputs(inputs, scope::policy(op).map_or("off", |(policy, _)| policy.name()));
+        if let Some(line) = &mut self.line {
+            list_inputs(line, &mut inputs, scope::policy(op).map_or("off", |(policy, _)| policy.name()));
         }
         Ok(Cast(dtypes.and_then(|(first, widest)| scope::cast(op, first, widest))))
     }
 
     /// As [`Call::autocast`], for an operation whose inputs must then have one dtype. Returns that.
-    #[inline(always)]
-    pub fn one_dtype<'a>(&mut self, op: Op, inputs: impl Iterator<Item = Named<'a>> + Clone) -> Result<DType> {
-        let cast = self.autocast(op, inputs.clone())?;
-        same_dtype(op, cast, inputs.map(|(name, view)| (name, view.dtype())))
+    #[inline(never)]
+    pub fn one_dtype(&mut self, op: Op, inputs: &[Named]) -> Result<DType> {
+        let cast = self.autocast(op, inputs)?;
+        same_dtype(op, cast, inputs.iter().map(|(name, view)| (*name, view.dtype())))
     }
 }
 

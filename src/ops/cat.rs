@@ -36,7 +36,7 @@ fn joined_shape(inputs: &[View], dim: i32) -> Result<(Shape, usize)> {
 
 pub fn cat(call: &mut Call, inputs: &[View], dim: i32, out: &mut Output) -> Result {
     ensure!(!inputs.is_empty(), Argument, "count is 0; there must be at least one input");
-    let cast = call.autocast(Op::Cat, inputs.iter().map(|input| ("an input", input)))?;
+    let cast = call.autocast_each(Op::Cat, inputs.iter().map(|input| ("an input", input)))?;
     let dtype = inputs.iter().fold(cast.dtype(&inputs[0]), |widest, input| widest.widest(cast.dtype(input)));
     let (shape, dim) = joined_shape(inputs, dim)?;
     let layout = Layout::ordered_like(&shape, inputs.iter().map(View::layout));

@@ -28,11 +28,11 @@ impl<F: Fn(Isa, Option<Activation<&View>>, &ViewMut) -> Result<&'static str>> Ke
 impl Layer<'_> {
     /// The dtype that the layer itself computes in, and the one that its result has after the PReLU.
     pub fn dtypes(&self, call: &mut Call, op: Op) -> Result<[DType; 2]> {
-        let bias = self.bias.map(|bias| ("bias", bias));
-        let dtype = call.one_dtype(op, [("input", self.input), ("weight", self.weight)].into_iter().chain(bias))?;
+        let inputs = [("input", self.input), ("weight", self.weight), ("bias", self.bias.unwrap_or(self.weight))];
+        let dtype = call.one_dtype(op, &inputs[..2 + usize::from(self.bias.is_some())])?;
         let Some(slope) = self.slope else { return Ok([dtype; 2]) };
         // This refuses and logs the slope. Its verdict lacks the result that PReLU gets as its input.
-        call.autocast(Op::Prelu, [("slope", slope)].into_iter())?;
+        call.autocast(Op::Prelu, &[("slope", slope)])?;
         let cast = scope::cast(Op::Prelu, dtype, dtype.widest(slope.dtype()));
         Ok([
             dtype,

@@ -8,7 +8,7 @@ use crate::kernels::product::{Product, multiply};
 use crate::tensor::{Layout, Shape, View};
 
 pub fn matmul(call: &mut Call, a: &View, b: &View, out: &mut Output) -> Result {
-    let dtype = call.one_dtype(Op::Matmul, [("a", a), ("b", b)].into_iter())?;
+    let dtype = call.one_dtype(Op::Matmul, &[("a", a), ("b", b)])?;
     let shapes = (a.shape(), b.shape());
     ensure!(
         a.rank() > 0 && b.rank() > 0,

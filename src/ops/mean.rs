@@ -26,7 +26,7 @@ fn without_repeats<'a, const N: usize>(
 
 /// No `dims` mean all of them.
 pub fn mean(call: &mut Call, input: &View, dims: &[i32], keepdim: bool, out: &mut Output) -> Result {
-    let dtype = call.one_dtype(Op::Mean, [("input", input)].into_iter())?;
+    let dtype = call.one_dtype(Op::Mean, &[("input", input)])?;
     let (dims, every) = (distinct_dims(dims, input.rank())?, 0..input.rank());
     let averaged = |dim: usize| dims.is_empty() || dims.has(dim);
     let [input] = &without_repeats([input.cast(dtype)], input.shape(), averaged);
@@ -41,7 +41,7 @@ pub fn mean(call: &mut Call, input: &View, dims: &[i32], keepdim: bool, out: &mu
 
 pub fn mse_loss(call: &mut Call, input: &View, target: &View, out: &mut Output) -> Result {
     let named = [("input", input), ("target", target)];
-    let cast = call.autocast(Op::MseLoss, named.into_iter())?;
+    let cast = call.autocast(Op::MseLoss, &named)?;
     let shape = common_shape(named)?;
     ensure!(shape.fits(1), Argument, "input and target broadcast to shape {shape:?}, whose extent overflows");
     let inputs = without_repeats([cast.apply(input), cast.apply(target)], &shape, |_| true);

@@ -19,7 +19,7 @@ fn autocast<'a>(
     eps: f64,
 ) -> Result<Cast> {
     ensure!(eps >= 0.0, Argument, "eps is {eps}; it must be 0 or more, and PyTorch's default is 1e-5");
-    let cast = call.autocast(op, std::iter::once(("input", input)).chain(parameters.clone()))?;
+    let cast = call.autocast_each(op, std::iter::once(("input", input)).chain(parameters.clone()))?;
     let dtype = cast.dtype(input);
     for (name, parameter) in parameters {
         let found = cast.dtype(parameter);

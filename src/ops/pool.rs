@@ -9,7 +9,7 @@ use crate::tensor::{Layout, View};
 
 /// The windows are those of the height and of the width.
 pub fn max_pool2d(call: &mut Call, input: &View, windows: &[Window; 2], ceil_mode: bool, out: &mut Output) -> Result {
-    let dtype = call.one_dtype(Op::MaxPool2d, [("input", input)].into_iter())?;
+    let dtype = call.one_dtype(Op::MaxPool2d, &[("input", input)])?;
     let (found, rank) = (input.shape(), input.rank());
     ensure!(
         matches!(rank, 3 | 4) && !found[rank - 3..].contains(&0),

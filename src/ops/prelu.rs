@@ -30,7 +30,7 @@ pub fn spread<A: Copy>(weight: View<'_, A>, rank: usize) -> View<'_, A> {
 }
 
 pub fn prelu(call: &mut Call, input: &View, weight: &View, out: &mut Output) -> Result {
-    let dtype = call.one_dtype(Op::Prelu, [("input", input), ("weight", weight)].into_iter())?;
+    let dtype = call.one_dtype(Op::Prelu, &[("input", input), ("weight", weight)])?;
     check_weight(input.shape(), "weight", weight)?;
     let inputs = [&input.cast(dtype), &spread(weight.cast(dtype), input.rank())];
     let layout = Layout::following(input.shape(), &[input.layout()]);
@@ -47,7 +47,7 @@ pub fn prelu_backward<'a>(
     grad_weight: Option<&mut Output<'a>>,
 ) -> Result {
     let named = [("input", input), ("weight", weight), ("grad_output", grad_output)];
-    let dtype = call.one_dtype(Op::Prelu, named.into_iter())?;
+    let dtype = call.one_dtype(Op::Prelu, &named)?;
     call.note(format_args!("computed={dtype}"));
     let (shape, rank) = (input.shape(), input.rank());
     check_weight(shape, "weight", weight)?;

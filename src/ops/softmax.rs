@@ -8,7 +8,7 @@ use crate::kernels::lines;
 use crate::tensor::{Layout, View, dim_index};
 
 pub fn softmax(call: &mut Call, input: &View, dim: i32, out: &mut Output) -> Result {
-    let dtype = call.one_dtype(Op::Softmax, [("input", input)].into_iter())?;
+    let dtype = call.one_dtype(Op::Softmax, &[("input", input)])?;
     let dim = dim_index(dim, input.rank())?;
     // A scalar is a line through no dimension.
     let dims = dim..input.rank().min(dim + 1);
