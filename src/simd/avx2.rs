@@ -1,8 +1,8 @@
 //! AVX2 with FMA and F16C.
 
 use super::{
-    BF16_SCALE, EXACT_IN_F16, MAX_LANES, Simd, accumulate_in, each, hidden, intrinsics, load_and_transpose,
-    loads_group, partial, rarely, settle_in,
+    BF16_SCALE, EXACT_IN_F16, MAX_LANES, Simd, accumulate_in, each, hidden, intrinsics, load_and_transpose, loads_quad,
+    partial, rarely, settle_in,
 };
 use crate::dtype::DType;
 use bytemuck::cast;
@@ -230,18 +230,15 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
-    unsafe fn load_group<const N: usize>(self, dtype: DType, from: *const u8) -> F {
-        assert!(loads_group::<Self>(N, dtype));
+    unsafe fn load_quad(self, dtype: DType, from: *const u8) -> F {
+        assert!(loads_quad::<Self>(dtype));
         // SAFETY: `self` proves that the CPU has the instructions, and the caller vouches for the values.
         unsafe {
-            match (N, dtype) {
-                (4, DType::Bf16) => {
-                    let halves = self.opaque(_mm256_set1_epi64x(from.cast::<i64>().read_unaligned()));
-                    cast(_mm256_unpacklo_epi16(_mm256_setzero_si256(), halves))
-                }
-                (4, _) => self.twice(self.load_half(from)),
-                _ => self.load_as(dtype, from),
+            if dtype == DType::F32 {
+                return self.twice(self.load_half(from));
             }
+            let halves = self.opaque(_mm256_set1_epi64x(from.cast::<i64>().read_unaligned()));
+            cast(_mm256_unpacklo_epi16(_mm256_setzero_si256(), halves))
         }
     }
 
@@ -292,6 +289,15 @@ impl Simd for Avx2 {
 
         fn zip(self, both: [F; 2]) -> [F; 2] {
             self.unzip_sections(_mm256_unpacklo_ps(both[0], both[1]), _mm256_unpackhi_ps(both[0], both[1]))
+        }
+
+        fn fold_apart(self, apart: usize, both: [F; 2]) -> F {
+            let [a, b] = both;
+            match apart {
+                4 => self.add(_mm256_blend_ps::<0xf0>(a, b), _mm256_permute2f128_ps::<0x21>(a, b)),
+                2 => self.add(_mm256_blend_ps::<0xcc>(a, b), _mm256_shuffle_ps::<0x4e>(a, b)),
+                _ => self.add(_mm256_blend_ps::<0xaa>(a, b), _mm256_permute_ps::<0xb1>(_mm256_blend_ps::<0x55>(a, b))),
+            }
         }
 
         // Only the last round crosses the 128 bits, which halves the shuffles.

@@ -77,11 +77,11 @@ macro_rules! enter {
 /// kernel that is called through [`enter!`] takes one more function and a check of the set, and hundreds of those add up.
 /// Its caller vouches that the `Isa` is that set.
 macro_rules! entry {
-    (const fn $name:ident = $kernel:ident<$method:ident: $bound:ident, $(const $size:ident),*>$arguments:tt) => {
-        $crate::simd::entry!(@ $name, $kernel, [$method: $bound, $(const $size: usize),*], [$method, $($size),*], $method, $arguments);
+    ($visible:vis const fn $name:ident = $kernel:ident<$method:ident: $bound:ident, $(const $size:ident),*>$arguments:tt) => {
+        $crate::simd::entry!(@ $visible $name, $kernel, [$method: $bound, $(const $size: usize),*], [$method, $($size),*], $method, $arguments);
     };
-    (@ $name:ident, $kernel:ident, [$($generics:tt)*], [$($values:tt)*], $method:ident, ($($argument:ident: $type:ty),*)) => {
-        const fn $name<$($generics)*>() -> unsafe fn(Isa, $($type),*) {
+    (@ $visible:vis $name:ident, $kernel:ident, [$($generics:tt)*], [$($values:tt)*], $method:ident, ($($argument:ident: $type:ty),*)) => {
+        $visible const fn $name<$($generics)*>() -> unsafe fn(Isa, $($type),*) {
             #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl"))]
             unsafe fn avx512<$($generics)*>(isa: Isa, $($argument: $type),*) {
                 // SAFETY: the caller's promise.

@@ -113,6 +113,9 @@ pub trait Simd: Copy + Send + Sync + 'static {
     fn unzip(self, both: [Self::F; 2]) -> [Self::F; 2];
     /// The inverse of [`Simd::unzip`].
     fn zip(self, both: [Self::F; 2]) -> [Self::F; 2];
+    /// Adds each two lanes whose numbers differ by the bit `apart`. The lower of them gets that sum from the first vector, and the
+    /// upper from the second.
+    fn fold_apart(self, apart: usize, both: [Self::F; 2]) -> Self::F;
 
     fn widen_bf16(self, a: Self::Half) -> Self::F;
     fn widen_f16(self, a: Self::Half) -> Self::F;
@@ -153,10 +156,10 @@ pub trait Simd: Copy + Send + Sync + 'static {
         self.splat(unsafe { from.cast::<f32>().read_unaligned() })
     }
 
-    /// `N` values of `dtype`, repeated across the vector; or as many of them as it holds. See [`loads_group`].
+    /// Four values of `dtype`, repeated across the vector. See [`loads_quad`].
     #[inline(always)]
-    unsafe fn load_group<const N: usize>(self, dtype: DType, from: *const u8) -> Self::F {
-        assert!(N >= Self::LANES);
+    unsafe fn load_quad(self, dtype: DType, from: *const u8) -> Self::F {
+        assert!(Self::LANES == 4);
         // SAFETY: the caller vouches for the values, which are a vector.
         unsafe { self.load_as(dtype, from) }
     }
@@ -404,13 +407,13 @@ pub trait Simd: Copy + Send + Sync + 'static {
     }
 }
 
-/// Whether [`Simd::load_group`] takes `len` values of `dtype`, where that is 4 or 8. Values that are repeated across a vector
-/// would be widened as often, and AVX2 is slow to widen f16 from a register.
+/// Whether [`Simd::load_quad`] takes `dtype`. Values that are repeated across a vector would be widened as often, and AVX2 is slow
+/// to widen f16 from a register.
 #[inline(always)]
-pub const fn loads_group<S: Simd>(len: usize, dtype: DType) -> bool {
+pub const fn loads_quad<S: Simd>(dtype: DType) -> bool {
     match dtype {
-        DType::Bf16 => S::SPECIALISES && S::LANES <= 2 * len,
-        DType::F16 => S::SPECIALISES && (S::LANES <= len || S::LANES == 16),
+        DType::Bf16 => S::SPECIALISES && S::LANES <= 8,
+        DType::F16 => S::SPECIALISES && S::LANES != 8,
         DType::F32 => true,
         DType::F64 => false,
     }

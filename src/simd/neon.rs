@@ -94,6 +94,14 @@ impl Simd for Neon {
         fn unzip(self, both: [F; 2]) -> [F; 2] { [vuzp1q_f32(both[0], both[1]), vuzp2q_f32(both[0], both[1])] }
         fn zip(self, both: [F; 2]) -> [F; 2] { [vzip1q_f32(both[0], both[1]), vzip2q_f32(both[0], both[1])] }
 
+        fn fold_apart(self, apart: usize, both: [F; 2]) -> F {
+            let [a, b] = both;
+            match apart {
+                2 => self.add(cast(vzip1q_f64(cast(a), cast(b))), cast(vzip2q_f64(cast(a), cast(b)))),
+                _ => self.add(vtrn1q_f32(a, b), vtrn2q_f32(a, b)),
+            }
+        }
+
         fn lookup(self, table: F, indices: F) -> F {
             cast(vqtbl1q_u8(cast(table), cast(vmlaq_n_u32(vdupq_n_u32(0x0302_0100), cast(indices), 0x0404_0404))))
         }

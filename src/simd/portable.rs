@@ -128,6 +128,11 @@ impl Simd for Portable {
     }
 
     #[inline(always)]
+    fn fold_apart(self, apart: usize, [a, b]: [F; 2]) -> F {
+        lanewise(|i| if i & apart == 0 { a[i] + a[i ^ apart] } else { b[i] + b[i ^ apart] })
+    }
+
+    #[inline(always)]
     fn zip(self, [a, b]: [F; 2]) -> [F; 2] {
         [[a[0], b[0], a[1], b[1]], [a[2], b[2], a[3], b[3]]]
     }

@@ -9,7 +9,7 @@ use super::narrow::Narrow;
 use super::pack::Form;
 use super::plan::{Plan, Problem, Way};
 use super::small::Small;
-use super::{bands, dots, spans, streams};
+use super::{CACHED, bands, dots, spans, streams};
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::kernels::{even_piece, piece};
@@ -17,9 +17,6 @@ use crate::parallel::{self, Disjoint, Tasks, carve, room_for};
 use crate::simd::Isa;
 use crate::simd::cpu::second_level_cache;
 use crate::tensor::{Frozen, Matrix, View, ViewMut};
-
-/// Bytes of an input that the operation before is likely to have left in the last-level cache.
-const CACHED: usize = 4 << 20;
 
 /// `a * b + bias`, then an activation. All the views have the output's rank, which is at least 2, and are cast to
 /// `dtype`. A dimension of size 1 broadcasts, but for those that `a` and `b` multiply along.

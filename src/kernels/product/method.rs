@@ -42,6 +42,18 @@ pub trait Method {
         })
     }
 
+    /// As [`Method::load`], with just the values that a cast apart would give the multiply-adds.
+    ///
+    /// # Safety
+    /// As for that.
+    #[inline(always)]
+    unsafe fn load_exactly(s: Self::Simd, from: *const u8) -> Vector<Self> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            if Self::FORMAT.rounding == DType::Bf16 { s.round_bf16_aside(s.load(from)) } else { Self::load(s, from) }
+        }
+    }
+
     /// The first or the second of the two vectors at `from`.
     ///
     /// # Safety
@@ -236,6 +248,12 @@ mod pairs {
                     s.load(from)
                 }
             }
+        }
+
+        #[inline(always)]
+        unsafe fn load_exactly(s: Avx512, from: *const u8) -> Vector<Self> {
+            // SAFETY: the caller vouches for the bytes and the instruction.
+            unsafe { if CASTS { s.narrow_two_flushing(s.load(from), s.load(from.add(64))) } else { s.load(from) } }
         }
 
         #[inline(always)]

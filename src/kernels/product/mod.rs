@@ -3,14 +3,14 @@
 //! One order of summation serves every path that a frozen weight can take: an output element is one chain of
 //! multiply-adds for each [`CHUNK`] of the depth, the chunks are added in order, and the bias comes last. Vectors run
 //! across outputs, so neither their width, nor the tiles, nor the threads have any bearing on the result. A [`narrow`] weight
-//! is the exception, with one path and one order of its own.
+//! is the exception, with one path and an order of its own.
 //!
 //! For the products of a [`batch`], [`plan`] picks a way, [`cuts`] sizes the tasks and [`matmul`] shares them out. [`block`]
 //! feeds one task's right operand and its [`left`] one to [`grid`], which runs [`micro`] kernels on their tiles, or special ones
 //! on the last few columns. Tiles go straight to a [`sink`], or else are [`finish`]ed from memory. A [`small`] product needs no
 //! plan, and a [`tiny`] one skips most of the rest. Few rows against a weight that is not frozen take [`dots`] or [`streams`],
 //! which threads may share by [`spans`]. One row against a few vectors of any weight runs its chains [`abreast`], and
-//! a plain weight with few outputs takes a [`direct`] way.
+//! a plain weight with few outputs takes a [`direct`] way. The narrowest weights and most direct ways are [`inner`] products.
 
 mod abreast;
 mod bands;
@@ -22,6 +22,7 @@ mod dots;
 pub mod engine;
 pub mod finish;
 mod grid;
+mod inner;
 pub mod left;
 mod lone;
 mod matmul;
@@ -58,3 +59,5 @@ pub use matmul::{Product, multiply, multiply_in_order};
 
 /// Terms in one chain. Changing it changes the low bits of results.
 pub const CHUNK: usize = 512;
+/// Bytes of an input that the operation before is likely to have left in the last-level cache.
+const CACHED: usize = 4 << 20;

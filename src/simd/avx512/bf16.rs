@@ -1,6 +1,6 @@
 //! bf16 in 512 bits: the extension's instructions, and the conversions with and without them.
 
-use super::{Avx512, F, Half};
+use super::{Avx512, F, Half, Table};
 use crate::simd::{Simd, hidden, intrinsics};
 use bytemuck::cast;
 use std::arch::asm;
@@ -116,8 +116,8 @@ impl Avx512 {
         pub fn halves(self, first: F, second: F) -> (__m512i, u32) {
             let [lower, upper]: [__m512i; 2] = cast(self.pair_rows(first, second));
             // An odd upper half makes a tie count as more than half.
-            let lower = _mm512_or_si512(lower, _mm512_and_si512(upper, _mm512_set1_epi16(1)));
-            (upper, _mm512_cmpgt_epu16_mask(lower, _mm512_set1_epi16(i16::MIN)))
+            let lower = _mm512_or_si512(lower, _mm512_and_si512(upper, Table::Ones.get()));
+            (upper, _mm512_cmpgt_epu16_mask(lower, Table::Signs.get()))
         }
 
         /// The first and the second half of the 16-bit values in turn.

@@ -2,15 +2,17 @@
 
 mod bf16;
 mod shuffles;
+mod tables;
 
 pub use bf16::{convert_two, dot_nth_pair, dot_pair_at, dot_pairs};
 
 use super::avx2::{largest_of_eight, stream_128};
-use super::{EXACT_IN_F16, MAX_LANES, Simd, accumulate_in, cpu, each, hidden, intrinsics, loads_group, settle_in};
+use super::{EXACT_IN_F16, MAX_LANES, Simd, accumulate_in, cpu, each, hidden, intrinsics, loads_quad, settle_in};
 use crate::dtype::DType;
 use bf16::SUBNORMAL;
 use bytemuck::cast;
 use std::arch::x86_64::*;
+use tables::Table;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Avx512 {
@@ -39,6 +41,12 @@ fn in_register(a: Half) -> Half {
 #[target_feature(enable = "avx512f")]
 fn opaque(a: __m512i) -> __m512i {
     hidden!(zmm_reg, a)
+}
+
+#[inline]
+#[target_feature(enable = "avx512f")]
+fn opaque_mask(mask: u16) -> u16 {
+    hidden!(kreg, mask)
 }
 
 #[inline(always)]
@@ -167,16 +175,13 @@ impl Simd for Avx512 {
     }
 
     #[inline(always)]
-    unsafe fn load_group<const N: usize>(self, dtype: DType, from: *const u8) -> F {
-        assert!(loads_group::<Self>(N, dtype));
+    unsafe fn load_quad(self, dtype: DType, from: *const u8) -> F {
+        assert!(loads_quad::<Self>(dtype));
         // SAFETY: `self` proves that the CPU has the instructions, and the caller vouches for the values.
         unsafe {
-            match (N, dtype) {
-                (_, DType::Bf16) => self.widen_bf16(_mm256_broadcastsi128_si256(_mm_loadu_si128(from.cast()))),
-                (4, DType::F16) => self.widen_f16(in_register(_mm256_set1_epi64x(from.cast::<i64>().read_unaligned()))),
-                (_, DType::F16) => self.widen_f16(_mm256_broadcastsi128_si256(_mm_loadu_si128(from.cast()))),
-                (4, _) => _mm512_broadcast_f32x4(_mm_loadu_ps(from.cast())),
-                _ => cast(_mm512_broadcast_f64x4(_mm256_loadu_pd(from.cast()))),
+            match dtype {
+                DType::F16 => self.widen_f16(in_register(_mm256_set1_epi64x(from.cast::<i64>().read_unaligned()))),
+                _ => _mm512_broadcast_f32x4(_mm_loadu_ps(from.cast())),
             }
         }
     }
@@ -203,18 +208,19 @@ impl Simd for Avx512 {
         fn sum(self, a: F) -> f32 { _mm512_reduce_add_ps(a) }
         fn lookup(self, table: F, indices: F) -> F { _mm512_permutexvar_ps(_mm512_castps_si512(indices), table) }
 
-        fn unzip(self, both: [F; 2]) -> [F; 2] {
-            [
-                self.gather_two(both, [0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30]),
-                self.gather_two(both, [1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31]),
-            ]
-        }
+        fn unzip(self, both: [F; 2]) -> [F; 2] { [self.by_table(both, Table::Even), self.by_table(both, Table::Odd)] }
+        fn zip(self, both: [F; 2]) -> [F; 2] { [self.by_table(both, Table::Lower), self.by_table(both, Table::Upper)] }
 
-        fn zip(self, both: [F; 2]) -> [F; 2] {
-            [
-                self.gather_two(both, [0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23]),
-                self.gather_two(both, [8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31]),
-            ]
+        fn fold_apart(self, apart: usize, both: [F; 2]) -> F {
+            let [a, b] = both;
+            let (upper, others) = match apart {
+                8 => (0xff00, _mm512_shuffle_f32x4::<0x4e>(a, b)),
+                4 => (0xf0f0, self.gather_two(both, [4, 5, 6, 7, 16, 17, 18, 19, 12, 13, 14, 15, 24, 25, 26, 27])),
+                2 => (0xcccc, _mm512_shuffle_ps::<0x4e>(a, b)),
+                _ => (0xaaaa, self.gather_two(both, [1, 16, 3, 18, 5, 20, 7, 22, 9, 24, 11, 26, 13, 28, 15, 30])),
+            };
+            // If it knew the mask, the compiler would make a second shuffle of the blend.
+            self.add(others, _mm512_mask_blend_ps(opaque_mask(upper), a, b))
         }
 
         fn largest(self, a: F) -> f32 {
@@ -268,9 +274,8 @@ impl Simd for Avx512 {
         fn join_bf16(self, first: F, second: F) -> F {
             let (upper, carries) = self.halves(first, second);
             let magnitudes = _mm512_and_si512(upper, _mm512_set1_epi16(0x7fff));
-            let carries = _mm512_mask_cmplt_epi16_mask(carries, magnitudes, _mm512_set1_epi16(0x7f80));
-            // If it knew the addend, the compiler would make a vector of the mask first.
-            cast(_mm512_mask_add_epi16(upper, carries, upper, opaque(_mm512_set1_epi16(1))))
+            let carries = _mm512_mask_cmplt_epi16_mask(carries, magnitudes, Table::Infinities.get());
+            cast(_mm512_mask_add_epi16(upper, carries, upper, Table::Ones.get()))
         }
         fn narrow_two_bf16(self, a: F, b: F) -> F { cast(self.narrow_two(a, b)) }
         fn narrow_two_sums_bf16(self, a: F, b: F) -> F { cast(self.narrow_quiet_two(a, b)) }

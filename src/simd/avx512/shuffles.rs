@@ -1,6 +1,6 @@
 //! Joins, broadcasts and transpositions of 512 bits, whatever the lanes hold.
 
-use super::{Avx512, F, Half, opaque};
+use super::{Avx512, F, Half, Table, opaque};
 use crate::simd::{Simd, each, intrinsics};
 use bytemuck::cast;
 use std::arch::x86_64::*;
@@ -65,5 +65,6 @@ impl Avx512 {
 
         /// The lanes at these places of two vectors.
         pub fn gather_two(self, both: [F; 2], places: [i32; 16]) -> F { _mm512_permutex2var_ps(both[0], cast(places), both[1]) }
+        pub fn by_table(self, both: [F; 2], places: Table) -> F { _mm512_permutex2var_ps(both[0], places.get(), both[1]) }
     }
 }

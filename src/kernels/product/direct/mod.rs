@@ -5,18 +5,22 @@
 
 mod across;
 mod along;
+mod one_row;
 
 use super::finish::Finish;
+use super::inner::Side;
 use crate::simd::Isa;
 use crate::tensor::Matrix;
 
-/// How the weight lies, beside the depth.
 #[derive(Clone, Copy)]
 pub enum Direct {
+    /// For a weight that lies across the depth.
     Across,
-    Along,
-    /// Along it too, with so few columns that it changes places with the input.
-    Swapped,
+    /// With the operand that passes.
+    Along(Side),
+    OneRow,
+    /// The same with the operands in each other's places.
+    OneColumn,
 }
 
 impl Direct {
@@ -24,11 +28,17 @@ impl Direct {
     /// [be `far`](super::batch::Among::Far).
     #[inline(always)]
     pub fn of(isa: Isa, [a, b]: [&Matrix; 2], far: bool) -> Option<Self> {
+        let lanes = isa.lanes();
+        if lanes < 8 || a.cols().stride != 1 {
+            return None;
+        }
+        if !far && let Some(side) = along::passing(isa, [a, b]) {
+            return Some(Self::Along(side));
+        }
         match () {
-            () if isa.lanes() < 8 || a.cols().stride != 1 => None,
-            () if b.rows().stride != 1 => across::suits(isa.lanes(), [a, b]).then_some(Self::Across),
-            () if along::is_tall([a, b]) && along::suits_swapped(isa.lanes(), [a, b]) => Some(Self::Swapped),
-            () => along::suits(isa.lanes(), [a, b], far).then_some(Self::Along),
+            () if b.rows().stride != 1 => across::suits(lanes, [a, b]).then_some(Self::Across),
+            () if a.rows().size == 1 => one_row::suits(lanes, [a, b], far).then_some(Self::OneRow),
+            () => one_row::suits_swapped(lanes, [a, b]).then_some(Self::OneColumn),
         }
     }
 
@@ -37,8 +47,9 @@ impl Direct {
     pub fn multiply(self, isa: Isa, a: &Matrix, b: &Matrix, finish: &Finish) {
         match self {
             Self::Across => across::multiply(isa, a, b, finish),
-            Self::Along => along::multiply(isa, a, b, finish),
-            Self::Swapped => along::multiply_swapped(isa, a, b, finish),
+            Self::Along(side) => along::multiply(isa, [a, b], side, finish),
+            Self::OneRow => one_row::multiply(isa, a, b, finish),
+            Self::OneColumn => one_row::multiply_swapped(isa, a, b, finish),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use super::stage::{self, Stage};
 use super::tile::{Tile, height};
-use super::{CHUNK, MAX_COLS, MAX_PAIRED};
+use super::{CHAINS, CHUNK, MAX_COLS, MAX_INNER, MAX_PAIRED};
 use crate::dtype::{DType, with_dtype};
 use crate::kernels::product::method::{Method, Vector, Widening};
 use crate::process::checks::{require, sure};
@@ -56,11 +56,11 @@ pub fn multiply(isa: Isa, a: &Matrix, (weights, tile): (&[u8], &Tile), mut sums:
     require(sums.out.len() >= (rows - 1) * sums.stride + ROW && sums.carry.is_none_or(|it| it.len() >= rows * ROW));
     // SAFETY: the sizes were checked, and the kernel was chosen for this width and dtype. Only a set with the instruction has
     // a tile of pairs.
-    unsafe { sure(kernels[tile.chains / 8][tile.vectors - 1])(isa, a, weights, &mut sums, ahead) };
+    unsafe { sure(kernels[tile.vectors - 1])(isa, a, weights, &mut sums, ahead) };
 }
 
-/// For four chains and for eight, by the vectors of a tile.
-type Kernels = &'static [[Option<Kernel>; MAX_COLS]; 2];
+/// By the vectors of a tile.
+type Kernels = &'static [Option<Kernel>; MAX_COLS];
 
 #[inline(always)]
 fn widening<S: Simd, const DTYPE: u8, const CASTS: usize>(_: S) -> Kernels {
@@ -70,39 +70,39 @@ fn widening<S: Simd, const DTYPE: u8, const CASTS: usize>(_: S) -> Kernels {
 #[inline(always)]
 fn kernels<M: Method, const CASTS: usize>() -> Kernels {
     /// Whether some weight has such tiles.
-    const fn exists<M: Method>(casts: usize, [chains, registers, vectors]: [usize; 3]) -> bool {
+    const fn exists<M: Method>(casts: usize, [registers, vectors]: [usize; 2]) -> bool {
         let format = if casts == 0 { M::FORMAT } else { Format { dtype: DType::F32, rounding: M::FORMAT.dtype } };
-        let (mut cols, mut found) = (1, false);
+        let (mut cols, mut found) = (MAX_INNER + 1, false);
         while cols <= if M::PAIRS { MAX_PAIRED } else { MAX_COLS } {
             let tile = Tile::on::<M::Simd>(cols);
-            found |= tile.chains == chains && tile.vectors == vectors && (M::PAIRS || tile.reads(format));
+            found |= tile.vectors == vectors && (M::PAIRS || tile.reads(format));
             cols += 1;
         }
         found && M::Simd::REGISTERS == registers
     }
     macro_rules! table {
-        ($($chains:literal: $($vectors:literal)*),*) => {{
-            let mut table = [[None; MAX_COLS]; 2];
-            $($(table!(table, $chains, 16, $vectors); table!(table, $chains, 32, $vectors);)*)*
+        ($($vectors:literal)*) => {{
+            let mut table = [None; MAX_COLS];
+            $(table!(table, 16, $vectors); table!(table, 32, $vectors);)*
             table
         }};
-        ($table:ident, $chains:literal, $registers:literal, $vectors:literal) => {
-            if const { exists::<M>(CASTS, [$chains, $registers, $vectors]) } {
-                $table[$chains / 8][$vectors - 1] = Some(kernel::<M, CASTS, $chains, { height($registers, $vectors) }, $vectors>());
+        ($table:ident, $registers:literal, $vectors:literal) => {
+            if const { exists::<M>(CASTS, [$registers, $vectors]) } {
+                $table[$vectors - 1] = Some(kernel::<M, CASTS, { height($registers, $vectors) }, $vectors>());
             }
         };
     }
-    const { &table!(4: 1 2 3 4 5 6 7 8 9 10 11 12, 8: 1 2 4) }
+    const { &table!(2 3 4 5 6 7 8 9 10 11 12) }
 }
 
-entry!(const fn kernel = tiles<M: Method, const CASTS, const CHAINS, const ROWS, const VECTORS>(a: &Matrix, weights: &[u8], sums: &mut Sums, ahead: &mut Ahead));
+entry!(const fn kernel = tiles<M: Method, const CASTS, const ROWS, const VECTORS>(a: &Matrix, weights: &[u8], sums: &mut Sums, ahead: &mut Ahead));
 
 /// Unless `CASTS` is 0, the rows are f32 that is cast to the method's dtype.
 ///
 /// # Safety
 /// As for [`Kernel`].
 #[inline(always)]
-unsafe fn tiles<M: Method, const CASTS: usize, const CHAINS: usize, const ROWS: usize, const VECTORS: usize>(
+unsafe fn tiles<M: Method, const CASTS: usize, const ROWS: usize, const VECTORS: usize>(
     s: M::Simd,
     a: &Matrix,
     weights: &[u8],
@@ -132,11 +132,11 @@ unsafe fn tiles<M: Method, const CASTS: usize, const CHAINS: usize, const ROWS: 
             let starts =
                 if CASTS == 0 { take!(rows) } else { stage.advance::<M>(s, depth, take!(rows.saturating_sub(ROWS))) };
             let stage = Some(&mut stage).filter(|_| CASTS > 0);
-            tile::<M, CHAINS, ROWS, VECTORS>(s, (starts, depth * size), weights.as_ptr().cast(), (stage, &mut own))
+            tile::<M, ROWS, VECTORS>(s, (starts, depth * size), weights.as_ptr().cast(), (stage, &mut own))
         };
         unrolled!(ROWS, at most 6, |row| {
             // SAFETY: the caller vouches for the room of each row.
-            unsafe { store::<_, CHAINS, VECTORS>(s, tile[row], [carry, sums.bias.as_ptr()], out) };
+            unsafe { store::<_, VECTORS>(s, tile[row], [carry, sums.bias.as_ptr()], out) };
             (rows, carry, out) = (rows - 1, carry.wrapping_add(carry_stride), out.wrapping_add(sums.stride));
             if rows == 0 {
                 break 'tiles;
@@ -149,36 +149,35 @@ unsafe fn tiles<M: Method, const CASTS: usize, const CHAINS: usize, const ROWS: 
 /// # Safety
 /// Each row has `end` bytes, which is at least a group, and `b` has a step's vectors for each group. Any `stage` holds them.
 #[inline(always)]
-unsafe fn tile<M: Method, const CHAINS: usize, const ROWS: usize, const VECTORS: usize>(
+unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize>(
     s: M::Simd,
     (starts, end): ([*const u8; ROWS], usize),
     mut b: *const f32,
     (mut stage, ahead): (Option<&mut Stage<ROWS>>, &mut Ahead),
 ) -> [[Vector<M>; VECTORS]; ROWS] {
     /// A group from any place on starts with as many set bits as there are left.
-    static SET_THEN_CLEAR: [i64; 8] = [-1, -1, -1, -1, 0, 0, 0, 0];
+    static SET_THEN_CLEAR: [i64; 4] = [-1, -1, 0, 0];
     let (lanes, group) = (M::Simd::LANES, CHAINS * M::BYTES);
     // A pair keeps its bits, as an f32 does.
     let loaded = if M::PAIRS { DType::F32 } else { M::FORMAT.dtype };
-    // A group may take two vectors.
-    let (mut sums, parts) = ([[s.zero(); VECTORS]; ROWS], CHAINS.div_ceil(lanes));
+    let mut sums = [[s.zero(); VECTORS]; ROWS];
     // The shorter side stays in registers while the longer passes through one.
     macro_rules! step {
-        ($at:expr, |$values:ident, $part:pat_param| $kept:expr) => {{
+        ($at:expr, |$values:ident| $kept:expr) => {{
             macro_rules! load {
-                ($row:expr, $which:expr) => {{
-                    let ($values, $part) = (s.load_group::<CHAINS>(loaded, starts[$row].add($at + $which * group / 2)), $which);
+                ($row:expr) => {{
+                    let $values = s.load_quad(loaded, starts[$row].add($at));
                     $kept
                 }};
             }
-            if const { ROWS >= VECTORS || CHAINS > M::Simd::LANES } {
+            if const { ROWS >= VECTORS } {
                 let weights: [_; VECTORS] = each!(s, |v| s.load(b.add(v * lanes).cast()));
                 unrolled!(ROWS, at most 6, |row| {
-                    let values: [_; 2] = each!(s, |part| load!(row, part % parts));
-                    sums[row] = each!(s, |v| M::multiply(s, values[v % parts], weights[v], sums[row][v]));
+                    let values = load!(row);
+                    sums[row] = each!(s, |v| M::multiply(s, values, weights[v], sums[row][v]));
                 });
             } else {
-                let values: [_; ROWS] = each!(s, |row| load!(row, 0));
+                let values: [_; ROWS] = each!(s, |row| load!(row));
                 unrolled!(VECTORS, at most 12, |v| {
                     let weights = s.load(b.add(v * lanes).cast());
                     for row in 0..ROWS {
@@ -193,15 +192,14 @@ unsafe fn tile<M: Method, const CHAINS: usize, const ROWS: usize, const VECTORS:
     unsafe {
         // The rest of a short first group comes again in the second, and may be infinite.
         let mut at = (end - 1) % group + 1;
-        let kept = |part: usize| SET_THEN_CLEAR.as_ptr().cast::<u8>().add(32 - 4 * at / M::BYTES + 4 * part * lanes);
-        let kept: [_; 2] = each!(s, |part| s.settle(s.load_group::<CHAINS>(DType::F32, kept(part % parts))));
-        step!(0, |values, part| s.and(values, kept[part]));
+        let kept = s.settle(s.load_quad(DType::F32, SET_THEN_CLEAR.as_ptr().cast::<u8>().add(16 - 4 * at / M::BYTES)));
+        step!(0, |values| s.and(values, kept));
         let (casts, turn) = if stage.is_some() { (1, 2 * stage::turn::<M>()) } else { (0, 2 * group) };
         while M::Simd::SPECIALISES && at + turn <= end {
             prefetch_lines::<2>(ahead.next, ((turn * ROWS) << casts).div_ceil(LINE));
             ahead.next = ahead.next.wrapping_add(turn / M::BYTES * ahead.bytes);
             unrolled!(4, at most 4, |index| if index * group < turn {
-                step!(at + index * group, |values, _| values)
+                step!(at + index * group, |values| values)
             });
             if let Some(stage) = &mut stage {
                 stage.replace::<M>(s);
@@ -209,7 +207,7 @@ unsafe fn tile<M: Method, const CHAINS: usize, const ROWS: usize, const VECTORS:
             at = hidden!(reg, at + turn);
         }
         while at < end {
-            step!(at, |values, _| values);
+            step!(at, |values| values);
             at = hidden!(reg, at + group);
         }
     }
@@ -221,7 +219,7 @@ unsafe fn tile<M: Method, const CHAINS: usize, const ROWS: usize, const VECTORS:
 /// # Safety
 /// Each of those has [`ROW`] elements, as `out` has.
 #[inline(always)]
-pub unsafe fn store<S: Simd, const CHAINS: usize, const VECTORS: usize>(
+pub unsafe fn store<S: Simd, const VECTORS: usize>(
     s: S,
     chains: [S::F; VECTORS],
     terms: [*const f32; 2],
@@ -229,11 +227,7 @@ pub unsafe fn store<S: Simd, const CHAINS: usize, const VECTORS: usize>(
 ) {
     unrolled!(VECTORS.div_ceil(4), at most 3, |index| {
         let (at, count) = (index * S::LANES, 4.min(VECTORS - 4 * index));
-        let mut totals = s.sum_quads(each!(s, |v| chains[4 * index + v % count]));
-        if CHAINS == 8 {
-            // There are at most two columns, whose quads have come to the first four lanes.
-            totals = s.fold_two(0, [totals; 2]);
-        }
+        let totals = s.sum_quads(each!(s, |v| chains[4 * index + v % count]));
         // SAFETY: the caller's promise.
         unsafe {
             let totals = s.add(s.load(terms[0].add(at).cast()), totals);

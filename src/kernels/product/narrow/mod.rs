@@ -1,9 +1,9 @@
 //! Products whose weight has too few columns to fill vectors.
 //!
-//! They have an order of summation of their own, which lets a vector hold several terms of each output. In each [`CHUNK`]
-//! of the depth, the terms are dealt in turn to [a few chains](chains_for), which are then added in pairs. Whether a frozen
-//! weight takes that order follows from its size and its instruction alone. With `vdpbf16ps`, a pair of terms stands for each
-//! one here.
+//! They have orders of summation of their own, which let a vector hold several terms of each output. The fewest columns are
+//! [`Inner`] products. With more, the terms in each [`CHUNK`] of the depth are dealt in turn to four chains, which are then added in
+//! pairs. Whether a frozen weight takes either order follows from its size and its instruction alone. With `vdpbf16ps`, a pair of
+//! terms stands for each one here.
 
 mod micro;
 mod one_row;
@@ -12,22 +12,29 @@ mod strips;
 mod tile;
 mod weights;
 
+use super::CACHED;
 use super::batch::Items;
 use super::engine::Engine;
+use super::finish::Finish;
+use super::inner::{Inner, Side, UNIT, can_pair, chains_for};
 use crate::dtype::DType;
 use crate::error::Result;
-use crate::kernels::piece;
-use crate::parallel::{self, Disjoint, Tasks};
+use crate::kernels::{piece, pieces_of};
+use crate::parallel::{self, Disjoint, Tasks, room_for};
 use crate::simd::Isa;
 use crate::tensor::{Frozen, Matrix};
-use std::ops::RangeInclusive;
 use tile::Tile;
 
-/// Changing any of these five changes the low bits of results.
+/// Changing any of these changes the low bits of results.
+const CHAINS: usize = 4;
 const CHUNK: usize = 256;
+/// The most columns of an inner product, and of any.
+const MAX_INNER: usize = 4;
 pub const MAX_COLS: usize = 12;
+/// The least depth of an inner product, and of any other.
+const SHALLOWEST: [usize; 2] = [chains_for(1), 64];
 /// A packed weight is padded, and is f32 unless it has pairs. A deeper one would not repay that in memory.
-const DEPTHS: RangeInclusive<usize> = 64..=32 << 10;
+const DEEPEST: usize = 32 << 10;
 /// The most columns for `vdpbf16ps`. From this depth for each, and for at least half as many, it is no slower than slim tiles.
 const MAX_PAIRED: usize = 16;
 const PAIRED_DEPTH: usize = 16;
@@ -36,20 +43,19 @@ const PAIRED_DEPTH: usize = 16;
 const WORTH_PACKING: usize = 128;
 /// The most rows whose tiles wait for their chains.
 const FEW_ROWS: usize = 4;
+/// Bytes of copied rows that stay in the second-level cache.
+const STAGED: usize = 128 << 10;
 /// Nanoseconds of work in a task that is not worth cutting again for balance.
 const SHORTEST_TASK: f32 = 20_000.0;
-
-/// The chains of each output. With two columns or one, the loads of the rows set the pace.
-const fn chains_for(cols: usize) -> usize {
-    if cols <= 2 { 8 } else { 4 }
-}
 
 /// Whether this way is the faster for a plain weight.
 #[inline(always)]
 fn repays_packing(isa: Isa, pairs: bool, [a, b]: [&Matrix; 2]) -> bool {
     let (rows, [depth, cols], is_cast) = (a.rows().size, b.size(), !a.format().is_plain());
     match rows {
-        WORTH_PACKING.. if cols > if pairs { 4 } else { 2 } && a.cols().is_contiguous() => {
+        // Dots read one column just as well.
+        WORTH_PACKING.. if cols <= MAX_INNER => cols > 1 && a.cols().is_contiguous() && !a.format().is_recast(),
+        WORTH_PACKING.. if a.cols().is_contiguous() => {
             // On longer rows dots are faster, the more so where these kernels need them staged. Each of their passes over
             // many columns would cast the rows again.
             let deepest = match is_cast {
@@ -78,6 +84,18 @@ pub struct Narrow {
     isa: Isa,
     /// Of the weight.
     size: [usize; 2],
+    order: Order,
+}
+
+enum Order {
+    Inner(Inner),
+    Quads(Quads),
+}
+
+/// A weight of more than [`MAX_INNER`] columns.
+struct Quads {
+    isa: Isa,
+    size: [usize; 2],
     tile: Tile,
 }
 
@@ -86,21 +104,32 @@ impl Narrow {
     #[inline(always)]
     pub fn of(isa: Isa, dtype: DType, [a, b]: [&Matrix; 2], frozen: bool) -> Option<Self> {
         let size @ [depth, cols] = b.size();
-        if cols > MAX_PAIRED || !DEPTHS.contains(&depth) {
+        let is_inner = cols <= MAX_INNER;
+        if cols > MAX_PAIRED || !(SHALLOWEST[usize::from(!is_inner)]..=DEEPEST).contains(&depth) {
             return None;
         }
         let (pairs, fits) = match Engine::native_for(isa, dtype, size) {
             None => (false, cols <= MAX_COLS),
+            Some(native) if is_inner => (can_pair(depth, cols), native.is_pairs()),
             Some(native) => (true, native.is_pairs() && depth >= PAIRED_DEPTH * cols.max(MAX_PAIRED / 2)),
         };
-        let suits = fits && (frozen || repays_packing(isa, pairs, [a, b]));
-        suits.then(|| Self { isa, size, tile: Tile::of(isa, cols, pairs) })
+        if !(fits && (frozen || repays_packing(isa, pairs, [a, b]))) {
+            return None;
+        }
+        let order = if is_inner {
+            let is_far = a.rows().size.saturating_mul(depth * a.dtype().size()) > CACHED;
+            Order::Inner(Inner { isa, pairs, flushes: !frozen, is_far, depth })
+        } else {
+            Order::Quads(Quads { isa, size, tile: Tile::of(isa, cols, pairs) })
+        };
+        Some(Self { isa, size, order })
     }
 
-    /// The copy of a frozen `b`, if it takes no lock and so many `rows` are not worth sharing.
+    /// The copy of a frozen `b`, if it takes no lock, and `a` needs neither scratch space nor threads.
     #[inline(always)]
-    pub fn ready(&self, rows: usize, b: &Matrix, frozen: Frozen) -> Option<&'static [u8]> {
-        frozen.pinned(b, self.recipe()).filter(|_| !parallel::may_share(self.nanoseconds(rows)))
+    pub fn ready(&self, [a, b]: [&Matrix; 2], frozen: Frozen) -> Option<&'static [u8]> {
+        let is_small = || self.staged_rows(a).is_none() && !parallel::may_share(self.nanoseconds(a.rows().size));
+        frozen.pinned(b, self.recipe()).filter(|_| is_small())
     }
 
     /// Finishes the products of a batch, cut for so many `threads` if they are given.
@@ -112,36 +141,94 @@ impl Narrow {
         let nanoseconds = count as f32 * self.nanoseconds(rows);
         let threads = threads.unwrap_or_else(|| parallel::threads_for(nanoseconds));
         let tasks = parallel::tasks_for(threads, nanoseconds, SHORTEST_TASK);
-        let height = rows.div_ceil(tasks.div_ceil(count)).next_multiple_of(self.tile.rows);
-        let (down, bytes) = (rows.div_ceil(height), if copy.is_some() { 0 } else { self.bytes() });
+        let height = rows.div_ceil(tasks.div_ceil(count)).next_multiple_of(self.unit());
+        let (down, bytes) = (rows.div_ceil(height), if copy.is_some() { 0 } else { room_for(self.bytes()) });
+        let staged = self.staged_rows(&items.first.a);
+        let all_bytes = bytes + staged.map_or(0, |(inner, most)| inner.bytes(most));
         // SAFETY: each task writes its own rows of one product, and the output overlaps no operand.
         let items = unsafe { Disjoint::new(items) };
-        parallel::run_with_scratch(threads, count * down, bytes, &|tasks: &mut Tasks, scratch: &mut [u8]| {
-            let (items, mut packed) = (items.get(), None);
+        parallel::run_with_scratch(threads, count * down, all_bytes, &|tasks: &mut Tasks, scratch: &mut [u8]| {
+            let (items, mut packed, (scratch, stage)) = (items.get(), None, scratch.split_at_mut(bytes));
             for task in tasks {
                 let item = items.batch.map_or(items.first, |batch| batch.at(task / down));
                 if copy.is_none() && packed.replace(item.matrix) != Some(item.matrix) {
-                    self.pack(&item.b, &mut scratch[..bytes]);
+                    self.pack(&item.b, &mut scratch[..self.bytes()]);
                 }
                 let b = copy.map_or(&*scratch, |copy| &copy[item.matrix * self.bytes()..]);
-                let own = piece(rows, height, task % down);
-                self.multiply(&item.a.some_rows(own.clone()), b, &item.finish.part(own, 0..self.size[1]));
+                for own in pieces_of(piece(rows, height, task % down), staged.map_or(height, |(_, most)| most)) {
+                    let a = item.a.some_rows(own.clone());
+                    let a = staged.map_or(a, |(inner, _)| inner.copy(&a, stage));
+                    self.multiply(&a, b, &item.finish.part(own, 0..self.size[1]));
+                }
             }
         })
+    }
+
+    /// How many rows of `a` to copy at a time, if an inner product cannot read them where they lie.
+    #[inline(always)]
+    fn staged_rows(&self, a: &Matrix) -> Option<(&Inner, usize)> {
+        match &self.order {
+            // A transposition takes whole vectors of rows.
+            Order::Inner(inner) if !inner.can_pass(a) => {
+                Some((inner, (STAGED / inner.bytes(1)).clamp(1, 4 * UNIT).next_multiple_of(4).min(a.rows().size)))
+            }
+            _ => None,
+        }
+    }
+
+    /// Finishes the product of a `packed` weight and `a`, which need not be [staged](Self::staged_rows).
+    #[inline(always)]
+    pub fn multiply(&self, a: &Matrix, packed: &[u8], finish: &Finish) {
+        match &self.order {
+            Order::Inner(inner) => inner.multiply([&inner.copied(self.size[1], packed), a], Side::Left, finish),
+            Order::Quads(quads) => quads.multiply(a, packed, finish),
+        }
+    }
+
+    /// Of a packed weight.
+    #[inline(always)]
+    fn bytes(&self) -> usize {
+        match &self.order {
+            Order::Inner(inner) => inner.bytes(self.size[1]),
+            Order::Quads(quads) => quads.bytes(),
+        }
+    }
+
+    /// Packs `b`, whose rows run along the depth.
+    fn pack(&self, b: &Matrix, to: &mut [u8]) {
+        match &self.order {
+            Order::Inner(inner) => _ = inner.copy(&b.transposed(), to),
+            Order::Quads(quads) => quads.pack(b, to),
+        }
     }
 
     /// That of a [`super::pack::Form`] starts with a dtype.
     #[inline(always)]
     fn recipe(&self) -> [usize; 4] {
-        [usize::MAX, self.tile.width, self.tile.group(), 0]
+        match &self.order {
+            Order::Inner(inner) => [usize::MAX, 0, inner.operand().size(), 0],
+            Order::Quads(Quads { tile, .. }) => [usize::MAX, tile.width, tile.group(), 0],
+        }
+    }
+
+    /// The rows that a task had better be a multiple of.
+    #[inline(always)]
+    fn unit(&self) -> usize {
+        match &self.order {
+            Order::Inner(_) => UNIT,
+            Order::Quads(quads) => quads.tile.rows,
+        }
     }
 
     /// About how long so many rows take.
     #[inline(always)]
     fn nanoseconds(&self, rows: usize) -> f32 {
+        let (width, pairs) = match &self.order {
+            Order::Inner(inner) => (self.size[1], inner.pairs),
+            Order::Quads(Quads { tile, .. }) => (tile.width, tile.pairs()),
+        };
         // Loading a row takes about as long as two more columns would.
         let engine = Engine::widening(self.isa);
-        engine.nanoseconds([rows, 1, self.size[0]]) * (self.tile.width + 2) as f32
-            / self.tile.terms(engine.lanes) as f32
+        engine.nanoseconds([rows, 1, self.size[0]]) * (width + 2) as f32 / (engine.lanes << u32::from(pairs)) as f32
     }
 }

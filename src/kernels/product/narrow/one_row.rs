@@ -3,7 +3,7 @@
 
 use super::micro::{NOTHING, ROW, store};
 use super::tile::{TALLEST, Tile};
-use super::{CHUNK, Narrow};
+use super::{CHAINS, CHUNK, Quads};
 use crate::dtype::DType;
 use crate::kernels::pieces;
 use crate::kernels::product::finish::Finish;
@@ -20,7 +20,7 @@ const MOST_ABREAST: usize = 4;
 const SPAN: usize = Near::BYTES / 4;
 const _: () = assert!(SPAN.is_multiple_of(MOST_ABREAST * CHUNK));
 
-impl Narrow {
+impl Quads {
     /// Whether the rows of `a` are faster one at a time than in tiles.
     #[inline(always)]
     pub(super) fn takes_rows_alone(&self, a: &Matrix) -> bool {
@@ -31,7 +31,7 @@ impl Narrow {
                 || (rows == MAX_ROWS && self.tile.rows == TALLEST && self.size[0] > self.tile.terms(2 * CHUNK)))
     }
 
-    /// As [`Narrow::multiply`], for such rows.
+    /// As [`Quads::multiply`], for such rows.
     #[inline(never)]
     pub(super) fn multiply_alone(&self, a: &Matrix, packed: &[u8], finish: &Finish) {
         let (&Self { isa, size: [depth, _], tile }, mut near) = (self, Near::new());
@@ -55,7 +55,7 @@ impl Narrow {
                     );
                     // The first group is the one that may be short, and its terms come before its zeros.
                     let (halves, [gap, group]): (&mut [u16], _) =
-                        (bytemuck::cast_slice_mut(stage), [gap * size / 2, 2 * tile.chains]);
+                        (bytemuck::cast_slice_mut(stage), [gap * size / 2, 2 * CHAINS]);
                     for at in 0..if gap > 0 { group } else { 0 } {
                         halves[at] = if at + gap < group { halves[at + gap] } else { 0 };
                     }
@@ -85,25 +85,25 @@ fn widening<S: Simd>(_: S, tile: &Tile) -> Kernel {
 }
 
 #[inline(always)]
-fn select<M: Method>(&Tile { chains, vectors, .. }: &Tile) -> Kernel {
+fn select<M: Method>(tile: &Tile) -> Kernel {
     macro_rules! among {
-        ($([$lanes:literal, $chains:literal, $vectors:literal])*) => {
-            match (chains, vectors) {
-                $(($chains, $vectors) if const { M::Simd::LANES == $lanes } => const { kernel::<M, $chains, $vectors>() },)*
-                (4, 4) if const { M::PAIRS } => const { kernel::<M, 4, 4>() },
+        ($([$lanes:literal, $vectors:literal])*) => {
+            match tile.vectors {
+                $($vectors if const { M::Simd::LANES == $lanes } => const { kernel::<M, $vectors>() },)*
+                4 if const { M::PAIRS } => const { kernel::<M, 4>() },
                 _ => unreachable!(),
             }
         };
     }
-    among!([8, 8, 1] [8, 8, 2] [8, 4, 2] [8, 4, 3] [8, 4, 4] [8, 4, 5] [8, 4, 6] [16, 8, 1] [16, 4, 1] [16, 4, 2] [16, 4, 3])
+    among!([8, 3] [8, 4] [8, 5] [8, 6] [16, 2] [16, 3])
 }
 
-entry!(const fn kernel = chunks<M: Method, const CHAINS, const VECTORS>(terms: *const u8, weights: &[u8], totals: &mut [f32; ROW]));
+entry!(const fn kernel = chunks<M: Method, const VECTORS>(terms: *const u8, weights: &[u8], totals: &mut [f32; ROW]));
 
 /// # Safety
 /// As for [`Kernel`].
 #[inline(always)]
-unsafe fn chunks<M: Method, const CHAINS: usize, const VECTORS: usize>(
+unsafe fn chunks<M: Method, const VECTORS: usize>(
     s: M::Simd,
     terms: *const u8,
     weights: &[u8],
@@ -119,7 +119,7 @@ unsafe fn chunks<M: Method, const CHAINS: usize, const VECTORS: usize>(
                 let at = at + chunk * length;
                 // SAFETY: this is one of the steps, for whose terms the caller vouches.
                 unsafe {
-                    let (values, from) = (s.load_group::<CHAINS>(DType::F32, terms.add(4 * CHAINS * at)), weights.as_ptr().add(at * step));
+                    let (values, from) = (s.load_quad(DType::F32, terms.add(4 * CHAINS * at)), weights.as_ptr().add(at * step));
                     sums[chunk] = each!(s, |v| M::multiply(s, values, s.load(from.add(4 * v * M::Simd::LANES)), sums[chunk][v]));
                 }
             });
@@ -130,7 +130,7 @@ unsafe fn chunks<M: Method, const CHAINS: usize, const VECTORS: usize>(
         for chains in &each[..hidden!(reg, steps.len().div_ceil(length)).min(MOST_ABREAST)] {
             let totals = totals.as_mut_ptr();
             // SAFETY: each is a row.
-            unsafe { store::<_, CHAINS, VECTORS>(s, *chains, [totals, NOTHING.as_ptr()], totals) };
+            unsafe { store::<_, VECTORS>(s, *chains, [totals, NOTHING.as_ptr()], totals) };
         }
     }
 }

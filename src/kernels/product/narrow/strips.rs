@@ -3,7 +3,7 @@
 
 use super::micro::{self, Ahead, NOTHING, ROW, Sums};
 use super::tile::TALLEST;
-use super::{CHUNK, Narrow};
+use super::{CHUNK, Quads};
 use crate::kernels::pieces;
 use crate::kernels::product::finish::Finish;
 use crate::kernels::transfer::transfer;
@@ -20,7 +20,7 @@ const STAGE: usize = 8 * CHUNK;
 /// The most rows that are quicker to stage than to cast in the kernels, which hide only the casts after the first tile.
 const WORTH_CASTING: usize = 2 * TALLEST;
 
-impl Narrow {
+impl Quads {
     /// Finishes the product of `a` and a `packed` weight.
     #[inline(always)]
     pub fn multiply(&self, a: &Matrix, packed: &[u8], finish: &Finish) {

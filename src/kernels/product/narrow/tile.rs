@@ -1,9 +1,9 @@
 //! The size of a narrow product's tiles, and what their kernels read.
 #![forbid(unsafe_code)]
 
-use super::{MAX_COLS, chains_for};
+use super::{CHAINS, MAX_COLS};
 use crate::dtype::DType;
-use crate::simd::{Isa, Simd, cpu, loads_group, with_token};
+use crate::simd::{Isa, Simd, cpu, loads_quad, with_token};
 use crate::tensor::Format;
 
 /// The most rows in a tile.
@@ -15,7 +15,6 @@ pub struct Tile {
     pub rows: usize,
     /// The weight's columns, with their padding.
     pub width: usize,
-    pub chains: usize,
     /// What is multiplied: f32, or bf16 if a chain takes a pair of terms at a step.
     pub operand: DType,
     pub vectors: usize,
@@ -32,7 +31,7 @@ impl Tile {
         fn on<S: Simd>(_: S, cols: usize) -> Tile {
             let mut tile = Tile::on::<S>(cols);
             // A group is widened as often as it is repeated, which for f16 pays only beside the multiply-adds.
-            tile.widens[1] &= S::LANES <= tile.chains || !cpu::widening_delays_multiplies();
+            tile.widens[1] &= S::LANES <= CHAINS || !cpu::widening_delays_multiplies();
             tile
         }
         Self { operand: if pairs { DType::Bf16 } else { DType::F32 }, ..with_token!(isa, |s| on(s, cols)) }
@@ -40,13 +39,12 @@ impl Tile {
 
     #[inline(always)]
     pub const fn on<S: Simd>(cols: usize) -> Self {
-        let chains = chains_for(cols);
         // Without specialising, few widths have kernels.
-        let lanes = (cols * chains).next_multiple_of(if S::SPECIALISES { S::LANES } else { 4 * S::LANES });
+        let lanes = (cols * CHAINS).next_multiple_of(if S::SPECIALISES { S::LANES } else { 4 * S::LANES });
         let vectors = lanes / S::LANES;
-        let widens = [loads_group::<S>(chains, DType::Bf16), loads_group::<S>(chains, DType::F16)];
-        let (rows, width) = (height(S::REGISTERS, vectors), lanes >> chains.ilog2());
-        Self { rows, width, chains, operand: DType::F32, vectors, widens, casts: S::LANES == 16 }
+        let widens = [loads_quad::<S>(DType::Bf16), loads_quad::<S>(DType::F16)];
+        let (rows, width) = (height(S::REGISTERS, vectors), lanes / CHAINS);
+        Self { rows, width, operand: DType::F32, vectors, widens, casts: S::LANES == 16 }
     }
 
     #[inline(always)]
@@ -63,7 +61,7 @@ impl Tile {
     /// The terms in a group.
     #[inline(always)]
     pub fn group(&self) -> usize {
-        self.terms(self.chains)
+        self.terms(CHAINS)
     }
 
     /// Whether the kernels read rows of this `format`.

@@ -1,14 +1,14 @@
 //! A narrow weight as its kernels read it: in the dtype that is multiplied, for each group of terms, the group of each column. Padding is zero.
 #![forbid(unsafe_code)]
 
-use super::{CHUNK, MAX_PAIRED, Narrow};
+use super::{CHAINS, CHUNK, MAX_PAIRED, Quads};
 use crate::kernels::pieces;
 use crate::kernels::transfer::transfer;
 use crate::parallel::Near;
 use crate::tensor::{Matrix, MatrixMut};
 use std::ops::Range;
 
-impl Narrow {
+impl Quads {
     /// The terms in each chunk of the depth, and the bytes of their weights. The first group is the one that may be short.
     #[inline(always)]
     pub(super) fn chunks(&self) -> impl Iterator<Item = [Range<usize>; 2]> + use<> {
@@ -50,16 +50,16 @@ impl Narrow {
             if to.len() > cols * bytes {
                 to.fill(0);
             }
-            let deal = if tile.chains == 4 { deal::<16> } else { deal::<32> };
             for (col, column) in staged.chunks_exact(bytes).take(cols).enumerate() {
-                deal(column, &mut to[4 * col * tile.chains..], tile.width);
+                deal(column, &mut to[4 * col * CHAINS..], tile.width);
             }
         }
     }
 }
 
 /// Writes the groups of a column so many groups `apart`.
-fn deal<const BYTES: usize>(column: &[u8], to: &mut [u8], apart: usize) {
+fn deal(column: &[u8], to: &mut [u8], apart: usize) {
+    const BYTES: usize = 4 * CHAINS;
     let ((short, whole), mut to) =
         (column.as_rchunks::<BYTES>(), to.as_chunks_mut::<BYTES>().0.iter_mut().step_by(apart));
     if !short.is_empty() {

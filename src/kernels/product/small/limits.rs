@@ -24,7 +24,7 @@ const FEWER_ROWS: usize = 12;
 /// Fewer rows than this do not repay transposing the right operand.
 pub(super) const WORTH_TRANSPOSING: usize = 8;
 /// The depth for each row that repays [`dots`](super::dots). Summing the lanes of an output takes as long as several steps.
-pub const DOTS_DEPTH: usize = 10;
+const DOTS_DEPTH: usize = 10;
 /// From so many rows on, a larger bf16 operand is worth a plan, which may pair its rows for a native instruction.
 const WORTH_PAIRING: usize = 3;
 /// A plain operand that is widened ends in a part of a vector, where one in place has whole vectors that overlap. Only this
@@ -97,6 +97,7 @@ pub fn is_surely_grid([rows, cols, depth]: [usize; 3], is_across: bool, is_cast:
         && (narrow::MAX_COLS + 1..=128).contains(&cols)
         && rows * depth < WORTH_PLAN
         && (rows > 1 || depth < abreast::SHORTEST)
+        && (is_across || depth < 4 * rows)
         && (rows >= WORTH_TRANSPOSING || (is_across && !(is_cast && cols * depth > STACKED)))
 }
 

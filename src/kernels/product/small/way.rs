@@ -36,11 +36,11 @@ impl Way {
         let (rows, size @ [depth, cols], far) = (a.rows().size, b.size(), among == Among::Far);
         let is_copied = !b.format().is_plain() || !b.cols().is_contiguous();
         let grid = || Some((Self::Grid, native_for(isa, dtype, [rows, cols, depth], frozen, is_copied)));
-        if !frozen && a.cols().is_contiguous() && transposes_for_few_rows(isa, dtype, rows, b, among) {
-            return grid();
-        }
         if !frozen && let Some(direct) = Direct::of(isa, [a, b], far) {
             return Some((Self::Direct(direct), None));
+        }
+        if !frozen && a.cols().is_contiguous() && transposes_for_few_rows(isa, dtype, rows, b, among) {
+            return grid();
         }
         if let Some(engine) = abreast::engine_for(isa, dtype, [a, b], frozen)
             && (depth <= CHUNK || frozen || !far || !prefers_bands(&engine, b))

@@ -14,7 +14,8 @@ use std::ops::Range;
 /// The sum of `k` terms against a frozen weight of `n` columns, in the order that docs/numerics.md gives.
 fn documented_sum([n, k]: [usize; 2], add_term: impl Fn(f32, usize) -> f32) -> f32 {
     let (count, chunk) = match (n, k) {
-        (..=2, 64..=32_768) => (8, 256),
+        (1, 32..=32_768) => (32, 32_768),
+        (..=4, 32..=32_768) => (16, 32_768),
         (..=12, 64..=32_768) => (4, 256),
         _ => (1, 512),
     };
@@ -25,7 +26,9 @@ fn documented_sum([n, k]: [usize; 2], add_term: impl Fn(f32, usize) -> f32) -> f
             chains.iter_mut().zip(group.clone()).for_each(|(chain, term)| *chain = add_term(*chain, term));
         }
         while chains.len() > 1 {
-            chains = chains.chunks(2).map(|pair| pair[0] + pair[1]).collect();
+            let half = chains.len() / 2;
+            let pair = |at: usize| if count == 4 { [2 * at, 2 * at + 1] } else { [at, at + half] };
+            chains = (0..half).map(pair).map(|[first, second]| chains[first] + chains[second]).collect();
         }
         chains[0]
     };
@@ -75,7 +78,7 @@ fn a_frozen_product_is_chains_of_fused_multiply_adds() {
 fn a_narrow_frozen_weight_has_its_own_order() {
     let rng = &mut Rng::with_seed(1);
     for (isa, n) in isas().into_iter().flat_map(|isa| (1..=13).map(move |n| (isa, n))) {
-        for k in [63, 64, rng.usize(65..256), 256, 257 + rng.usize(..8), rng.usize(512..800)] {
+        for k in [31 + n % 2, 32 + n, 63, 64, rng.usize(65..256), 256, 257 + rng.usize(..8), rng.usize(512..800)] {
             let m = size(rng, if k < 256 { 110 } else { 14 });
             assert_documented_order(isa, rng, [m, n, k]);
         }

@@ -77,7 +77,7 @@ impl Tiny<'_> {
 
     #[inline(never)]
     fn as_narrow(&self, narrow: &Narrow) -> Option<()> {
-        let packed = narrow.ready(self.size[0], &self.right().as_in_view(), self.frozen?)?;
+        let packed = narrow.ready([&self.left(), &self.right().as_in_view()], self.frozen?)?;
         narrow.multiply(&self.left(), packed, &self.finish());
         Some(())
     }

@@ -1,0 +1,158 @@
+//! One task of an inner product: for each block of the output, a pass for each few held rows. Its buffers are on the stack.
+
+use super::gather::Pass;
+use super::micro::Run;
+use super::tiles::{self, MOST_PASSING};
+use super::{Inner, can_pair, chains_for};
+use crate::dtype::DType;
+use crate::kernels::product::finish::Finish;
+use crate::kernels::transfer::{transfer, transfer_rows};
+use crate::kernels::{even_piece, pieces};
+use crate::parallel::Near;
+use crate::process::checks::{require, sure};
+use crate::simd::MAX_LANES;
+use crate::simd::cpu::PAGE;
+use crate::tensor::{Matrix, MatrixMut};
+
+/// A multiple of the passing rows in every tile.
+pub const UNIT: usize = 12;
+/// The most held rows in a block, the most passing ones, and the most outputs.
+const HELD: usize = 64;
+const PASSING: usize = 20 * UNIT;
+const OUTPUTS: usize = 2 * HELD * UNIT;
+/// Elements in the totals of a pass, of which a tile has at most eight for each row; in a block's sums; and in its bias.
+const TOTALS: usize = 8 * PASSING;
+const SUMS: usize = OUTPUTS + MOST_PASSING * HELD;
+const BIAS: usize = PASSING + MAX_LANES;
+const _: () = assert!(4 * (TOTALS + SUMS + BIAS) <= Near::BYTES);
+/// Bytes of passing rows that stay in the second-level cache from pass to pass.
+const REREAD: usize = 128 << 10;
+/// How many bytes further on to prefetch: in later tiles, or along rows that are too long for those to fit the first-level cache.
+const AHEAD: [usize; 2] = [8 << 10, 1 << 10];
+
+/// One of the operands of a product.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Side {
+    Left,
+    Right,
+}
+
+impl Inner {
+    /// Finishes a product whose operand on this `side` is `passing`, which it [can](Self::can_pass). The rows of both run along the
+    /// depth. Unless the others [can be held](Self::can_hold) as they lie, a copy of three fits the stack, or of all if they are fewer.
+    #[inline(always)]
+    pub fn multiply(&self, [held, passing]: [&Matrix; 2], side: Side, finish: &Finish) {
+        let [count, rows] = [held.rows().size, passing.rows().size];
+        match count <= HELD
+            && rows <= PASSING
+            && count * rows <= OUTPUTS
+            && rows * self.depth <= REREAD / 4
+            && !self.is_far
+        {
+            true if self.can_hold(held) => self.block([held, passing], side, finish, 0),
+            true if self.bytes(count) <= Near::BYTES => self.copied_block([held, passing], side, finish),
+            _ => self.by_blocks([held, passing], side, finish),
+        }
+    }
+
+    #[inline(never)]
+    fn copied_block(&self, [held, passing]: [&Matrix; 2], side: Side, finish: &Finish) {
+        self.block([&self.copy(held, Near::new().bytes()), passing], side, finish, 0);
+    }
+
+    #[inline(never)]
+    fn by_blocks(&self, [held, passing]: [&Matrix; 2], side: Side, finish: &Finish) {
+        let ([count, rows], mut stage) = ([held.rows().size, passing.rows().size], Near::new());
+        let most = if self.can_hold(held) { HELD } else { HELD.min(Near::BYTES / self.bytes(1)) };
+        let (groups, row_bytes) = (count.div_ceil(most), self.depth * passing.dtype().size());
+        let reread = if count <= 2 { PASSING } else { REREAD / row_bytes };
+        let height = reread.min(OUTPUTS / count.min(most)).clamp(UNIT, PASSING) / UNIT * UNIT;
+        // The CPU's own prefetchers do not keep up with a little of each of several rows.
+        let ahead = match row_bytes {
+            _ if !self.is_far => 0,
+            ..=PAGE => {
+                stride(passing).wrapping_mul(AHEAD[0].div_ceil(row_bytes).next_multiple_of(MOST_PASSING) as isize)
+            }
+            _ => AHEAD[1] as isize,
+        };
+        for group in (0..groups).map(|index| even_piece(count, [groups, 1], index)) {
+            let mut own = held.some_rows(group.clone());
+            if !self.can_hold(held) {
+                own = self.copy(&own, stage.bytes());
+            }
+            for strip in pieces(rows, height) {
+                let [down, across] = if side == Side::Left { [&strip, &group] } else { [&group, &strip] };
+                let part = finish.part(down.clone(), across.clone());
+                self.block([&own, &passing.some_rows(strip)], side, &part, ahead);
+            }
+        }
+    }
+
+    /// Unless `ahead` is 0, the first pass prefetches so many bytes further on.
+    #[inline(never)]
+    fn block(&self, [held, passing]: [&Matrix; 2], side: Side, finish: &Finish, ahead: isize) {
+        let ([count, depth], rows, mut near) = (held.size(), passing.rows().size, Near::new());
+        require(self.can_hold(held) && self.can_pass(passing) && passing.cols().size == depth);
+        require(if self.pairs { can_pair(depth, count) } else { depth >= chains_for(count) });
+        let (totals, rest) = bytemuck::cast_slice_mut::<_, f32>(near.bytes()).split_at_mut(TOTALS);
+        let ((sums, bias), cols) = (rest[..SUMS + BIAS].split_at_mut(SUMS), finish.out.cols().size);
+        let is_simple = finish.is_simple();
+        let bias = match &finish.bias {
+            Some(from) if is_simple => Some(self.widened(from, bias)),
+            _ => None,
+        };
+        let (starts, strides) = ([held.data().cast_const(), passing.data()], [stride(held), stride(passing)]);
+        let mut run = Run { starts, strides, rows, depth, ahead };
+        let (tiles, mut done) = (tiles::select(self, passing.format(), [count, rows]), 0);
+        while done < count {
+            // A low tile waits for its loads, and that of one row has other chains. So the last two share the rows.
+            let height = match count - done {
+                left if left <= tiles.len() => left,
+                left => tiles.len().min(left.div_ceil(2)),
+            };
+            let (first, first_col) = if side == Side::Left { (done, done) } else { (done * cols, 0) };
+            let (tile, bias) = (sure(tiles.get(height - 1)), bias.map(|bias| sure(bias.get(first_col..))));
+            // SAFETY: the tile is for this set, for so many of the held rows, and for the formats that were checked with their depth.
+            unsafe {
+                (tile.kernel)(self.isa, &run, totals);
+                (tile.gather)(
+                    self.isa,
+                    &mut Pass { totals, side, rows, bias, sums: sure(sums.get_mut(first..)), cols },
+                );
+            }
+            (run.starts[0], run.ahead) = (run.starts[0].wrapping_offset(height as isize * strides[0]), 0);
+            done += height;
+        }
+        if !is_simple {
+            return self.finish_apart(sums, finish);
+        }
+        let out = finish.out.flattened().filter(|flat| flat.cols().is_contiguous()).unwrap_or(finish.out);
+        transfer_rows(self.isa, &Matrix::of_f32(sums, out.size()), &out);
+    }
+
+    /// The first row of a bias, in f32 at the start of `room`.
+    #[inline(never)]
+    fn widened<'a>(&self, bias: &Matrix, room: &'a mut [f32]) -> &'a [f32] {
+        let (from, to) = (bias.some_rows(0..1), MatrixMut::over_f32(room, [1, bias.cols().size]));
+        if from.cols().is_contiguous() {
+            transfer_rows(self.isa, &from, &to)
+        } else {
+            transfer(self.isa, &from, &to)
+        }
+        room
+    }
+
+    /// From dense `sums` that lack the bias.
+    #[inline(never)]
+    fn finish_apart(&self, sums: &mut [f32], finish: &Finish) {
+        let [rows, cols] = finish.out.size();
+        let size = [rows, cols.next_multiple_of(MAX_LANES)];
+        finish.all(self.isa, &MatrixMut::over_mut(bytemuck::cast_slice_mut(sums), DType::F32, size, cols));
+    }
+}
+
+/// Bytes from each row to the next.
+#[inline(always)]
+fn stride(rows: &Matrix) -> isize {
+    rows.rows().stride.wrapping_mul(rows.dtype().size() as isize)
+}

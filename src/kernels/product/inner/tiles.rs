@@ -1,0 +1,73 @@
+//! The tiles of each instruction set.
+#![forbid(unsafe_code)]
+
+use super::Inner;
+use super::gather::{Gather, gather};
+use super::micro::{Kernel, kernel};
+use crate::dtype::DType;
+use crate::kernels::product::method::{Method, Widening, with_widening};
+use crate::simd::{Simd, with_token};
+use crate::tensor::Format;
+
+/// The most passing rows in a tile.
+pub const MOST_PASSING: usize = 4;
+/// A depth at which the ends of a tile take as long as its steps.
+const SHALLOW: usize = 128;
+
+type Wide<S> = Widening<S, { DType::F32 as u8 }, { DType::F32 as u8 }>;
+
+pub struct Tile {
+    pub kernel: Kernel,
+    pub gather: Gather,
+}
+
+/// For one held row, for two, and so on up to at least three, where so many are `held` and `passing`. The latter are in `format`, and
+/// [can pass](Inner::can_pass).
+#[inline(always)]
+pub fn select(inner: &Inner, format: Format, [held, passing]: [usize; 2]) -> &'static [Tile] {
+    let all = all(inner, format);
+    // AVX2's tallest tile waits for its loads. It is only worth sparing a second pass that would cast, or be mostly its ends.
+    let is_worth = || held == all.len() && (!format.is_plain() || passing < 3 || inner.depth <= SHALLOW);
+    if inner.isa.lanes() == 8 && !is_worth() { &all[..3] } else { all }
+}
+
+#[inline(always)]
+fn all(inner: &Inner, format: Format) -> &'static [Tile] {
+    #[inline(always)]
+    fn widening<S: Simd>(_: S, format: Format) -> &'static [Tile] {
+        if const { S::SPECIALISES } { with_widening!(S, format, exact::<_>()) } else { exact::<Wide<S>>() }
+    }
+    #[cfg(target_arch = "x86_64")]
+    if crate::simd::avx512::IS_BUILT && inner.pairs {
+        use crate::kernels::product::method::Pairs;
+        return match () {
+            () if format.is_plain() => exact::<Pairs<false>>(),
+            () if inner.flushes => tiles::<Pairs<true>, 0>(),
+            () => exact::<Pairs<true>>(),
+        };
+    }
+    with_token!(inner.isa, |s| widening(s, format))
+}
+
+#[inline(always)]
+fn exact<M: Method>() -> &'static [Tile] {
+    tiles::<M, 1>()
+}
+
+#[inline(always)]
+fn tiles<M: Method, const EXACT: usize>() -> &'static [Tile] {
+    macro_rules! tiles {
+        ($([$held:literal, $passing:literal]),*) => {
+            const {
+                &[$(Tile { kernel: kernel::<M, EXACT, $held, $passing>(), gather: gather::<Wide<M::Simd>, $held, $passing>() }),*]
+            }
+        };
+    }
+    // A tile's outputs fit one vector, and all their chains the registers.
+    match () {
+        () if const { M::Simd::LANES == 16 } => tiles!([1, 4], [2, 4], [3, 4], [4, 4]),
+        () if const { M::Simd::LANES == 8 } => tiles!([1, 2], [2, 3], [3, 2], [4, 1]),
+        () if const { M::Simd::SPECIALISES } => tiles!([1, 2], [2, 2], [3, 1], [4, 1]),
+        () => tiles!([1, 1], [2, 1], [3, 1]),
+    }
+}

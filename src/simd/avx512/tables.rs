@@ -1,0 +1,40 @@
+//! Constant vectors that many kernels use. The compiler would give each function its own copy, as it merges none of 512 bits.
+
+use std::arch::x86_64::__m512i;
+
+#[derive(Clone, Copy)]
+pub enum Table {
+    /// The places in two vectors of their even lanes, and of their odd ones.
+    Even,
+    Odd,
+    /// Those of their lower halves' lanes in turn, and of their upper halves'.
+    Lower,
+    Upper,
+    /// In each 16 bits: 1, the sign bit, and bf16's infinity.
+    Ones,
+    Signs,
+    Infinities,
+}
+
+#[repr(align(64))]
+struct Tables([[u32; 16]; 7]);
+
+/// Nothing writes it. The compiler cannot know that of a used, mutable static, and so loads from it.
+#[used]
+static mut TABLES: Tables = Tables([
+    [0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30],
+    [1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31],
+    [0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23],
+    [8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31],
+    [0x0001_0001; 16],
+    [0x8000_8000; 16],
+    [0x7f80_7f80; 16],
+]);
+
+impl Table {
+    #[inline(always)]
+    pub fn get(self) -> __m512i {
+        // SAFETY: nothing writes it.
+        bytemuck::cast(unsafe { TABLES.0[self as usize] })
+    }
+}
