@@ -4,6 +4,7 @@ use super::Call;
 use crate::dtype::DType;
 use crate::error::{Result, ensure, in_place};
 use crate::kernels::copy::copy;
+use crate::process::checks::sure;
 use crate::simd::Isa;
 use crate::tensor::registry::Entry;
 use crate::tensor::{Layout, Owned, PendingResult, Stored, View, ViewMut, dense_bytes, overlaps};
@@ -89,6 +90,20 @@ impl<'b> Output<'b> {
         layout: &Layout,
         reads: Reads,
         kernel: impl FnOnce(Isa, &ViewMut) -> Result,
+    ) -> Result {
+        let mut kernel = Some(kernel);
+        self.write_any(call, dtype, layout, reads, &mut |isa, out| sure(kernel.take())(isa, out))
+    }
+
+    /// Compiled once for all operations. It calls `kernel` at most once.
+    #[inline(never)]
+    fn write_any(
+        &mut self,
+        call: &mut Call,
+        dtype: DType,
+        layout: &Layout,
+        reads: Reads,
+        kernel: &mut dyn FnMut(Isa, &ViewMut) -> Result,
     ) -> Result {
         call.note(format_args!("computed={dtype}"));
         let mut target = self.prepare(call, dtype, layout, reads);

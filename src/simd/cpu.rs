@@ -1,18 +1,41 @@
 //! What tells CPUs with the same instructions apart: the size of a cache, and the speed of some instructions.
 
 use std::ops::RangeInclusive;
-use std::sync::OnceLock;
+use std::sync::Once;
+use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering::Relaxed};
 
 /// Bytes in a cache line.
 pub const LINE: usize = 64;
 /// Bytes in the smallest page. The CPU's own prefetchers stop at the end of each.
 pub const PAGE: usize = 4096;
 
+/// What [`learn`] has found. Small products ask often, and a `OnceLock` would take several times the instructions.
+static CACHE: AtomicUsize = AtomicUsize::new(512 << 10);
+static CORE: AtomicU8 = AtomicU8::new(Core::Other as u8);
+
+/// Asks the CPU about itself. That comes before any [`Isa`](super::Isa) is made, and so before any kernel needs the answers.
+pub(super) fn learn() {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| {
+        if let Some(bytes) = reported_cache().filter(|&bytes| bytes > 0) {
+            // Beyond the upper bound, the cache is shared between cores.
+            CACHE.store(bytes.clamp(256 << 10, 2 << 20), Relaxed);
+        }
+        #[cfg(target_arch = "x86_64")]
+        {
+            let (cpuid, has_gfni) = (std::arch::x86_64::__cpuid, is_x86_feature_detected!("gfni"));
+            let kind = Core::of(cpuid(0).ebx.to_le_bytes(), cpuid(1).eax, has_gfni);
+            #[cfg(test)]
+            let kind = std::env::var("AC_TEST_CORE").map_or(kind, |name| tests::core_named(&name));
+            CORE.store(kind as u8, Relaxed);
+        }
+    });
+}
+
 /// Bytes in one core's second-level cache. It sizes blocks, and has no bearing on results.
+#[inline(always)]
 pub fn second_level_cache() -> usize {
-    static BYTES: OnceLock<usize> = OnceLock::new();
-    // Beyond the upper bound, the cache is shared between cores.
-    *BYTES.get_or_init(|| reported_cache().filter(|&bytes| bytes > 0).unwrap_or(512 << 10).clamp(256 << 10, 2 << 20))
+    CACHE.load(Relaxed)
 }
 
 #[cfg(target_arch = "x86_64")]
@@ -52,7 +75,7 @@ fn reported_cache() -> Option<usize> {
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
 enum Core {
-    Other = 1,
+    Other,
     FirstZen,
     Zen3,
     Zen5,
@@ -80,27 +103,11 @@ impl Core {
         }
     }
 
-    /// Whether this CPU's kind is among `kinds`. Small products ask often, and a `OnceLock` would take twice the instructions.
+    /// Whether this CPU's kind is among `kinds`.
     #[inline(always)]
     fn is_among(kinds: RangeInclusive<Self>) -> bool {
-        #[cfg(target_arch = "x86_64")]
-        {
-            use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
-            static KNOWN: AtomicU8 = AtomicU8::new(0);
-            #[cold]
-            fn detect() -> u8 {
-                let (cpuid, has_gfni) = (std::arch::x86_64::__cpuid, is_x86_feature_detected!("gfni"));
-                let kind = Core::of(cpuid(0).ebx.to_le_bytes(), cpuid(1).eax, has_gfni);
-                #[cfg(test)]
-                let kind = std::env::var("AC_TEST_CORE").map_or(kind, |name| tests::core_named(&name));
-                KNOWN.store(kind as u8, Relaxed);
-                kind as u8
-            }
-            let kind = Some(KNOWN.load(Relaxed)).filter(|&kind| kind != 0).unwrap_or_else(detect);
-            (*kinds.start() as u8..=*kinds.end() as u8).contains(&kind)
-        }
-        #[cfg(not(target_arch = "x86_64"))]
-        kinds.contains(&Self::Other)
+        let kind = if cfg!(target_arch = "x86_64") { CORE.load(Relaxed) } else { Self::Other as u8 };
+        (*kinds.start() as u8..=*kinds.end() as u8).contains(&kind)
     }
 }
 

@@ -79,6 +79,7 @@ impl Isa {
 
     /// Every set that this CPU has, from the oldest to the newest.
     pub fn supported() -> impl Iterator<Item = Self> {
+        cpu::learn();
         #[cfg(target_arch = "x86_64")]
         let sets = [
             (Avx2::detect().map(Vectors::Avx2), None),

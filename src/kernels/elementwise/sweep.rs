@@ -85,7 +85,7 @@ pub fn run<const N: usize, Op: Lanewise<N>>(isa: Isa, op: &Op, sweep: &Sweep<N>)
                 const FORMAT: Format = Format { dtype: DType::$stored, rounding: DType::$rounding };
                 if const { exists::<S>(Op::LOOPS, FORMAT, DType::$out) } {
                     if sweep.format == FORMAT && sweep.out.dtype() == DType::$out {
-                        return enter!(s, if const { S::SPECIALISES || N == 2 } {
+                        return enter!(s, if const { S::SPECIALISES || N > 1 } {
                             by_lines::<S, N, 4>(s, op, sweep, FORMAT, DType::$out)
                         } else {
                             by_lines::<S, N, 2>(s, op, sweep, FORMAT, DType::$out)
@@ -124,7 +124,7 @@ impl Cursor {
     }
 }
 
-/// A turn is `V` vectors. Four fit the portable kernels' registers only for the short functions of two inputs.
+/// A turn is `V` vectors. Four of a function of one input would not fit the portable kernels' registers.
 #[inline(always)]
 fn by_lines<S: Simd, const N: usize, const V: usize>(
     s: S,
