@@ -215,9 +215,9 @@ impl Simd for Avx512 {
             let [a, b] = both;
             let (upper, others) = match apart {
                 8 => (0xff00, _mm512_shuffle_f32x4::<0x4e>(a, b)),
-                4 => (0xf0f0, self.gather_two(both, [4, 5, 6, 7, 16, 17, 18, 19, 12, 13, 14, 15, 24, 25, 26, 27])),
+                4 => (0xf0f0, self.by_table(both, Table::FourApart)),
                 2 => (0xcccc, _mm512_shuffle_ps::<0x4e>(a, b)),
-                _ => (0xaaaa, self.gather_two(both, [1, 16, 3, 18, 5, 20, 7, 22, 9, 24, 11, 26, 13, 28, 15, 30])),
+                _ => (0xaaaa, self.by_table(both, Table::OneApart)),
             };
             // If it knew the mask, the compiler would make a second shuffle of the blend.
             self.add(others, _mm512_mask_blend_ps(opaque_mask(upper), a, b))

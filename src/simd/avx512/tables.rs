@@ -10,6 +10,9 @@ pub enum Table {
     /// Those of their lower halves' lanes in turn, and of their upper halves'.
     Lower,
     Upper,
+    /// Those that [`Simd::fold_apart`](crate::simd::Simd::fold_apart) adds, from four lanes away and from one.
+    FourApart,
+    OneApart,
     /// In each 16 bits: 1, the sign bit, and bf16's infinity.
     Ones,
     Signs,
@@ -17,7 +20,7 @@ pub enum Table {
 }
 
 #[repr(align(64))]
-struct Tables([[u32; 16]; 7]);
+struct Tables([[u32; 16]; 9]);
 
 /// Nothing writes it. The compiler cannot know that of a used, mutable static, and so loads from it.
 #[used]
@@ -26,6 +29,8 @@ static mut TABLES: Tables = Tables([
     [1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31],
     [0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23],
     [8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31],
+    [4, 5, 6, 7, 16, 17, 18, 19, 12, 13, 14, 15, 24, 25, 26, 27],
+    [1, 16, 3, 18, 5, 20, 7, 22, 9, 24, 11, 26, 13, 28, 15, 30],
     [0x0001_0001; 16],
     [0x8000_8000; 16],
     [0x7f80_7f80; 16],

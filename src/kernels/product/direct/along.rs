@@ -16,6 +16,8 @@ const MAX_STEPS: usize = 32 << 10;
 const PAIRED_ROW: [usize; 2] = [128, 64 << 10];
 /// The most columns of a weight that repays being transposed for this.
 const MAX_TRANSPOSED: usize = 16;
+/// Its greatest depth for each row of the input.
+const TRANSPOSED_PER_ROW: usize = 48;
 
 /// What this way takes beside tiles, in sixteenths of the time that those take for a term of an output.
 struct Costs {
@@ -40,7 +42,8 @@ pub fn passing(isa: Isa, [a, b]: [&Matrix; 2]) -> Option<Side> {
     let (rows, [depth, cols]) = (a.rows().size, b.size());
     let may_repay = match rows.min(cols) {
         1 => depth >= PAIRED_ROW[0] && b.format().precision() == DType::Bf16,
-        _ => depth >= chains_for(2),
+        _ if cols <= 8 && b.rows().stride == 1 => depth >= chains_for(2),
+        _ => depth >= 2 * chains_for(2),
     };
     if may_repay && (b.rows().stride == 1 || cols <= rows.min(MAX_TRANSPOSED)) { weigh(isa, [a, b]) } else { None }
 }
@@ -51,9 +54,16 @@ fn weigh(isa: Isa, [a, b]: [&Matrix; 2]) -> Option<Side> {
     let (side, held, passing) = if rows < cols { (Side::Right, a, weights) } else { (Side::Left, weights, a) };
     let (count, is_along, is_cast) = (held.rows().size, b.rows().stride == 1, !passing.format().is_plain());
     let (inner, work) = (inner(isa, b, count), rows.saturating_mul(cols).saturating_mul(depth));
-    let fits = work <= (MAX_STEPS * isa.lanes()) << u32::from(inner.pairs && !is_cast)
+    let most = match () {
+        // Other ways can pair an odd number of terms, and cast once for more rows.
+        () if !inner.pairs && isa.has_pairs() && b.format().precision() == DType::Bf16 => MAX_STEPS / 16,
+        () if is_cast && (count > 4 || isa.lanes() == 8) => MAX_STEPS / 4,
+        () => MAX_STEPS << u32::from(inner.pairs && !is_cast),
+    };
+    let fits = work <= most * isa.lanes()
         && inner.can_pass(passing)
-        && (inner.can_hold(held) || inner.bytes(count.min(3)) <= Near::BYTES);
+        && (inner.can_hold(held) || inner.bytes(count) <= Near::BYTES)
+        && (is_along || depth <= TRANSPOSED_PER_ROW * rows);
     if !fits || count == 1 {
         return (fits && inner.pairs && work <= PAIRED_ROW[1]).then_some(side);
     }

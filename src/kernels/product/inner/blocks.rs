@@ -3,16 +3,17 @@
 use super::gather::Pass;
 use super::micro::Run;
 use super::tiles::{self, MOST_PASSING};
-use super::{Inner, can_pair, chains_for};
+use super::{Inner, can_pair, chains_for, copy};
 use crate::dtype::DType;
 use crate::kernels::product::finish::Finish;
-use crate::kernels::transfer::{transfer, transfer_rows};
+use crate::kernels::transfer::transfer_rows;
 use crate::kernels::{even_piece, pieces};
 use crate::parallel::Near;
 use crate::process::checks::{require, sure};
 use crate::simd::MAX_LANES;
 use crate::simd::cpu::PAGE;
 use crate::tensor::{Matrix, MatrixMut};
+use std::ops::RangeInclusive;
 
 /// A multiple of the passing rows in every tile.
 pub const UNIT: usize = 12;
@@ -27,6 +28,8 @@ const BIAS: usize = PASSING + MAX_LANES;
 const _: () = assert!(4 * (TOTALS + SUMS + BIAS) <= Near::BYTES);
 /// Bytes of passing rows that stay in the second-level cache from pass to pass.
 const REREAD: usize = 128 << 10;
+/// The depths at which one passing row repays a copy, and that fits a [`Near`].
+const WORTH_COPYING: RangeInclusive<usize> = 256..=Near::BYTES / 4;
 /// How many bytes further on to prefetch: in later tiles, or along rows that are too long for those to fit the first-level cache.
 const AHEAD: [usize; 2] = [8 << 10, 1 << 10];
 
@@ -39,34 +42,42 @@ pub enum Side {
 
 impl Inner {
     /// Finishes a product whose operand on this `side` is `passing`, which it [can](Self::can_pass). The rows of both run along the
-    /// depth. Unless the others [can be held](Self::can_hold) as they lie, a copy of three fits the stack, or of all if they are fewer.
+    /// depth. Unless the others [can be held](Self::can_hold) as they lie, their copy fits a [`Near`].
     #[inline(always)]
-    pub fn multiply(&self, [held, passing]: [&Matrix; 2], side: Side, finish: &Finish) {
+    pub fn multiply(&self, operands @ [held, passing]: [&Matrix; 2], side: Side, finish: &Finish) {
+        // One long row is faster in the tiles for it alone, which read nothing but a copy.
+        let is_alone = || passing.rows().size == 1 && WORTH_COPYING.contains(&self.depth) && !self.can_hold(passing);
+        match self.can_hold(held) && !is_alone() {
+            true => self.in_place(operands, side, finish),
+            false => self.with_copy(operands, side, finish),
+        }
+    }
+
+    /// Of the held rows, unless they need none; and otherwise of the passing ones.
+    #[inline(never)]
+    fn with_copy(&self, operands: [&Matrix; 2], side: Side, finish: &Finish) {
+        let (which, mut near) = (usize::from(self.can_hold(operands[0])), Near::new());
+        let copy = self.copy(operands[which], near.bytes());
+        let mut operands = operands;
+        operands[which] = &copy;
+        self.in_place(operands, side, finish);
+    }
+
+    #[inline(always)]
+    fn in_place(&self, operands @ [held, passing]: [&Matrix; 2], side: Side, finish: &Finish) {
         let [count, rows] = [held.rows().size, passing.rows().size];
-        match count <= HELD
-            && rows <= PASSING
-            && count * rows <= OUTPUTS
-            && rows * self.depth <= REREAD / 4
-            && !self.is_far
-        {
-            true if self.can_hold(held) => self.block([held, passing], side, finish, 0),
-            true if self.bytes(count) <= Near::BYTES => self.copied_block([held, passing], side, finish),
-            _ => self.by_blocks([held, passing], side, finish),
+        match count <= HELD && rows <= PASSING && count * rows <= OUTPUTS && rows * self.depth <= REREAD / 4 {
+            true if !self.is_far => self.block(operands, side, finish, 0),
+            _ => self.by_blocks(operands, side, finish),
         }
     }
 
     #[inline(never)]
-    fn copied_block(&self, [held, passing]: [&Matrix; 2], side: Side, finish: &Finish) {
-        self.block([&self.copy(held, Near::new().bytes()), passing], side, finish, 0);
-    }
-
-    #[inline(never)]
     fn by_blocks(&self, [held, passing]: [&Matrix; 2], side: Side, finish: &Finish) {
-        let ([count, rows], mut stage) = ([held.rows().size, passing.rows().size], Near::new());
-        let most = if self.can_hold(held) { HELD } else { HELD.min(Near::BYTES / self.bytes(1)) };
-        let (groups, row_bytes) = (count.div_ceil(most), self.depth * passing.dtype().size());
+        let [count, rows] = [held.rows().size, passing.rows().size];
+        let (groups, row_bytes) = (count.div_ceil(HELD), self.depth * passing.dtype().size());
         let reread = if count <= 2 { PASSING } else { REREAD / row_bytes };
-        let height = reread.min(OUTPUTS / count.min(most)).clamp(UNIT, PASSING) / UNIT * UNIT;
+        let height = reread.min(OUTPUTS / count.min(HELD)).clamp(UNIT, PASSING) / UNIT * UNIT;
         // The CPU's own prefetchers do not keep up with a little of each of several rows.
         let ahead = match row_bytes {
             _ if !self.is_far => 0,
@@ -76,14 +87,10 @@ impl Inner {
             _ => AHEAD[1] as isize,
         };
         for group in (0..groups).map(|index| even_piece(count, [groups, 1], index)) {
-            let mut own = held.some_rows(group.clone());
-            if !self.can_hold(held) {
-                own = self.copy(&own, stage.bytes());
-            }
             for strip in pieces(rows, height) {
                 let [down, across] = if side == Side::Left { [&strip, &group] } else { [&group, &strip] };
                 let part = finish.part(down.clone(), across.clone());
-                self.block([&own, &passing.some_rows(strip)], side, &part, ahead);
+                self.block([&held.some_rows(group.clone()), &passing.some_rows(strip)], side, &part, ahead);
             }
         }
     }
@@ -133,12 +140,7 @@ impl Inner {
     /// The first row of a bias, in f32 at the start of `room`.
     #[inline(never)]
     fn widened<'a>(&self, bias: &Matrix, room: &'a mut [f32]) -> &'a [f32] {
-        let (from, to) = (bias.some_rows(0..1), MatrixMut::over_f32(room, [1, bias.cols().size]));
-        if from.cols().is_contiguous() {
-            transfer_rows(self.isa, &from, &to)
-        } else {
-            transfer(self.isa, &from, &to)
-        }
+        copy(self.isa, &bias.some_rows(0..1), &MatrixMut::over_f32(room, [1, bias.cols().size]));
         room
     }
 

@@ -75,15 +75,11 @@ impl Inner {
     }
 
     /// Copies rows to `room`, where they can be held or pass.
-    #[inline(always)]
+    #[inline(never)]
     pub fn copy<'a>(&self, from: &Matrix, room: &'a mut [u8]) -> Matrix<'a> {
         let (start, stride) = self.place();
         let to = MatrixMut::over_mut(&mut room[start..], self.operand(), from.size(), stride);
-        if from.cols().stride == 1 {
-            transfer_rows(self.isa, from, &to)
-        } else {
-            transfer(self.isa, from, &to)
-        }
+        copy(self.isa, from, &to);
         to.reading()
     }
 
@@ -101,4 +97,10 @@ impl Inner {
         let size = self.operand().size();
         (self.bytes(1) - self.depth * size, self.bytes(1) >> size.ilog2())
     }
+}
+
+/// As [`transfer`] to adjacent columns. It spares the usual layout the search for a loop.
+#[inline(never)]
+fn copy(isa: Isa, from: &Matrix, to: &MatrixMut) {
+    if from.cols().is_contiguous() { transfer_rows(isa, from, to) } else { transfer(isa, from, to) }
 }

@@ -14,11 +14,11 @@ fn spaced_rows(rng: &mut Rng, dtype: DType, [rows, depth]: [usize; 2]) -> (Vec<u
     (bytes, values)
 }
 
-/// The sizes pass each limit of a block: its rows of either operand, its outputs, and the room for a copy.
+/// The sizes pass each limit of a block: its rows of either operand, its outputs, and its bytes.
 #[test]
 fn either_operand_may_be_held_in_any_number_of_blocks() {
     for_cases(120, |isa, rng| {
-        let limits = pick(rng, &[[9, 9, 200], [5, 270, 40], [70, 30, 40], [10, 14, 1300]]);
+        let limits = pick(rng, &[[9, 9, 200], [5, 270, 40], [70, 30, 32], [3, 40, 1300]]);
         let [count, rows, more] = limits.map(|most| size(rng, most));
         let (depth, dtype, side) =
             (chains_for(count) + more - 1, pick(rng, &FLOATS), pick(rng, &[Side::Left, Side::Right]));

@@ -53,8 +53,12 @@ const SHORTEST_TASK: f32 = 20_000.0;
 fn repays_packing(isa: Isa, pairs: bool, [a, b]: [&Matrix; 2]) -> bool {
     let (rows, [depth, cols], is_cast) = (a.rows().size, b.size(), !a.format().is_plain());
     match rows {
-        // Dots read one column just as well.
-        WORTH_PACKING.. if cols <= MAX_INNER => cols > 1 && a.cols().is_contiguous() && !a.format().is_recast(),
+        // Dots read one column just as well. They cast in fewer instructions, and can pair an odd number of terms.
+        WORTH_PACKING.. if cols <= MAX_INNER => {
+            let is_unpaired = !pairs && isa.has_pairs() && b.format().precision() == DType::Bf16;
+            let is_slowed = is_unpaired || (is_cast && isa.lanes() == 8);
+            cols > 1 && a.cols().is_contiguous() && !a.format().is_recast() && !(is_slowed && depth > CHUNK)
+        }
         WORTH_PACKING.. if a.cols().is_contiguous() => {
             // On longer rows dots are faster, the more so where these kernels need them staged. Each of their passes over
             // many columns would cast the rows again.
@@ -223,12 +227,12 @@ impl Narrow {
     /// About how long so many rows take.
     #[inline(always)]
     fn nanoseconds(&self, rows: usize) -> f32 {
+        // Loading a row takes about as long as one more column would, or two where its groups are repeated.
         let (width, pairs) = match &self.order {
-            Order::Inner(inner) => (self.size[1], inner.pairs),
-            Order::Quads(Quads { tile, .. }) => (tile.width, tile.pairs()),
+            Order::Inner(inner) => (self.size[1] + 1, inner.pairs),
+            Order::Quads(Quads { tile, .. }) => (tile.width + 2, tile.pairs()),
         };
-        // Loading a row takes about as long as two more columns would.
         let engine = Engine::widening(self.isa);
-        engine.nanoseconds([rows, 1, self.size[0]]) * (width + 2) as f32 / (engine.lanes << u32::from(pairs)) as f32
+        engine.nanoseconds([rows, 1, self.size[0]]) * width as f32 / (engine.lanes << u32::from(pairs)) as f32
     }
 }

@@ -97,7 +97,7 @@ pub fn is_surely_grid([rows, cols, depth]: [usize; 3], is_across: bool, is_cast:
         && (narrow::MAX_COLS + 1..=128).contains(&cols)
         && rows * depth < WORTH_PLAN
         && (rows > 1 || depth < abreast::SHORTEST)
-        && (is_across || depth < 4 * rows)
+        && (is_across || depth < (4 * rows).max(32))
         && (rows >= WORTH_TRANSPOSING || (is_across && !(is_cast && cols * depth > STACKED)))
 }
 
