@@ -114,12 +114,12 @@ impl Tiny<'_> {
             return self.pinned_panels(engine, frozen);
         }
         let (bytes, is_across) = (packed_bytes(engine, operand, size), !PAIRS && !self.is_transposed);
-        // The general way reads such an operand where it lies.
+        // The general way reads such an operand where it lies, in two parts. With masks, any copy that fits is faster.
         let is_readable = is_across
             && self.b.format().is_plain()
             && cols > engine.lanes
             && !small::packs_ragged(engine, [rows, cols]);
-        if bytes > space.len() || (is_readable && depth * width > SHORT) {
+        if bytes > space.len() || (is_readable && !S::MASKS && depth * width > 2 * SHORT) {
             return None;
         }
         if is_across && width == cols {
