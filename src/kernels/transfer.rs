@@ -4,8 +4,9 @@
 use super::pieces;
 use super::transpose::transpose;
 use crate::dtype::{DType, with_dtype};
+use crate::process::checks::sure;
 use crate::simd::{Isa, Patience, Simd, dispatch};
-use crate::tensor::{Format, Matrix, MatrixMut, for_spans};
+use crate::tensor::{Axis, Format, Matrix, MatrixMut, for_spans};
 
 /// Rows of at least this many bytes are left to `memcpy` when nothing is converted.
 const LONG_ROW: usize = 2048;
@@ -51,6 +52,19 @@ pub fn transfer(isa: Isa, from: &Matrix, to: &MatrixMut) {
 #[inline(always)]
 pub fn transfer_rows(isa: Isa, from: &Matrix, to: &MatrixMut) {
     dispatch!(isa, |s| by_rows(s, from, to));
+}
+
+/// As [`transfer`], for a short copy that usually has adjacent columns in both.
+#[inline(never)]
+pub fn transfer_short(isa: Isa, from: &Matrix, to: &MatrixMut) {
+    if !(from.cols().is_contiguous() && to.cols().is_contiguous()) {
+        return transfer(isa, from, to);
+    }
+    let is_dense = |rows: Axis, cols: Axis| rows.stride == cols.size as isize;
+    match is_dense(from.rows(), from.cols()) && is_dense(to.rows(), to.cols()) {
+        true => transfer_rows(isa, &sure(from.adjacent().flattened()), &sure(to.adjacent().flattened())),
+        false => transfer_rows(isa, from, to),
+    }
 }
 
 /// Writes `value` to every element.

@@ -3,10 +3,10 @@
 use super::gather::Pass;
 use super::micro::Run;
 use super::tiles::{self, MOST_PASSING};
-use super::{Inner, can_pair, chains_for, copy};
+use super::{Inner, can_pair, chains_for};
 use crate::dtype::DType;
 use crate::kernels::product::finish::Finish;
-use crate::kernels::transfer::transfer_rows;
+use crate::kernels::transfer::transfer_short;
 use crate::kernels::{even_piece, pieces};
 use crate::parallel::Near;
 use crate::process::checks::{require, sure};
@@ -133,14 +133,13 @@ impl Inner {
         if !is_simple {
             return self.finish_apart(sums, finish);
         }
-        let out = finish.out.flattened().filter(|flat| flat.cols().is_contiguous()).unwrap_or(finish.out);
-        transfer_rows(self.isa, &Matrix::of_f32(sums, out.size()), &out);
+        transfer_short(self.isa, &Matrix::of_f32(sums, finish.out.size()), &finish.out);
     }
 
     /// The first row of a bias, in f32 at the start of `room`.
     #[inline(never)]
     fn widened<'a>(&self, bias: &Matrix, room: &'a mut [f32]) -> &'a [f32] {
-        copy(self.isa, &bias.some_rows(0..1), &MatrixMut::over_f32(room, [1, bias.cols().size]));
+        transfer_short(self.isa, &bias.some_rows(0..1), &MatrixMut::over_f32(room, [1, bias.cols().size]));
         room
     }
 

@@ -14,7 +14,7 @@ mod tiles;
 pub use blocks::{Side, UNIT};
 
 use crate::dtype::DType;
-use crate::kernels::transfer::{transfer, transfer_rows};
+use crate::kernels::transfer::transfer_short;
 use crate::simd::Isa;
 use crate::simd::cpu::LINE;
 use crate::tensor::{Format, Matrix, MatrixMut};
@@ -79,7 +79,7 @@ impl Inner {
     pub fn copy<'a>(&self, from: &Matrix, room: &'a mut [u8]) -> Matrix<'a> {
         let (start, stride) = self.place();
         let to = MatrixMut::over_mut(&mut room[start..], self.operand(), from.size(), stride);
-        copy(self.isa, from, &to);
+        transfer_short(self.isa, from, &to);
         to.reading()
     }
 
@@ -97,10 +97,4 @@ impl Inner {
         let size = self.operand().size();
         (self.bytes(1) - self.depth * size, self.bytes(1) >> size.ilog2())
     }
-}
-
-/// As [`transfer`] to adjacent columns. It spares the usual layout the search for a loop.
-#[inline(never)]
-fn copy(isa: Isa, from: &Matrix, to: &MatrixMut) {
-    if from.cols().is_contiguous() { transfer_rows(isa, from, to) } else { transfer(isa, from, to) }
 }

@@ -6,7 +6,7 @@ use super::tile::TALLEST;
 use super::{CHUNK, Quads};
 use crate::kernels::pieces;
 use crate::kernels::product::finish::Finish;
-use crate::kernels::transfer::transfer;
+use crate::kernels::transfer::{transfer, transfer_short};
 use crate::parallel::{Near, carve};
 use crate::tensor::{Matrix, MatrixMut};
 
@@ -37,7 +37,7 @@ impl Quads {
         // Simple sums are finished but for their rounding, and follow each other so that they are rounded as one row.
         let (is_simple, mut bias) = (finish.is_simple(), NOTHING);
         if let Some(from) = finish.bias.as_ref().filter(|_| is_simple) {
-            transfer(isa, &from.some_rows(0..1), &MatrixMut::over_f32(&mut bias, [1, cols]));
+            transfer_short(isa, &from.some_rows(0..1), &MatrixMut::over_f32(&mut bias, [1, cols]));
         }
         let (staged_rows, all_rows) = (self.staged_rows(a), a.rows().size);
         for strip in pieces(all_rows, strip_rows(depth * a.dtype().size())) {
@@ -60,7 +60,7 @@ impl Quads {
                 }
             }
             if is_simple {
-                transfer(isa, &Matrix::of_f32(sums, [rows, cols]), &finish.out.some_rows(strip));
+                transfer_short(isa, &Matrix::of_f32(sums, [rows, cols]), &finish.out.some_rows(strip));
             } else {
                 finish.part(strip, 0..cols).all(isa, &MatrixMut::over_f32(sums, [rows, ROW]));
             }
