@@ -1,11 +1,12 @@
 //! The micro kernel of inner products.
 
 use super::chains_for;
+use crate::dtype::DType;
 use crate::kernels::product::method::{Method, Vector};
 use crate::process::checks::sure;
 use crate::simd::cpu::LINE;
 use crate::simd::{Isa, MAX_LANES, Simd, each, entry, hidden, prefetch, unrolled};
-use crate::tensor::{RowMut, Span};
+use crate::tensor::{Format, RowMut, Span};
 
 /// The most chains of an output, and the most vectors that they take.
 const MOST_CHAINS: usize = chains_for(1);
@@ -108,7 +109,8 @@ unsafe fn step<M: Method, const EXACT: usize, const HELD: usize, const PASSING: 
     at: usize,
     sums: &mut [[[Vector<M>; MOST_PARTS]; PASSING]; HELD],
 ) {
-    let lanes = M::Simd::LANES;
+    // A multiply-add may load a factor that it alone uses, if that needs no conversion.
+    let (lanes, loads_one) = (M::Simd::LANES, PASSING == 1 || (HELD == 1 && M::FORMAT == Format::plain(DType::F32)));
     // SAFETY: the caller's promise.
     unrolled!(chains_for(HELD) / M::Simd::LANES, at most 8, |part| unsafe {
         macro_rules! held {
@@ -124,7 +126,7 @@ unsafe fn step<M: Method, const EXACT: usize, const HELD: usize, const PASSING: 
         }
         macro_rules! multiply {
             ($a:expr, $b:expr, $sum:expr) => {
-                $sum = if M::PAIRS || HELD == 1 || PASSING == 1 { M::multiply(s, $a, $b, $sum) } else { s.accumulate($a, $b, $sum) }
+                $sum = if M::PAIRS || loads_one { M::multiply(s, $a, $b, $sum) } else { s.accumulate($a, $b, $sum) }
             };
         }
         // The shorter side stays in registers while the longer goes through one.
