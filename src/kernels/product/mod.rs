@@ -3,7 +3,7 @@
 //! One order of summation serves every path that a frozen weight can take: an output element is one chain of
 //! multiply-adds for each [`CHUNK`] of the depth, the chunks are added in order, and the bias comes last. Vectors run
 //! across outputs, so neither their width, nor the tiles, nor the threads have any bearing on the result. A [`narrow`] weight
-//! is the exception, with one path and an order of its own.
+//! is the exception: its size picks one path, with an order of its own.
 //!
 //! For the products of a [`batch`], [`plan`] picks a way, [`cuts`] sizes the tasks and [`matmul`] shares them out. [`block`]
 //! feeds one task's right operand and its [`left`] one to [`grid`], which runs [`micro`] kernels on their tiles, or special ones

@@ -29,34 +29,53 @@ struct Costs {
     spared: isize,
 }
 
-#[inline(always)]
-fn inner(isa: Isa, b: &Matrix, held: usize) -> Inner {
-    let depth = b.rows().size;
-    let pairs = isa.has_pairs() && b.format().precision() == DType::Bf16 && can_pair(depth, held);
-    Inner { isa, pairs, flushes: true, is_far: false, depth }
+/// How to compute each product of a batch.
+#[derive(Clone, Copy)]
+pub struct Along {
+    /// The operand that passes.
+    side: Side,
+    pairs: bool,
 }
 
-/// The operand that passes, if this is the fastest way for `a` by `b`.
-#[inline(always)]
-pub fn passing(isa: Isa, [a, b]: [&Matrix; 2]) -> Option<Side> {
-    let (rows, [depth, cols]) = (a.rows().size, b.size());
-    let may_repay = match rows.min(cols) {
-        1 => depth >= PAIRED_ROW[0] && b.format().precision() == DType::Bf16,
-        _ if cols <= 8 && b.rows().stride == 1 => depth >= chains_for(2),
-        _ => depth >= 2 * chains_for(2),
-    };
-    if may_repay && (b.rows().stride == 1 || cols <= rows.min(MAX_TRANSPOSED)) { weigh(isa, [a, b]) } else { None }
+impl Along {
+    /// For products in `dtype` that are laid out like `a` and `b`, if this is the fastest way.
+    #[inline(always)]
+    pub fn of(isa: Isa, dtype: DType, [a, b]: [&Matrix; 2]) -> Option<Self> {
+        let (rows, [depth, cols], has_pairs) = (a.rows().size, b.size(), dtype == DType::Bf16 && isa.has_pairs());
+        let may_repay = match rows.min(cols) {
+            1 => depth >= PAIRED_ROW[0] && has_pairs,
+            _ if cols <= 8 && b.rows().stride == 1 => depth >= chains_for(2),
+            _ => depth >= 2 * chains_for(2),
+        };
+        let may_hold = b.rows().stride == 1 || cols <= rows.min(MAX_TRANSPOSED);
+        if may_repay && may_hold { weigh(isa, has_pairs, [a, b]) } else { None }
+    }
+
+    /// Finishes one of them.
+    #[inline(never)]
+    pub fn multiply(self, isa: Isa, [a, b]: [&Matrix; 2], finish: &Finish) {
+        let weights = &b.transposed();
+        let operands = if self.side == Side::Left { [weights, a] } else { [a, weights] };
+        self.inner(isa, b.rows().size).multiply(operands, self.side, finish);
+    }
+
+    #[inline(always)]
+    fn inner(self, isa: Isa, depth: usize) -> Inner {
+        Inner { isa, pairs: self.pairs, flushes: true, is_far: false, depth }
+    }
 }
 
+/// `has_pairs` says that the product is in bf16, and the set has `vdpbf16ps`.
 #[inline(never)]
-fn weigh(isa: Isa, [a, b]: [&Matrix; 2]) -> Option<Side> {
+fn weigh(isa: Isa, has_pairs: bool, [a, b]: [&Matrix; 2]) -> Option<Along> {
     let (rows, [depth, cols], weights) = (a.rows().size, b.size(), &b.transposed());
     let (side, held, passing) = if rows < cols { (Side::Right, a, weights) } else { (Side::Left, weights, a) };
     let (count, is_along, is_cast) = (held.rows().size, b.rows().stride == 1, !passing.format().is_plain());
-    let (inner, work) = (inner(isa, b, count), rows.saturating_mul(cols).saturating_mul(depth));
+    let along = Along { side, pairs: has_pairs && can_pair(depth, count) };
+    let (inner, work) = (along.inner(isa, depth), rows.saturating_mul(cols).saturating_mul(depth));
     let most = match () {
         // Other ways can pair an odd number of terms, and cast once for more rows.
-        () if !inner.pairs && isa.has_pairs() && b.format().precision() == DType::Bf16 => MAX_STEPS / 16,
+        () if has_pairs && !inner.pairs => MAX_STEPS / 16,
         () if is_cast && (count > 4 || isa.lanes() == 8) => MAX_STEPS / 4,
         () => MAX_STEPS << u32::from(inner.pairs && !is_cast),
     };
@@ -65,7 +84,7 @@ fn weigh(isa: Isa, [a, b]: [&Matrix; 2]) -> Option<Side> {
         && (inner.can_hold(held) || inner.bytes(count) <= Near::BYTES)
         && (is_along || depth <= TRANSPOSED_PER_ROW * rows);
     if !fits || count == 1 {
-        return (fits && inner.pairs && work <= PAIRED_ROW[1]).then_some(side);
+        return (fits && inner.pairs && work <= PAIRED_ROW[1]).then_some(along);
     }
     let Costs { term, lanes, spared } = match (isa.lanes(), is_along, is_cast) {
         (8, false, _) => Costs { term: 20, lanes: 256, spared: -64 },
@@ -79,12 +98,5 @@ fn weigh(isa: Isa, [a, b]: [&Matrix; 2]) -> Option<Side> {
     let padded = (cols + isa.lanes() - 1) & !(isa.lanes() - 1);
     let [m, n, k, padded] = [rows, cols, depth, padded].map(|size| size as isize);
     let repays = k * (m * (16 * padded - term * n) + spared * padded) >= lanes * m * n;
-    (repays && !is_surely_grid([rows, cols, depth], !is_along, !b.format().is_plain())).then_some(side)
-}
-
-#[inline(never)]
-pub fn multiply(isa: Isa, [a, b]: [&Matrix; 2], side: Side, finish: &Finish) {
-    let weights = &b.transposed();
-    let operands @ [held, _] = if side == Side::Left { [weights, a] } else { [a, weights] };
-    inner(isa, b, held.rows().size).multiply(operands, side, finish);
+    (repays && !is_surely_grid([rows, cols, depth], !is_along, !b.format().is_plain())).then_some(along)
 }

@@ -8,32 +8,32 @@ mod along;
 mod one_row;
 
 use super::finish::Finish;
-use super::inner::Side;
+use crate::dtype::DType;
 use crate::simd::Isa;
 use crate::tensor::Matrix;
+use along::Along;
 
 #[derive(Clone, Copy)]
 pub enum Direct {
     /// For a weight that lies across the depth.
     Across,
-    /// With the operand that passes.
-    Along(Side),
+    Along(Along),
     OneRow,
     /// The same with the operands in each other's places.
     OneColumn,
 }
 
 impl Direct {
-    /// For products that are laid out like `a` and `b`, if this is the fastest way. `b` is not frozen, and its batch may
+    /// For products in `dtype` that are laid out like `a` and `b`, if this is the fastest way. `b` is not frozen, and its batch may
     /// [be `far`](super::batch::Among::Far).
     #[inline(always)]
-    pub fn of(isa: Isa, [a, b]: [&Matrix; 2], far: bool) -> Option<Self> {
+    pub fn of(isa: Isa, dtype: DType, [a, b]: [&Matrix; 2], far: bool) -> Option<Self> {
         let lanes = isa.lanes();
         if lanes < 8 || a.cols().stride != 1 {
             return None;
         }
-        if !far && let Some(side) = along::passing(isa, [a, b]) {
-            return Some(Self::Along(side));
+        if !far && let Some(along) = Along::of(isa, dtype, [a, b]) {
+            return Some(Self::Along(along));
         }
         match () {
             () if b.rows().stride != 1 => across::suits(lanes, [a, b]).then_some(Self::Across),
@@ -47,7 +47,7 @@ impl Direct {
     pub fn multiply(self, isa: Isa, a: &Matrix, b: &Matrix, finish: &Finish) {
         match self {
             Self::Across => across::multiply(isa, a, b, finish),
-            Self::Along(side) => along::multiply(isa, [a, b], side, finish),
+            Self::Along(along) => along.multiply(isa, [a, b], finish),
             Self::OneRow => one_row::multiply(isa, a, b, finish),
             Self::OneColumn => one_row::multiply_swapped(isa, a, b, finish),
         }

@@ -35,7 +35,7 @@ pub fn can_pair(depth: usize, held: usize) -> bool {
 #[derive(Clone, Copy)]
 pub struct Inner {
     pub isa: Isa,
-    /// Whether it runs on `vdpbf16ps`, which the set has, and its terms [can pair](can_pair).
+    /// Whether it runs on `vdpbf16ps`. Then the set has that, the product is in bf16, and its terms [can pair](can_pair).
     pub pairs: bool,
     /// Whether its cast of passing rows may then flush a subnormal that would round up to a normal value.
     #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
@@ -57,7 +57,7 @@ impl Inner {
     pub fn can_pass(&self, matrix: &Matrix) -> bool {
         let format = matrix.format();
         let is_readable = match self.isa.specialises() {
-            true => !format.is_recast(),
+            true => !format.is_recast() && (!self.pairs || format.precision() == DType::Bf16),
             false => format == Format::plain(DType::F32),
         };
         matrix.cols().stride == 1 && is_readable

@@ -50,12 +50,12 @@ const SHORTEST_TASK: f32 = 20_000.0;
 
 /// Whether this way is the faster for a plain weight.
 #[inline(always)]
-fn repays_packing(isa: Isa, pairs: bool, [a, b]: [&Matrix; 2]) -> bool {
+fn repays_packing(isa: Isa, dtype: DType, pairs: bool, [a, b]: [&Matrix; 2]) -> bool {
     let (rows, [depth, cols], is_cast) = (a.rows().size, b.size(), !a.format().is_plain());
     match rows {
         // Dots read one column just as well. They cast in fewer instructions, and can pair an odd number of terms.
         WORTH_PACKING.. if cols <= MAX_INNER => {
-            let is_unpaired = !pairs && isa.has_pairs() && b.format().precision() == DType::Bf16;
+            let is_unpaired = !pairs && isa.has_pairs() && dtype == DType::Bf16;
             let is_slowed = is_unpaired || (is_cast && isa.lanes() == 8);
             cols > 1 && a.cols().is_contiguous() && !a.format().is_recast() && !(is_slowed && depth > CHUNK)
         }
@@ -117,7 +117,7 @@ impl Narrow {
             Some(native) if is_inner => (can_pair(depth, cols), native.is_pairs()),
             Some(native) => (true, native.is_pairs() && depth >= PAIRED_DEPTH * cols.max(MAX_PAIRED / 2)),
         };
-        if !(fits && (frozen || repays_packing(isa, pairs, [a, b]))) {
+        if !(fits && (frozen || repays_packing(isa, dtype, pairs, [a, b]))) {
             return None;
         }
         let order = if is_inner {

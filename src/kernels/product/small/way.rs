@@ -36,7 +36,7 @@ impl Way {
         let (rows, size @ [depth, cols], far) = (a.rows().size, b.size(), among == Among::Far);
         let is_copied = !b.format().is_plain() || !b.cols().is_contiguous();
         let grid = || Some((Self::Grid, native_for(isa, dtype, [rows, cols, depth], frozen, is_copied)));
-        if !frozen && let Some(direct) = Direct::of(isa, [a, b], far) {
+        if !frozen && let Some(direct) = Direct::of(isa, dtype, [a, b], far) {
             return Some((Self::Direct(direct), None));
         }
         if !frozen && a.cols().is_contiguous() && transposes_for_few_rows(isa, dtype, rows, b, among) {

@@ -99,24 +99,28 @@ fn a_weight_in_the_other_16_bit_dtype_is_cast_first() {
     });
 }
 
-/// Few outputs have the input staged in the weight's dtype, which must not round it a second time.
+/// Few outputs have the input staged in the weight's dtype, which must not round it a second time. Nor may a bf16 weight make a
+/// product in f32 take an instruction for bf16.
 #[test]
 fn an_input_keeps_its_precision_beside_a_weight_of_any_dtype() {
-    for_cases(200, |isa, rng| {
-        let ([dtype, left, right], k) = ([(); 3].map(|()| pick(rng, &FLOATS)), 64 + size(rng, 200));
-        let [m, n] = pick(rng, &[[3, 20], [20, 3]]).map(|most| size(rng, most));
-        // Their sums are exact in any order, but the inputs are not exact in 16 bits.
-        let a = dense(left, m * k, || rng.i16(-3000..=3000).into());
-        let b = dense(right, n * k, || rng.i8(-3..=3).into());
-        let a = View::over(&a, left, batch_of_one(m, k));
-        let b = match rng.bool() {
-            true => View::over(&b, right, batch_of_one(n, k)).transposed(1, 2),
-            false => View::over(&b, right, batch_of_one(k, n)),
-        };
-        let got = product(isa, rng, [&a.cast(dtype), &b.cast(dtype)], None, dtype, DType::F32);
-        for (index, got) in indices(&[m, n]).zip(got) {
-            let term = |i| f64::from(dtype.round(at(&a, &[0, index[0], i]) as f32)) * at(&b, &[0, i, index[1]]);
-            assert_eq!(got, (0..k).map(term).sum::<f64>());
+    for_cases(24, |isa, rng| {
+        let ([m, n], k) = (pick(rng, &[[3, 20], [20, 3]]).map(|most| size(rng, most)), 64 + rng.usize(..200));
+        let is_linear = rng.bool();
+        for dtypes in indices(&[3, 3, 3]) {
+            let [dtype, left, right] = [0, 1, 2].map(|which| FLOATS[dtypes[which]]);
+            // Their sums are exact in any order, but the inputs are not exact in 16 bits.
+            let a = dense(left, m * k, || rng.i16(-3000..=3000).into());
+            let b = dense(right, n * k, || rng.i8(-3..=3).into());
+            let a = View::over(&a, left, batch_of_one(m, k));
+            let b = match is_linear {
+                true => View::over(&b, right, batch_of_one(n, k)).transposed(1, 2),
+                false => View::over(&b, right, batch_of_one(k, n)),
+            };
+            let got = product(isa, rng, [&a.cast(dtype), &b.cast(dtype)], None, dtype, DType::F32);
+            for (index, got) in indices(&[m, n]).zip(got) {
+                let term = |i| f64::from(dtype.round(at(&a, &[0, index[0], i]) as f32)) * at(&b, &[0, i, index[1]]);
+                assert_eq!(got, (0..k).map(term).sum::<f64>(), "{left} by {right} in {dtype}");
+            }
         }
     });
 }
