@@ -18,6 +18,8 @@ const PAIRED_ROW: [usize; 2] = [128, 64 << 10];
 const MAX_TRANSPOSED: usize = 16;
 /// Its greatest depth for each row of the input.
 const TRANSPOSED_PER_ROW: usize = 48;
+/// The fewest elements of that input.
+const WORTH_TRANSPOSING: usize = 1 << 10;
 
 /// What this way takes beside tiles, in sixteenths of the time that those take for a term of an output.
 struct Costs {
@@ -44,7 +46,7 @@ impl Along {
         let (rows, [depth, cols], has_pairs) = (a.rows().size, b.size(), dtype == DType::Bf16 && isa.has_pairs());
         let may_repay = match rows.min(cols) {
             1 => depth >= PAIRED_ROW[0] && has_pairs,
-            _ if cols <= 8 && b.rows().stride == 1 => depth >= chains_for(2),
+            _ if cols <= 4 && b.rows().stride == 1 => depth >= chains_for(2),
             _ => depth >= 2 * chains_for(2),
         };
         let may_hold = b.rows().stride == 1 || cols <= rows.min(MAX_TRANSPOSED);
@@ -74,22 +76,22 @@ fn weigh(isa: Isa, has_pairs: bool, [a, b]: [&Matrix; 2]) -> Option<Along> {
     let along = Along { side, pairs: has_pairs && can_pair(depth, count) };
     let (inner, work) = (along.inner(isa, depth), rows.saturating_mul(cols).saturating_mul(depth));
     let most = match () {
-        // Other ways can pair an odd number of terms, and cast once for more rows.
-        () if has_pairs && !inner.pairs => MAX_STEPS / 16,
-        () if is_cast && (count > 4 || isa.lanes() == 8) => MAX_STEPS / 4,
+        // Other ways can pair an odd number of terms, and cast once for more rows. Dots take five in one pass.
+        () if has_pairs && !inner.pairs => MAX_STEPS / if is_cast { 64 } else { 16 },
+        () if count == 5 || (is_cast && (count > 4 || isa.lanes() == 8)) => MAX_STEPS / 4,
         () => MAX_STEPS << u32::from(inner.pairs && !is_cast),
     };
     let fits = work <= most * isa.lanes()
         && inner.can_pass(passing)
         && (inner.can_hold(held) || inner.bytes(count) <= Near::BYTES)
-        && (is_along || depth <= TRANSPOSED_PER_ROW * rows);
+        && (is_along || (depth <= TRANSPOSED_PER_ROW * rows && rows * depth >= WORTH_TRANSPOSING));
     if !fits || count == 1 {
         return (fits && inner.pairs && work <= PAIRED_ROW[1]).then_some(along);
     }
     let Costs { term, lanes, spared } = match (isa.lanes(), is_along, is_cast) {
         (8, false, _) => Costs { term: 20, lanes: 256, spared: -64 },
         (8, true, false) => Costs { term: 19, lanes: 320, spared: 48 },
-        (8, true, true) => Costs { term: 26, lanes: 320, spared: 32 },
+        (8, true, true) => Costs { term: 26, lanes: 320, spared: 16 },
         (_, false, _) => Costs { term: 28, lanes: 512, spared: -64 },
         (_, true, false) => Costs { term: 18, lanes: if inner.pairs { 1280 } else { 768 }, spared: 160 },
         (_, true, true) => Costs { term: 23, lanes: 1024, spared: 160 },

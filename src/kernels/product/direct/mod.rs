@@ -13,6 +13,9 @@ use crate::simd::Isa;
 use crate::tensor::Matrix;
 use along::Along;
 
+/// The most columns against which two 16-bit rows are faster one at a time.
+const FEW_COLS: usize = 6;
+
 #[derive(Clone, Copy)]
 pub enum Direct {
     /// For a weight that lies across the depth.
@@ -32,13 +35,22 @@ impl Direct {
         if lanes < 8 || a.cols().stride != 1 {
             return None;
         }
-        if !far && let Some(along) = Along::of(isa, dtype, [a, b]) {
-            return Some(Self::Along(along));
+        let is_along = b.rows().stride == 1;
+        let by_rows = || (is_along && one_row::suits(lanes, [a, b], far)).then_some(Self::OneRow);
+        // An inner product would first widen the rows.
+        let is_widened = b.dtype() == DType::F16 || (b.dtype() == DType::Bf16 && !isa.has_pairs());
+        if a.rows().size == 2
+            && (2..=FEW_COLS).contains(&b.cols().size)
+            && is_widened
+            && let Some(direct) = by_rows()
+        {
+            return Some(direct);
         }
-        match () {
-            () if b.rows().stride != 1 => across::suits(lanes, [a, b]).then_some(Self::Across),
-            () if a.rows().size == 1 => one_row::suits(lanes, [a, b], far).then_some(Self::OneRow),
-            () => one_row::suits_swapped(lanes, [a, b]).then_some(Self::OneColumn),
+        match if far { None } else { Along::of(isa, dtype, [a, b]) } {
+            Some(along) => Some(Self::Along(along)),
+            None if !is_along => across::suits(lanes, [a, b]).then_some(Self::Across),
+            None if a.rows().size > 1 && one_row::suits_swapped(lanes, [a, b]) => Some(Self::OneColumn),
+            None => by_rows(),
         }
     }
 

@@ -1,6 +1,6 @@
-//! One row against a small `[N, K]` weight.
+//! A few rows, one at a time, against a small `[N, K]` weight.
 //!
-//! The row has the weight's dtype and is loaded in the same way, so unlike [`dots`] or an [inner product](super::along) this needs
+//! A row has the weight's dtype and is loaded in the same way, so unlike [`dots`] or an [inner product](super::along) this needs
 //! no copy of it. The first turn along the depth is the one that may be short.
 
 use crate::dtype::DType;
@@ -9,6 +9,7 @@ use crate::kernels::product::finish::Finish;
 use crate::kernels::product::mend::{loses_infinities, mend};
 use crate::kernels::product::method::{Method, Vector, with_widening};
 use crate::kernels::product::micro_dots::add_lanes;
+use crate::kernels::product::small::DOTS_DEPTH;
 use crate::kernels::transfer::transfer_rows;
 use crate::parallel::{Near, carve};
 use crate::process::checks::{require, sure};
@@ -17,15 +18,20 @@ use crate::tensor::{Format, Matrix, MatrixMut};
 
 /// Columns in a tile, each of which has two chains.
 const WIDTH: usize = 4;
-const MAX_COLS: usize = 256;
-/// Room for all the sums, which end in a vector of anything.
-const SUMS: usize = MAX_COLS + MAX_LANES;
+const MAX_ROWS: usize = 3;
+/// Room for all the sums, of which each row ends in a vector of anything.
+const SUMS: usize = 512;
 /// The most bytes in a row that is staged.
 const STAGE: usize = Near::BYTES - 4 * SUMS;
 /// The most elements of a weight with AVX2, and with AVX-512, where dots may have an instruction for bf16.
 const LARGEST: [usize; 2] = [64 << 10, 16 << 10];
 /// The most columns for which that instruction does not repay getting ready for dots.
 const MOST_UNPAIRED: usize = 96;
+/// The bytes of a weight that further rows read again, in the time that getting ready for dots takes. A cast halves them, and so does
+/// AVX-512 where dots may have an instruction for bf16.
+const REREAD: usize = 24 << 10;
+/// The terms that take as long as the start and the end of a tile.
+const ENDS: usize = 32;
 
 /// Whether this is the fastest way for `a` by `b`, on vectors of so many `lanes`. The batch may be `far`, in memory.
 #[inline(always)]
@@ -33,19 +39,23 @@ pub fn suits(lanes: usize, [a, b]: [&Matrix; 2], far: bool) -> bool {
     (lanes == 8 || b.dtype() != DType::Bf16 || b.cols().size <= MOST_UNPAIRED) && is_small(lanes, [a, b], far)
 }
 
-/// The same for the transposed product.
+/// The same for the transposed product, if that has one row.
 #[inline(always)]
 pub fn suits_swapped(lanes: usize, [a, b]: [&Matrix; 2]) -> bool {
-    is_small(lanes, [&b.transposed(), &a.transposed()], false)
+    b.cols().size == 1 && is_small(lanes, [&b.transposed(), &a.transposed()], false)
 }
 
 #[inline(always)]
 fn is_small(lanes: usize, [a, b]: [&Matrix; 2], far: bool) -> bool {
-    let ([depth, cols], dtype, shift) = (b.size(), b.dtype(), b.dtype().size().ilog2());
-    (a.rows().size == 1 && cols <= MAX_COLS && (2 * lanes..=STAGE >> shift).contains(&depth))
+    let (rows, [depth, cols], dtype) = (a.rows().size, b.size(), b.dtype());
+    let (shift, is_cast) = (dtype.size().ilog2(), !b.format().is_plain());
+    let fits = rows <= MAX_ROWS && cols <= SUMS / 2 && rows * (cols + MAX_LANES) <= SUMS;
+    fits && ((2 * lanes).max(DOTS_DEPTH * rows)..=STAGE >> shift).contains(&depth)
         && cols * depth <= LARGEST[usize::from(lanes > 8)]
+        && (rows - 1) * cols.next_multiple_of(WIDTH) * (depth + ENDS)
+            <= REREAD >> (shift + u32::from(is_cast) + u32::from(lanes > 8 && (is_cast || dtype == DType::Bf16)))
         && !(far && cols * depth >= dots::ADJACENT >> shift)
-        && (dtype == DType::F32 || (b.format().is_plain() && dtype == a.format().precision()))
+        && (dtype == DType::F32 || (!is_cast && dtype == a.format().precision()))
 }
 
 #[inline(never)]
@@ -60,22 +70,25 @@ pub fn multiply(isa: Isa, a: &Matrix, b: &Matrix, finish: &Finish) {
         require(depth >= 2 * S::LANES);
         if const { S::LANES >= 8 } { with_widening!(S, format, kernel_of::<_>()) } else { unreachable!() }
     }
-    let ([depth, cols], dtype, mut near) = (b.size(), b.dtype(), Near::new());
+    let (rows, [depth, cols], dtype, mut near) = (a.rows().size, b.size(), b.dtype(), Near::new());
     let (kernel, space) = (with_token!(isa, |s| select(s, b.format(), depth)), &mut near.bytes());
-    let (weights, mut row) = (b.transposed().adjacent(), a.part(0..1, 0..depth).adjacent());
+    let (weights, stride) = (b.transposed().adjacent(), cols + MAX_LANES);
     let sums: &mut [f32] = bytemuck::cast_slice_mut(carve(space, 4 * SUMS));
-    if a.format() != Format::plain(dtype) {
-        let staged = MatrixMut::over_mut(space, dtype, [1, depth], 0);
-        transfer_rows(isa, &row, &staged);
-        row = staged.reading();
+    for at in 0..rows {
+        let mut row = a.part(at..at + 1, 0..depth).adjacent();
+        if a.format() != Format::plain(dtype) {
+            let staged = MatrixMut::over_mut(space, dtype, [1, depth], 0);
+            transfer_rows(isa, &row, &staged);
+            row = staged.reading();
+        }
+        let run = Run { a: row.data(), b: weights.data(), stride: weights.rows().stride, cols, depth };
+        // SAFETY: the row has the weight's dtype and depth, which is at least a turn, and the kernel is for its format.
+        unsafe { kernel(isa, &run, sure(sums.get_mut(at * stride..))) };
     }
-    let run = Run { a: row.data(), b: weights.data(), stride: weights.rows().stride, cols, depth };
-    // SAFETY: the row has the weight's dtype and depth, which is at least a turn, and the kernel is for its format.
-    unsafe { kernel(isa, &run, sums) };
     if loses_infinities(b.format()) {
-        mend(a, (b, 0..depth), sums, SUMS);
+        mend(a, (b, 0..depth), sums, stride);
     }
-    finish.all(isa, &MatrixMut::over_f32(sums, [1, SUMS]));
+    finish.all(isa, &MatrixMut::over_f32(sums, [rows, stride]));
 }
 
 struct Run {

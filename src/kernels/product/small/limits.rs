@@ -24,7 +24,7 @@ const FEWER_ROWS: usize = 12;
 /// Fewer rows than this do not repay transposing the right operand.
 pub(super) const WORTH_TRANSPOSING: usize = 8;
 /// The depth for each row that repays [`dots`](super::dots). Summing the lanes of an output takes as long as several steps.
-const DOTS_DEPTH: usize = 10;
+pub const DOTS_DEPTH: usize = 10;
 /// From so many rows on, a larger bf16 operand is worth a plan, which may pair its rows for a native instruction.
 const WORTH_PAIRING: usize = 3;
 /// A plain operand that is widened ends in a part of a vector, where one in place has whole vectors that overlap. Only this
