@@ -45,9 +45,10 @@ impl Inner {
     /// depth. Unless the others [can be held](Self::can_hold) as they lie, their copy fits a [`Near`].
     #[inline(always)]
     pub fn multiply(&self, operands @ [held, passing]: [&Matrix; 2], side: Side, finish: &Finish) {
-        // One long row is faster in the tiles for it alone, which read nothing but a copy.
-        let is_alone = || passing.rows().size == 1 && WORTH_COPYING.contains(&self.depth) && !self.can_hold(passing);
-        match self.can_hold(held) && !is_alone() {
+        // One long row is faster in the tiles for it alone, which read nothing but a copy. That would not flush as the other
+        // tasks' kernels do.
+        let is_alone = || passing.rows().size == 1 && WORTH_COPYING.contains(&self.depth) && !self.flushes;
+        match self.can_hold(held) && (!is_alone() || self.can_hold(passing)) {
             true => self.in_place(operands, side, finish),
             false => self.with_copy(operands, side, finish),
         }

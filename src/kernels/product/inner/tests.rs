@@ -1,7 +1,7 @@
 use super::{Inner, Side, can_pair, chains_for};
 use crate::dtype::DType;
 use crate::kernels::product::finish::Finish;
-use crate::kernels::testing::{FLOATS, for_cases, pick, size};
+use crate::kernels::testing::{FLOATS, for_cases, isas, pick, size};
 use crate::tensor::{Matrix, MatrixMut};
 use fastrand::Rng;
 
@@ -41,4 +41,28 @@ fn either_operand_may_be_held_in_any_number_of_blocks() {
             assert!(expected.take(n + gap).eq(sums.iter().copied()), "{m} x {n} x {depth} on {}", isa.name());
         }
     });
+}
+
+/// Threads may leave a task a single row. This subnormal rounds up to a normal bf16, unless it is flushed.
+#[test]
+fn a_row_alone_is_cast_as_it_is_among_others() {
+    const DEPTH: usize = 256;
+    let (rows, ones) = ([f32::from_bits(0x007f_ffff); 2 * DEPTH], [1.0; 2 * DEPTH]);
+    let [rows, ones] = [&rows, &ones].map(|values| Matrix::of_f32(values, [2, DEPTH]).cast(DType::Bf16));
+    for (isa, flushes) in isas().into_iter().flat_map(|isa| [(isa, false), (isa, true)]) {
+        let (inner, mut room) =
+            (Inner { isa, pairs: isa.has_pairs(), flushes, is_far: false, depth: DEPTH }, [0; 8 * DEPTH]);
+        if !inner.can_pass(&rows) {
+            continue;
+        }
+        let held = inner.copy(&ones, &mut room);
+        let [alone, among] = [1, 2].map(|count| {
+            let mut sums = [f32::NAN; 4];
+            let finish = Finish::plain(MatrixMut::over_f32(&mut sums, [count, 2]));
+            inner.multiply([&held, &rows.some_rows(0..count)], Side::Left, &finish);
+            sums[0]
+        });
+        assert_eq!(alone, among, "on {}", isa.name());
+        assert!(flushes || alone == DEPTH as f32 * f32::MIN_POSITIVE);
+    }
 }
