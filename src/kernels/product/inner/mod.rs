@@ -38,7 +38,6 @@ pub struct Inner {
     /// Whether it runs on `vdpbf16ps`. Then the set has that, the product is in bf16, and its terms [can pair](can_pair).
     pub pairs: bool,
     /// Whether its cast of passing rows may then flush a subnormal that would round up to a normal value.
-    #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
     pub flushes: bool,
     /// Whether the passing rows are likely to come from memory.
     pub is_far: bool,
