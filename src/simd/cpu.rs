@@ -72,7 +72,7 @@ fn reported_cache() -> Option<usize> {
 }
 
 /// The kinds of core that kernels tell apart, each with the later ones up to the next.
-#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
 enum Core {
     Other,

@@ -139,6 +139,9 @@ pub fn reorder(isa: Isa, matrix: &MatrixMut, back: bool) {
 /// infinity, so its sums go through [`super::mend`].
 pub struct Widening<S, const DTYPE: u8, const ROUNDING: u8>(S);
 
+/// Of plain f32.
+pub type Wide<S> = Widening<S, { DType::F32 as u8 }, { DType::F32 as u8 }>;
+
 impl<S: Simd, const DTYPE: u8, const ROUNDING: u8> Method for Widening<S, DTYPE, ROUNDING> {
     type Simd = S;
     const BYTES: usize = DType::numbered(DTYPE).size();

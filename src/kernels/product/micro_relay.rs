@@ -2,7 +2,7 @@
 //! its steps each packs half of the next panel, on the pipes that its multiply-adds leave idle.
 
 use super::engine::TILE_ROWS;
-use super::method::{Method, Widening, with_widening};
+use super::method::{Method, Wide, with_widening};
 use super::micro::{self, Operands};
 use crate::dtype::DType;
 use crate::simd::cpu::LINE;
@@ -40,7 +40,6 @@ pub fn select(isa: Isa, format: Format) -> Kernel {
 /// # Safety
 /// As for [`Kernel`].
 unsafe fn kernel<R: Method>(isa: Isa, operands: &mut Operands, next: &Matrix, to: *mut u8) {
-    type Wide<S> = Widening<S, { DType::F32 as u8 }, { DType::F32 as u8 }>;
     assert!(micro::unroll::<Wide<R::Simd>>(TILE_ROWS, VECTORS) == TURN);
     let s = R::token(isa);
     enter!(s, {

@@ -6,7 +6,7 @@
 use crate::dtype::DType;
 use crate::kernels::pieces;
 use crate::kernels::product::finish::Finish;
-use crate::kernels::product::method::{Method, Widening};
+use crate::kernels::product::method::{Method, Wide};
 use crate::kernels::product::{self, small, tiny};
 use crate::kernels::transfer::transfer_rows;
 use crate::parallel::{Near, carve, room_for};
@@ -145,7 +145,6 @@ struct Tiles {
 
 #[inline(always)]
 fn tiles<S: Simd>(_: S, cols: usize) -> Tiles {
-    type Wide<S> = Widening<S, { DType::F32 as u8 }, { DType::F32 as u8 }>;
     macro_rules! tiles {
         ($vectors:literal, $height:literal) => {
             tiles!($vectors, $height, [1 2 3 4])

@@ -48,7 +48,8 @@ impl Inner {
         // One long row is faster in the tiles for it alone, which read nothing but a copy. That would not flush as the other
         // tasks' kernels do.
         let is_alone = || passing.rows().size == 1 && WORTH_COPYING.contains(&self.depth) && !self.flushes;
-        match self.can_hold(held) && (!is_alone() || self.can_hold(passing)) {
+        let copies_passing = || is_alone() && !self.can_hold(passing);
+        match self.can_hold(held) && !copies_passing() {
             true => self.in_place(operands, side, finish),
             false => self.with_copy(operands, side, finish),
         }

@@ -27,8 +27,8 @@ pub struct Run {
 /// Writes a vector for each tile of the passing rows. See [`lane`] for its order.
 ///
 /// # Safety
-/// The rows are readable in the dtypes of the kernel's method, and are whole words, at least one for each chain. As many are held as its tile has. `Isa`
-/// is the one that it was chosen for.
+/// The rows are readable in the dtypes of the kernel's method, and are whole words, at least one for each chain. As many are
+/// held as its tile has. `Isa` is the one that it was chosen for.
 pub type Kernel = unsafe fn(Isa, &Run, &mut [f32]);
 
 /// Where a vector of `lanes` has the sum for these held and passing rows of a tile of `size`.

@@ -7,7 +7,7 @@ use super::micro::{Kernel, kernel};
 use crate::dtype::DType;
 #[cfg(target_arch = "x86_64")]
 use crate::kernels::product::method::Pairs;
-use crate::kernels::product::method::{Method, Widening, with_widening};
+use crate::kernels::product::method::{Method, Wide, with_widening};
 use crate::simd::{Simd, with_token};
 use crate::tensor::Format;
 
@@ -15,8 +15,6 @@ use crate::tensor::Format;
 pub const MOST_PASSING: usize = 4;
 /// A depth at which the ends of a tile take as long as its steps.
 const SHALLOW: usize = 128;
-
-type Wide<S> = Widening<S, { DType::F32 as u8 }, { DType::F32 as u8 }>;
 
 pub struct Tile {
     pub kernel: Kernel,

@@ -11,13 +11,11 @@ mod fours;
 mod sections;
 
 use super::engine::{Engine, slim_tile};
-use super::method::{Pairs, Widening};
+use super::method::{Pairs, Wide};
 use super::micro::Micro;
 use crate::dtype::{DType, with_dtype};
 use crate::simd::avx512::IS_BUILT;
 use crate::tensor::Format;
-
-type Wide<S> = Widening<S, { DType::F32 as u8 }, { DType::F32 as u8 }>;
 
 /// The kernel for `cols` columns, for which the engine has [`Engine::slim_rows`], and a left operand in a `format` that
 /// it [reads](Engine::slim_reads). The panel is in the engine's dtype, there is one tile across, and every segment is

@@ -172,7 +172,7 @@ impl Narrow {
     #[inline(always)]
     fn staged_rows(&self, a: &Matrix) -> Option<(&Inner, usize)> {
         match &self.order {
-            // A transposition takes whole vectors of rows.
+            // No tile has more than four of them.
             Order::Inner(inner) if !inner.can_pass(a) => {
                 Some((inner, (STAGED / inner.bytes(1)).clamp(1, 4 * UNIT).next_multiple_of(4).min(a.rows().size)))
             }

@@ -7,7 +7,7 @@ use super::{CHAINS, CHUNK, Quads};
 use crate::dtype::DType;
 use crate::kernels::pieces;
 use crate::kernels::product::finish::Finish;
-use crate::kernels::product::method::{Method, Widening};
+use crate::kernels::product::method::{Method, Wide};
 use crate::kernels::transfer::transfer_rows;
 use crate::parallel::Near;
 use crate::process::checks::{require, sure};
@@ -81,7 +81,7 @@ type Kernel = unsafe fn(Isa, *const u8, &[u8], &mut [f32; ROW]);
 
 #[inline(always)]
 fn widening<S: Simd>(_: S, tile: &Tile) -> Kernel {
-    select::<Widening<S, { DType::F32 as u8 }, { DType::F32 as u8 }>>(tile)
+    select::<Wide<S>>(tile)
 }
 
 #[inline(always)]
