@@ -22,7 +22,17 @@ pub fn last_error() -> *const c_char {
 /// Runs the body of the export `function` in the default floating-point environment, and turns its error or its
 /// panic into a status and a message.
 #[inline(always)]
-pub fn guarded(function: &str, body: impl FnOnce() -> Result) -> ac_status {
+pub fn guarded(function: &str, body: impl Fn() -> Result) -> ac_status {
+    #[inline(never)]
+    fn shared(function: &str, body: &dyn Fn() -> Result) -> ac_status {
+        guarded_in_line(function, body)
+    }
+    shared(function, &body)
+}
+
+/// As [`guarded`], for an export whose shortcut is worth half a kilobyte to save a call.
+#[inline(always)]
+pub fn guarded_in_line(function: &str, body: impl FnOnce() -> Result) -> ac_status {
     let _environment = DefaultFloatEnv::enter();
     let outcome = panics::catch(
         #[inline(always)]
@@ -54,7 +64,7 @@ pub unsafe fn operation(
     body: impl Fn(&mut Call, &mut Output) -> Result,
 ) -> ac_status {
     // SAFETY: the caller's promise.
-    unsafe { operation_or_shortcut(function, out, || None, body) }
+    guarded(function, || unsafe { general(function, out, &body) })
 }
 
 /// As [`operation`], but first tries `shortcut`, which does the same if it does anything.
@@ -68,7 +78,7 @@ pub unsafe fn operation_or_shortcut(
     shortcut: impl FnOnce() -> Option<()>,
     body: impl Fn(&mut Call, &mut Output) -> Result,
 ) -> ac_status {
-    guarded(
+    guarded_in_line(
         function,
         #[inline(always)]
         || {

@@ -1,6 +1,6 @@
 //! Matmul and the layers with weights.
 
-use super::boundary::{general, guarded, operation, read};
+use super::boundary::{general, guarded, guarded_in_line, operation, read};
 use super::descriptor::{input, optional_input};
 use super::{ac_status, ac_tensor, dense};
 use crate::autocast::Op;
@@ -28,7 +28,7 @@ pub unsafe extern "C" fn ac_matmul(a: *const ac_tensor, b: *const ac_tensor, out
 #[inline(never)]
 unsafe fn product(a: Descriptor, b: Descriptor, bias: Descriptor, out: *mut ac_tensor, op: Op) -> ac_status {
     let function = if op == Op::Matmul { "ac_matmul" } else { "ac_linear" };
-    guarded(
+    guarded_in_line(
         function,
         #[inline(always)]
         // SAFETY: the caller's promise.
