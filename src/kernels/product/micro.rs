@@ -132,6 +132,12 @@ pub const fn unroll<M: Method>(rows: usize, vectors: usize) -> usize {
     }
 }
 
+/// Whether the words of a step stay in registers, rather than its vectors. That is the shorter side, unless there is room to
+/// keep conversions of f16 apart: four in a row cost Zen 5 a twenty-fifth of its multiply-adds.
+const fn holds_rows<M: Method>(rows: usize, vectors: usize) -> bool {
+    rows < vectors || (M::Simd::LANES == 16 && matches!(M::FORMAT.dtype, DType::F16) && vectors > 1)
+}
+
 /// Whether a tile has a second loop for [`Operands::fetching`]. Narrower ones read their panel more slowly. Those of fewer
 /// rows go by [`Operands::is_near`] with AVX-512, and with AVX2 those of fewer rows than an element has bytes keep enough
 /// loads in flight.
@@ -197,8 +203,9 @@ pub unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize, const MAY
     mut aside: impl FnMut(usize, *const u8, isize),
 ) {
     let (lanes, panel, unroll) = (M::Simd::LANES, panel_vectors::<M::Simd>(), unroll::<M>(ROWS, VECTORS));
-    // The shorter side stays in registers while the longer passes through one or two.
-    let held = if ROWS >= VECTORS { VECTORS } else { 1 + usize::from(M::NEEDS_ROOM) };
+    // One side stays in registers while the other passes through one or two.
+    let holds_rows = holds_rows::<M>(ROWS, VECTORS);
+    let held = if holds_rows { 1 + usize::from(M::NEEDS_ROOM) } else { VECTORS };
     // Where even that is too much, the words are loaded again, which takes an offset that the compiler does not know.
     let reloads = M::NEEDS_ROOM && ROWS < VECTORS && ROWS * VECTORS + ROWS + 3 > M::Simd::REGISTERS;
     let Operands { strip, b_step, b_next_panel, apart, is_near, .. } = *operands;
@@ -232,7 +239,7 @@ pub unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize, const MAY
                             if v | 1 < VECTORS { M::load_of_two(s, column(v & !1), v & 1) } else { M::load(s, column(v)) };
                     }
                     for $row in 0..ROWS {
-                        if reloads || ROWS >= VECTORS {
+                        if reloads || !holds_rows {
                             words[$row] = $word;
                         } else if first == 0 {
                             // The compiler would otherwise load a word again in each of its multiply-adds.
