@@ -110,7 +110,10 @@ impl<'a> Right<'a> {
                 let block = &bytes[form.offset(engine, depth, cols.start)..][..len];
                 if *feed == Feed::Spread { Upcoming::spread(block, steps) } else { Upcoming::bytes(block, steps) }
             }
-            Self::Plain(matrix, _) => Upcoming::matrix(&matrix.part(depth.clone(), cols), steps),
+            Self::Plain(matrix, _) => {
+                let upcoming = Upcoming::matrix(&matrix.part(depth.clone(), cols.clone()), steps);
+                if cols.start > 0 && matrix.cols().stride == 1 { upcoming.adjoining() } else { upcoming }
+            }
         }
     }
 }

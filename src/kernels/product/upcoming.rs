@@ -6,7 +6,7 @@ use crate::simd::{hidden_address, prefetch, prefetch_lines};
 use crate::tensor::Matrix;
 
 /// Lines that a kernel asks for at a time.
-const BURST: usize = 4;
+pub const BURST: usize = 4;
 /// The same in [`Upcoming::spread`].
 const STREAMS: usize = 16;
 /// A pace that no chunk reaches.
@@ -71,6 +71,13 @@ impl Upcoming {
             return Self::idle();
         }
         Self::runs(matrix.data(), rows.size, cols.size * size, rows.stride * size as isize, steps)
+    }
+
+    /// For runs that each go on from one that is being read. Unless they are aligned, they start in its last line, and would
+    /// otherwise end short of their own.
+    #[inline(always)]
+    pub fn adjoining(self) -> Self {
+        Self { next: self.next.wrapping_add(LINE - 1), end: self.end.wrapping_add(LINE - 1), ..self }
     }
 
     #[inline(always)]
