@@ -9,11 +9,12 @@ use super::grid::relay;
 use super::grid::rolling::{self, DEEPEST_CAST};
 use super::pack::Form;
 use super::plan::{COMPACT, Plan, Problem, Way};
+use super::upcoming::BURST;
 use super::{CHUNK, dots, streams};
 use crate::dtype::DType;
 use crate::kernels::even_step;
 use crate::parallel::{TASKS_FOR_THREAD, room_for};
-use crate::simd::cpu::second_level_cache;
+use crate::simd::cpu::{LINE, second_level_cache};
 
 /// The most bytes of f32 sums that a task carries from chunk to chunk.
 const MAX_SUMS: usize = 1 << 20;
@@ -60,12 +61,15 @@ impl Plan {
         }
         let in_bands = problem.b.cols().stride == 1
             && rows <= BANDED_TILES * tile_rows
+            && cols >= 256
             && cols.saturating_mul(depth) > COMPACT / 4;
+        // Zen 5 fetches a few lines of many rows faster, if no tile is wider than those.
+        let in_bursts = in_bands && self.way == Way::InPlace && engine.hides_loads() && rows > 2;
         blocking.chunk = match self.way {
             _ if problem.frozen => CHUNK,
             Way::Dots | Way::Streams => depth,
             Way::Relay => even_step(depth, relay::CHUNK, 8),
-            _ if in_bands && cols >= 256 => (if rows <= tile_rows { BAND } else { 8 * BAND }).max(engine.depth_unit),
+            _ if in_bands && !in_bursts => (if rows <= tile_rows { BAND } else { 8 * BAND }).max(engine.depth_unit),
             // Long chunks read the left operand's rows in order, and a narrow block leaves room for them.
             _ if cols <= 64 && problem.a.cols().is_contiguous() => {
                 let most = match () {
@@ -102,6 +106,7 @@ impl Plan {
         blocking.block = match () {
             // It waits in the cache beside the next, which is on its way.
             () if feed == Feed::Spread => block_cols(engine, chunk, packed, 8).next_multiple_of(engine.widest(rows)),
+            () if in_bursts => BURST * LINE / problem.b.dtype().size(),
             () if self.way == Way::Relay => even_step(cols, relay::MAX_COLS, engine.panel),
             // One pass keeps nothing in the cache.
             () if self.way == Way::Frozen && (rows <= tile_rows || feed == Feed::Fetched) => cols,

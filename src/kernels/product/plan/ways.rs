@@ -10,9 +10,9 @@ use crate::simd::cpu;
 
 /// The most rows that do not repay packing a right operand that needs no cast.
 const FEW_ROWS: usize = 128;
-/// The same in tiles, where the operand's rows are a multiple of so many bytes apart: on most CPUs, and where tiles
+/// Where the operand's rows are a multiple of so many bytes apart, the same in tiles: on most CPUs, and where tiles
 /// [hide their loads](Engine::hides_loads).
-const COLLIDING_TILES: [usize; 2] = [3, 8];
+const COLLIDING_TILES: [(usize, usize); 2] = [(COLLIDING, 3), (cpu::PAGE, 8)];
 const COLLIDING: usize = 512;
 /// The least depth and the fewest columns that repay several passes of streams, whose sums are in memory.
 const WORTH_PASSES: [usize; 2] = [48, 384];
@@ -39,10 +39,8 @@ impl Problem<'_> {
         // In place, these columns would take two passes of tiles that are one vector wide.
         let splits = padded == 2 * engine.lanes && padded > cols && rows > 2 * engine.tile_rows;
         let packs = slow || splits || engine.widens_apart(b.dtype(), [rows, cols]);
-        let few_rows = match self.collides(COLLIDING) {
-            true => COLLIDING_TILES[usize::from(engine.hides_loads())] * engine.tile_rows,
-            false => FEW_ROWS,
-        };
+        let (apart, tiles) = COLLIDING_TILES[usize::from(engine.hides_loads())];
+        let few_rows = if self.collides(apart) { tiles * engine.tile_rows } else { FEW_ROWS };
         match () {
             () if cached && !wasteful && widens() => Way::Widening,
             () if cached && !wasteful && !slow => Way::Frozen,
