@@ -105,11 +105,20 @@ impl Sample {
         Self { bytes: vec![0xff; span as usize * dtype.size() + 2 * margin], margin, first, dtype, layout }
     }
 
-    pub fn from_fn(rng: &mut Rng, dtype: DType, shape: &[usize], mut value: impl FnMut(&[usize]) -> f64) -> Self {
-        let mut sample = Self::nans(rng, dtype, shape);
-        let view = sample.view_mut();
-        indices(shape).for_each(|index| element(&view, &index).set(0, value(&index)));
-        sample
+    /// NaNs without gaps, whose dimensions lie in this `order`, from the outermost on.
+    pub fn dense(dtype: DType, shape: &[usize], order: &[usize]) -> Self {
+        let (layout, margin) = (Layout::dense(&Shape::of(shape), order.iter().copied()), 65);
+        Self { bytes: vec![0xff; layout.shape.elements() * dtype.size() + 2 * margin], margin, first: 0, dtype, layout }
+    }
+
+    pub fn from_fn(rng: &mut Rng, dtype: DType, shape: &[usize], value: impl FnMut(&[usize]) -> f64) -> Self {
+        Self::nans(rng, dtype, shape).filled(value)
+    }
+
+    pub fn filled(mut self, mut value: impl FnMut(&[usize]) -> f64) -> Self {
+        let view = self.view_mut();
+        indices(view.shape()).for_each(|index| element(&view, &index).set(0, value(&index)));
+        self
     }
 
     /// Values between -2 and 2.

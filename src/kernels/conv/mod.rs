@@ -1,12 +1,14 @@
 //! Convolution.
 //!
-//! A pointwise one is a matrix product, and in a depthwise one, vectors run across the channels. Any other casts a
-//! window of the input to channels-last order, with its padding, for each tile of output pixels, and the product
-//! kernels read each pixel's patch where it lies in that window. The path follows from the weight's shape and the
+//! A pointwise one is a matrix product, and in a depthwise one, vectors run across the channels or along the lines. Any other
+//! casts a window of the input to channels-last order, with its padding, for each tile of output pixels, and the product
+//! kernels read each pixel's patch where it lies in that window. The kind follows from the weight's shape and the
 //! parameters, and the terms of a sum are always in the order row, column, channel, whatever the strides.
 
 mod depthwise;
 mod general;
+mod planes;
+mod slide;
 mod taps;
 #[cfg(test)]
 mod tests;
@@ -50,7 +52,10 @@ pub fn convolve(isa: Isa, conv: &Convolution, out: &ViewMut) -> Result<&'static 
         && filters < MANY_FILTERS
         && conv.sweeps[0].taps * conv.sweeps[1].taps <= depthwise::MAX_TAPS
     {
-        depthwise::convolve(isa, conv, out).map(|()| "depthwise")
+        match planes::Sliding::of(isa, conv, out) {
+            Some(sliding) => sliding.convolve(isa, out).map(|()| "planes"),
+            None => depthwise::convolve(isa, conv, out).map(|()| "depthwise"),
+        }
     } else {
         general::convolve(isa, conv, out).map(|()| "patches")
     }

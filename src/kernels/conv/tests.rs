@@ -1,5 +1,6 @@
 use super::{Convolution, Sweep, convolve};
 use crate::dtype::DType;
+use crate::kernels::product::Activation;
 use crate::kernels::testing::{
     FLOATS, Frozen, Sample, assert_rounded, at, for_cases, indices, is_emulated, pick, size,
 };
@@ -124,5 +125,46 @@ fn with_a_frozen_weight_an_image_does_not_depend_on_the_batch_or_the_strides() {
             (Sample::from_fn(rng, case.dtype, last.shape(), |index| at(&last, index)), Frozen::new(weight));
         let both = case.run(isa, rng, [&input, &weight.view, &bias], DType::F32);
         assert_eq!(both[both.len() / 2..], case.run(isa, rng, [&alone.view(), &weight.view, &bias], DType::F32));
+    });
+}
+
+/// Some values make sums of -0, or would make NaN of the padding.
+#[test]
+fn depthwise_filters_give_the_same_bits_with_channels_first_and_last() {
+    for_cases(200, |isa, rng| {
+        let ((taps, stride), dtype) = (pick(rng, &[(3, 1), (3, 2), (5, 1)]), pick(rng, &FLOATS));
+        let [channels, height, width] = pick(rng, &[[140, 9, 9], [9, 20, 40], [2, 100, 130], [2, 20, 1000]]);
+        let sweeps = [height, width].map(|most| {
+            let ([padding, after], input) = ([(); 2].map(|()| pick(rng, &[0, 1, 1, 2, 2, 7, 19])), size(rng, most));
+            let input = input.max(usize::saturating_sub(taps + 2 * stride, padding + after)).max(2);
+            Sweep { input, output: (input + padding + after - taps) / stride + 1, taps, stride, dilation: 1, padding }
+        });
+        let (batch, groups, style) = (rng.usize(1..=2), size(rng, channels).max(2), rng.u8(..3));
+        let mut values = rng.fork();
+        let mut value = |_: &[usize]| match style {
+            0 => pick(&mut values, &[-1e-30, 1e-30, 0.0, -0.0]),
+            1 if values.u8(..40) == 0 => pick(&mut values, &[f64::INFINITY, f64::NAN]),
+            _ => values.f64() * 4.0 - 2.0,
+        };
+        let samples = [&[batch, groups, sweeps[0].input, sweeps[1].input][..], &[groups, 1, taps, taps], &[groups]]
+            .map(|shape| Sample::dense(pick(rng, &FLOATS), shape, &[0, 1, 2, 3][..shape.len()]).filled(&mut value));
+        let [input, weight, bias] = samples.each_ref().map(|sample| sample.view().cast(dtype));
+        let slope = bias.narrowed(0, 0..pick(rng, &[1, groups]));
+        let activation = (rng.u8(..3) == 0).then_some(Activation { slope: &slope, roundings: [dtype; 2] });
+        let (bias, stored) =
+            (rng.bool().then_some(&bias), if activation.is_some() || rng.bool() { dtype } else { DType::F32 });
+        let run = |order: [usize; 4]| {
+            let copy = Sample::dense(input.dtype(), input.shape(), &order).filled(|index| at(&input, index));
+            let mut out = Sample::dense(stored, &[batch, groups, sweeps[0].output, sweeps[1].output], &order);
+            let input = &copy.view().cast(dtype);
+            let conv = Convolution { input, weight: &weight, bias, activation, sweeps, groups, dtype };
+            let path = convolve(isa, &conv, &out.view_mut()).unwrap();
+            let bits = out.into_values().into_iter().map(|value| (!value.is_nan()).then(|| value.to_bits()));
+            (path, bits.collect::<Vec<_>>())
+        };
+        let [(first_path, first), (last_path, last)] = [[0, 1, 2, 3], [0, 2, 3, 1]].map(run);
+        let slides = isa.specialises() && (taps == 3 || isa.lanes() == 16);
+        assert_eq!([first_path, last_path], [if slides { "planes" } else { "depthwise" }, "depthwise"]);
+        assert!(first == last, "{groups} channels of {sweeps:?}");
     });
 }

@@ -77,9 +77,9 @@ pub fn small(isa: Isa, input: Matrix, slopes: Matrix, out: MatrixMut) {
     }
 }
 
-/// Apart, so that fewer elements do not pay for its stack frame.
+/// PReLU of any matrices of one size, on this thread. It is apart, so that fewer elements do not pay for its stack frame.
 #[inline(never)]
-fn one_tile(isa: Isa, inputs: &[Matrix; 2], out: &MatrixMut) {
+pub fn one_tile(isa: Isa, inputs: &[Matrix; 2], out: &MatrixMut) {
     with_loops(isa, (inputs, out), Stores::Plain, |apply| apply(inputs, out));
 }
 
