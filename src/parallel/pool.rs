@@ -14,8 +14,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 const WATCH: Duration = Duration::from_micros(200);
-/// Work, in nanoseconds, that repays waking a thread for it alone.
-const WORTH_WAKING: f32 = 100_000.0;
+/// Work, in nanoseconds, that repays waking a thread. In a virtual machine that costs the caller 25 µs, and the thread comes late.
+const WORTH_WAKING: f32 = 200_000.0;
 /// How long to work alone after threads could not be created.
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 /// Enough for the kernels, and for the host's thread-local variables, which some systems put on the stack.
@@ -73,7 +73,7 @@ pub fn is_worth_asking(nanoseconds: f32, demand: usize) -> bool {
     let follows = (since as f32) < WATCH.as_nanos() as f32 + 4.0 * nanoseconds;
     let before = if follows { BURST.load(Ordering::Relaxed) } else { 0 };
     BURST.store(before.saturating_add(nanoseconds as u64), Ordering::Relaxed);
-    before as f32 >= 2.0 * WORTH_WAKING
+    before as f32 >= WORTH_WAKING
 }
 
 /// Sees to it that workers come for `seats` vacant seats, which are a part of the `demand` of all jobs. It wakes at most one,
