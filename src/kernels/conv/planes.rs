@@ -15,8 +15,7 @@ use std::ops::Range;
 
 /// Elements of a task's input and sums together, which stay in the first-level cache.
 const NEAR: usize = 7 << 10;
-/// The fewest lines of output that repay starting a strip, and those that repay widening what two bands share.
-const FEWEST_LINES: usize = 3;
+/// The fewest lines of output that repay widening those that two bands share.
 const LOWEST_BAND: usize = 8;
 /// The longest line, with its padding. A band of such lines takes about a megabyte.
 const LONGEST_LINE: usize = 8 << 10;
@@ -45,7 +44,8 @@ impl<'a> Sliding<'a> {
             && conv.activation.is_none_or(|activation| activation.roundings == [out.dtype(); 2])
             && is_dense([conv.input.axis(2), conv.input.axis(3)])
             && is_dense([out.axis(2), out.axis(3)])
-            && down.output >= FEWEST_LINES
+            // In a smaller plane, most taps would fall on the padding.
+            && down.output.min(across.output) >= across.taps
             && across.output.max(across.padding + across.input) <= LONGEST_LINE;
         let kernel = slide::select(isa, across.taps, across.stride).filter(|_| suits)?;
         let weights = weight.matrix(0, weight.axis(0), weight.axis(2).merge(weight.axis(3))?);
@@ -62,7 +62,7 @@ impl<'a> Sliding<'a> {
         // In nanoseconds for a vector of outputs.
         let each = 0.15 * taps as f32 + 0.4 * (1 + down.stride * across.stride) as f32;
         let vectors = out.shape().elements() / across.output * across.output.div_ceil(isa.lanes());
-        // The lines start on a vector, which they are widened to.
+        // The first line starts on a whole vector, so that widening them all stores aligned ones.
         let margin = across.padding.next_multiple_of(MAX_LANES);
         let sizes = [
             margin + channels * lines * across.input + reach,
@@ -125,7 +125,7 @@ impl<'a> Sliding<'a> {
         ([end - first, across.input], down.padding.saturating_sub(top))
     }
 
-    /// Rounds the sums of some channels, which have their biases.
+    /// Rounds the sums of some channels, which have their biases, and applies any PReLU.
     fn finish(&self, isa: Isa, sums: &[f32], channels: Range<usize>, out: &MatrixMut) {
         transfer_short(isa, &Matrix::of_f32(sums, out.size()), out);
         if let Some(activation) = &self.conv.activation {

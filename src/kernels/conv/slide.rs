@@ -6,8 +6,8 @@ use crate::simd::{Isa, MAX_LANES, Simd, each, enter, hidden, unrolled, with_toke
 
 /// The same lines of some planes of the input, and their filters.
 pub struct Planes<'a> {
-    /// The lines follow each other, and so do the planes. Anything stands before the first for its padding, and after the last
-    /// for as far as a line [reaches](reach).
+    /// From the padding of the first line to a [`reach`] past the last, with no gaps between lines or planes. The elements
+    /// around them may hold any value.
     pub values: &'a [f32],
     /// The lines of each plane, and their length.
     pub size: [usize; 2],
@@ -77,7 +77,8 @@ fn kernel<S: Simd, const TAPS: usize, const STRIDE: usize>(isa: Isa, planes: &Pl
 /// Stores a vector for each line of a plane's output from `to` on. Their first taps are at `left` in each padded line.
 ///
 /// # Safety
-/// The planes [fit](Planes::fit) the sums, and have this one, in which the first of those outputs exists.
+/// The planes [fit](Planes::fit), and have this one, in which the first of those outputs exists. A vector is writable at `to`
+/// and at the same place in each later line of the output.
 #[inline(always)]
 unsafe fn slide<S: Simd, const TAPS: usize, const STRIDE: usize>(
     s: S,

@@ -136,7 +136,7 @@ fn depthwise_filters_give_the_same_bits_with_channels_first_and_last() {
         let [channels, height, width] = pick(rng, &[[140, 9, 9], [9, 20, 40], [2, 100, 130], [2, 20, 1000]]);
         let sweeps = [height, width].map(|most| {
             let ([padding, after], input) = ([(); 2].map(|()| pick(rng, &[0, 1, 1, 2, 2, 7, 19])), size(rng, most));
-            let input = input.max(usize::saturating_sub(taps + 2 * stride, padding + after)).max(2);
+            let input = input.max(usize::saturating_sub(taps + (taps - 1) * stride, padding + after)).max(2);
             Sweep { input, output: (input + padding + after - taps) / stride + 1, taps, stride, dilation: 1, padding }
         });
         let (batch, groups, style) = (rng.usize(1..=2), size(rng, channels).max(2), rng.u8(..3));
