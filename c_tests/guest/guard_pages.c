@@ -34,6 +34,22 @@ static void run_fenced_heads(ac_dtype dtype, Fence fence) {
     }
 }
 
+/* Tiles read a plain [K, N] weight where it lies, in every height and width that ends in a part of a vector. */
+static void run_fenced_tiles(ac_dtype dtype, Fence fence) {
+    const int64_t heights[] = {1, 2, 3, 4, 5, 6, 8, 17, 50}, depths[] = {9, 530};
+    for (size_t i = 0; i < COUNT(heights) * COUNT(depths); i++) {
+        const int64_t rows = heights[i / COUNT(depths)], depth = depths[i % COUNT(depths)];
+        for (int64_t cols = 1 + rows % 14; cols <= 144; cols += 16) {
+            ac_tensor x = fenced(dtype, SHAPE(rows, depth), fence), weight = fenced(dtype, SHAPE(depth, cols), fence);
+            ac_tensor out = fenced(AC_F32, SHAPE(rows, cols), fence);
+            CHECK_OK(ac_matmul(&x, &weight, &out));
+            unmap(&x);
+            unmap(&weight);
+            unmap(&out);
+        }
+    }
+}
+
 int main(void) {
     const int64_t sizes[][4] = {{1, 1, 1, 1},  {1, 3, 2, 5},  {2, 7, 3, 17},
                                 {1, 16, 4, 8}, {1, 65, 5, 3}, {3, 33, 31, 37}};
@@ -45,6 +61,7 @@ int main(void) {
             for (size_t s = 0; s < COUNT(sizes); s++)
                 run_fenced((Recipe){sizes[s][0], sizes[s][1], sizes[s][2], sizes[s][3], dtypes[d][0], fence, 1});
             run_fenced_heads(dtypes[d][0], fence);
+            run_fenced_tiles(dtypes[d][0], fence);
         }
         CHECK_OK(ac_autocast_exit());
     }

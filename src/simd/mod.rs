@@ -143,7 +143,13 @@ pub trait Simd: Copy + Send + Sync + 'static {
     unsafe fn load_some_half(self, from: *const u8, count: usize) -> Self::Half;
     unsafe fn store_some_half(self, to: *mut u8, count: usize, a: Self::Half);
 
-    /// The first `LANES + count` of the 16-bit values in `a`, on a set that [masks](Simd::MASKS).
+    /// `LANES + count` values of 16 bits and then zeros, on a set that [masks](Simd::MASKS).
+    #[inline(always)]
+    unsafe fn load_some_more_halves(self, _from: *const u8, _count: usize) -> Self::F {
+        unreachable!()
+    }
+
+    /// The first `LANES + count` of the 16-bit values in `a`, on such a set.
     #[inline(always)]
     unsafe fn store_some_more_halves(self, _to: *mut u8, _count: usize, _a: Self::F) {
         unreachable!()

@@ -105,6 +105,8 @@ impl<'a> Right<'a> {
             // One pass reads a packed operand in order, and needs no help with the next block.
             Self::Packed(.., Feed::Direct | Feed::Widened) if rows <= engine.tile_rows => Upcoming::idle(),
             Self::Plain(..) if rows < 3 => Upcoming::idle(),
+            // Low tiles have no load to spare, and Zen 5 follows their strides by itself.
+            Self::Plain(_, Way::InPlace) if rows <= engine.narrow_rows && engine.hides_loads() => Upcoming::idle(),
             Self::Packed(form, bytes, feed) => {
                 let len = packed_bytes(engine, form.dtype, [depth.len(), cols.len()]);
                 let block = &bytes[form.offset(engine, depth, cols.start)..][..len];
@@ -183,7 +185,7 @@ impl<'a> Workspace<'a> {
         let sums = MatrixMut::over_mut(self.sums, DType::F32, size, wide_stride(size[1]));
         // The last few columns may not be readable in place, so they are a block of their own.
         let ragged = match right {
-            Right::Plain(_, Way::InPlace) => cols & !(engine.lanes - 1),
+            Right::Plain(_, Way::InPlace) if !engine.masks() => cols & !(engine.lanes - 1),
             Right::Plain(_, Way::Relay) => cols & !(engine.panel - 1),
             _ => cols,
         };

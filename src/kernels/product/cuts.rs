@@ -63,7 +63,7 @@ impl Plan {
             && rows <= BANDED_TILES * tile_rows
             && cols >= 256
             && cols.saturating_mul(depth) > COMPACT / 4;
-        // Zen 5 fetches a few lines of many rows faster, if no tile is wider than those.
+        // Zen 5 is faster on blocks that are one burst of prefetches wide. Tiles of one or two rows are wider than that.
         let in_bursts = in_bands && self.way == Way::InPlace && engine.hides_loads() && rows > 2;
         blocking.chunk = match self.way {
             _ if problem.frozen => CHUNK,

@@ -2,7 +2,7 @@
 //! and kind of right operand.
 
 use super::engine::{TALLEST_TILE, TILE_ROWS, panel_vectors};
-use super::method::{Method, Widening};
+use super::method::{Method, Vector, Widening};
 use super::sink::{Sink, reordered};
 use super::strip::{Segment, Strip};
 use super::upcoming::Upcoming;
@@ -10,6 +10,7 @@ use crate::dtype::{DType, with_dtype};
 use crate::process::checks::sure;
 use crate::simd::cpu::LINE;
 use crate::simd::{Isa, Simd, each, entry, hidden, prefetch, rarely, reread, unrolled};
+use crate::tensor::{Row, Span};
 use std::ops::Range;
 
 /// The most vectors across a tile. One of few rows spans several panels, to have eight sums in flight.
@@ -46,6 +47,8 @@ pub struct Operands<'a> {
     /// The step of the next panel, for a tile that ends in a narrower one.
     #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
     pub b_next_step: isize,
+    /// See [`Place::readable`](super::strip::Place::readable).
+    pub readable: usize,
     /// The first panel of each tile across: `0..end` in steps of `next_tile`.
     pub end: usize,
     pub next_tile: usize,
@@ -180,6 +183,31 @@ fn column<M: Method>(b: *const u8, apart: isize, v: usize) -> *const u8 {
     b.wrapping_offset((v / panel) as isize * apart).wrapping_add(v % panel * M::Simd::LANES * M::BYTES)
 }
 
+/// A tile's vector `v` of the step at `b`. Its last may have only so many `lanes`.
+///
+/// # Safety
+/// Those columns are readable, and the CPU has the method's instructions.
+#[inline(always)]
+unsafe fn load<M: Method, const VECTORS: usize>(
+    s: M::Simd,
+    (b, apart): (*const u8, isize),
+    v: usize,
+    lanes: Option<usize>,
+) -> Vector<M> {
+    let (own, two) = (column::<M>(b, apart, v), column::<M>(b, apart, v & !1));
+    // SAFETY: the caller's promise.
+    unsafe {
+        match lanes {
+            Some(lanes) if M::SPLITS && (v | 1) + 1 == VECTORS => {
+                s.split_bf16(s.load_some_more_halves(two, lanes))[v & 1]
+            }
+            Some(lanes) if v + 1 == VECTORS => Row::at(own, M::FORMAT, lanes).load(s, Span::up_to(0, lanes))[0],
+            _ if v | 1 < VECTORS => M::load_of_two(s, two, v & 1),
+            _ => M::load(s, own),
+        }
+    }
+}
+
 /// Prefetches each [`column`] of the step at `b`.
 #[inline(always)]
 fn fetch<M: Method, const VECTORS: usize>(b: *const u8, apart: isize) {
@@ -212,6 +240,8 @@ pub unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize, const MAY
     let (a, b_apart) = (strip.starts::<ROWS>(top), b_next_panel.wrapping_mul(apart as isize));
     let mut b = operands.b.wrapping_offset(b_next_panel.wrapping_mul(first_panel as isize));
     let corner = [top - operands.rows.start, first_panel * panel * lanes];
+    // Where the last vector starts, if it may be short.
+    let last_start = const { M::Simd::MASKS && !M::PAIRS }.then_some(corner[1] + (VECTORS - 1) * lanes);
     operands.sink.prepare::<M, ROWS, VECTORS>(corner);
     let (mut sums, ahead) = ([[s.zero(); VECTORS]; ROWS], ahead(lanes)[usize::from(VECTORS > panel)]);
     let fetching = if const { MAY_FETCH && can_fetch::<M>(ROWS, VECTORS) } { operands.fetching } else { None };
@@ -226,17 +256,15 @@ pub unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize, const MAY
         });
     }
     macro_rules! step {
-        (@ $b:expr, |$row:ident, $later:pat_param| $word:expr) => {{
+        (@ $b:expr, $last:expr, |$row:ident, $later:pat_param| $word:expr) => {{
             let b: *const u8 = $b;
-            let column = |v: usize| column::<M>(b, b_apart, v);
             let mut words = [s.zero(); ROWS];
             for first in (0..VECTORS.div_ceil(held)).map(|group| group * held) {
                 let (mut values, end, $later) = ([s.zero(); VECTORS], VECTORS.min(first + held), first > 0);
                 // SAFETY: this step is inside a segment, for which the caller vouches, as for the instruction.
                 unsafe {
                     for v in first..end {
-                        values[v] =
-                            if v | 1 < VECTORS { M::load_of_two(s, column(v & !1), v & 1) } else { M::load(s, column(v)) };
+                        values[v] = load::<M, VECTORS>(s, (b, b_apart), v, $last);
                     }
                     for $row in 0..ROWS {
                         if reloads || !holds_rows {
@@ -252,17 +280,17 @@ pub unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize, const MAY
                 }
             }
         }};
-        ($b:expr, $at:expr, $more:expr) => {{
+        ($b:expr, $last:expr, $at:expr, $more:expr) => {{
             let (at, more): (isize, isize) = ($at, $more);
             if const { VECTORS == 1 } {
                 // SAFETY: this step is inside a segment, for which the caller vouches, as for the instruction.
                 unsafe {
-                    let b = M::load(s, $b);
+                    let b = load::<M, 1>(s, ($b, 0), 0, $last);
                     unrolled!(ROWS, at most 12, |row| sums[row][0] = M::multiply_word(s, a[row], at + more, b, sums[row][0]));
                 }
             } else {
                 let again = if reloads { hidden!(reg, at) } else { at };
-                step!(@ $b, |row, later| s.load_splat(a[row].offset(if later { again } else { at } + more)));
+                step!(@ $b, $last, |row, later| s.load_splat(a[row].offset(if later { again } else { at } + more)));
             }
         }};
     }
@@ -294,7 +322,7 @@ pub unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize, const MAY
                             if const { ROWS < VECTORS } && !($fetches && lanes == 16) && s.reads_ahead() && !is_near {
                                 fetch::<M, VECTORS>(here.wrapping_add(ahead), b_apart);
                             }
-                            step!(here, at, 4 * step as isize);
+                            step!(here, None, at, 4 * step as isize);
                             aside(step, a[step % ROWS], at);
                             if (step + 1).is_multiple_of(unroll.min(4)) {
                                 b = b.wrapping_offset(b_step.wrapping_mul(unroll.min(4) as isize));
@@ -312,7 +340,9 @@ pub unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize, const MAY
                 }
             };
         }
-        if const { MAY_FETCH && can_fetch::<M>(ROWS, VECTORS) && M::Simd::LANES == 8 } && fetching.is_some() {
+        if last_start.is_some_and(|start| start + lanes > operands.readable) {
+            // A mask costs Intel's cores an operation, so only single steps have one.
+        } else if const { MAY_FETCH && can_fetch::<M>(ROWS, VECTORS) && M::Simd::LANES == 8 } && fetching.is_some() {
             // Small products would otherwise jump over this loop in every tile.
             rarely();
             turns!(fetching: true);
@@ -321,12 +351,15 @@ pub unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize, const MAY
         } else {
             turns!(fetching: false);
         }
-        while unroll > 1 && at + 4 <= end {
-            step!(b, at, 0);
-            (at, b) = (at + 4, b.wrapping_offset(b_step));
+        if unroll > 1 && at + 4 <= end {
+            let last = last_start.map(|start| lanes.min(reread(operands).readable - start));
+            while at + 4 <= end {
+                step!(b, last, at, 0);
+                (at, b) = (at + 4, b.wrapping_offset(b_step));
+            }
         }
         if const { M::PAIRS } && at < end {
-            step!(@ b, |row, _| s.splat(f32::from_bits(a[row].offset(at).cast::<u16>().read_unaligned().into())));
+            step!(@ b, None, |row, _| s.splat(f32::from_bits(a[row].offset(at).cast::<u16>().read_unaligned().into())));
             b = b.wrapping_offset(b_step);
         }
     }

@@ -149,8 +149,16 @@ impl<'a> Strip<'a> {
     }
 }
 
-/// An address in a panel, the bytes from one group along the depth to the next, and those from one panel to the next.
-pub type Place = (*const u8, isize, isize);
+/// The panels from some column on.
+#[derive(Clone, Copy)]
+pub struct Place {
+    pub start: *const u8,
+    /// Bytes from one group along the depth to the next, and from one panel to the next.
+    pub step: isize,
+    pub next_panel: isize,
+    /// How many columns may be read, if the last vector is not padded. Only an engine that [masks](Engine::masks) has such panels.
+    pub readable: usize,
+}
 
 /// Columns of the right operand over one chunk of the depth, in panels that are each a tile wide.
 #[derive(Clone, Copy)]
@@ -183,7 +191,7 @@ impl<'a> Panels<'a> {
     #[inline(always)]
     pub fn in_place(engine: &Engine, matrix: &Matrix<'a>) -> Option<Self> {
         let ([depth, cols], dtype) = (matrix.size(), matrix.dtype());
-        let fits = cols & (engine.lanes - 1) == 0;
+        let fits = cols & (engine.lanes - 1) == 0 || engine.masks();
         (fits && engine.widens(matrix.format()) && matrix.cols().stride == 1).then(|| {
             let (next_panel, step) =
                 ((engine.panel * dtype.size()) as isize, matrix.rows().stride * dtype.size() as isize);
@@ -221,18 +229,23 @@ impl<'a> Panels<'a> {
         self.is_packed() && self.depth * cols * self.dtype.size() > NEAR
     }
 
-    /// Whether they are packed, and the copies of all frozen tensors fit the second-level cache.
+    /// Whether low tiles are faster without prefetching them: packed ones if the copies of all frozen tensors fit the
+    /// second-level cache, and others on Zen 5, which follows their stride.
     #[inline(always)]
-    pub fn stay_near(&self) -> bool {
-        self.is_packed() && Frozen::bytes_of_all_copies() <= second_level_cache()
+    pub fn stay_near(&self, engine: &Engine) -> bool {
+        if self.is_packed() { Frozen::bytes_of_all_copies() <= second_level_cache() } else { engine.hides_loads() }
     }
 
     /// For tiles `width` columns wide, from the panel `index` on.
     #[inline(always)]
     pub fn place(&self, engine: &Engine, index: usize, width: usize) -> Place {
         let packed_step = width.min(engine.panel) * engine.group * self.dtype.size();
-        let first = self.data.wrapping_offset(self.next_panel.wrapping_mul(index as isize));
-        (first, self.step.unwrap_or(packed_step as isize), self.next_panel)
+        Place {
+            start: self.data.wrapping_offset(self.next_panel.wrapping_mul(index as isize)),
+            step: self.step.unwrap_or(packed_step as isize),
+            next_panel: self.next_panel,
+            readable: if self.is_packed() { usize::MAX } else { self.cols_from(engine, index) },
+        }
     }
 
     /// How many steps the tiles of so many rows take on these panels.

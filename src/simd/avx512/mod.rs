@@ -314,6 +314,9 @@ impl Simd for Avx512 {
         unsafe fn store_some_half(self, to: *mut u8, count: usize, a: Half) {
             _mm256_mask_storeu_epi16(to.cast(), first_lanes(count), a)
         }
+        unsafe fn load_some_more_halves(self, from: *const u8, count: usize) -> F {
+            cast(_mm512_maskz_loadu_epi16(u32::from(first_lanes(count)) << 16 | 0xffff, from.cast()))
+        }
         unsafe fn store_some_more_halves(self, to: *mut u8, count: usize, a: F) {
             _mm512_mask_storeu_epi16(to.cast(), u32::from(first_lanes(count)) << 16 | 0xffff, cast(a))
         }

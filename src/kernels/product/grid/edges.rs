@@ -54,7 +54,7 @@ impl<const BARE: bool> Grid<'_, BARE> {
         let done =
             if rows.is_multiple_of(micro_tail::ROWS) { rows } else { (rows / micro_tail::ROWS - 1) * micro_tail::ROWS };
         let mut operands = self.operands(0..done, (first, engine.panel + engine.lanes), sink);
-        operands.b_next_step = last.1;
+        operands.b_next_step = last.step;
         // SAFETY: as in `usual_tiles`, and the caller's promise.
         unsafe {
             kernel(engine.isa, &mut operands);
@@ -88,9 +88,9 @@ impl<const BARE: bool> Grid<'_, BARE> {
                 && (strip.foreign().is_some() || engine.repays_slim_tiles([whole, cols], strip.depth(), segments.len()))
         };
         let Some(height) = engine.slim_rows(cols).filter(suits) else { return [0, width] };
-        let (done, (b, b_step, b_next_panel)) = (rows.len() / height * height, self.panels.place(engine, panel, width));
-        let (b, sink) = (b.wrapping_add(whole * engine.group * size), sink.moved(0, whole));
-        let place = (b, b_step, b_next_panel);
+        let (done, mut place) = (rows.len() / height * height, self.panels.place(engine, panel, width));
+        (place.start, place.readable) = (place.start.wrapping_add(whole * engine.group * size), place.readable - whole);
+        let sink = sink.moved(0, whole);
         let mut operands = self.operands(rows.start..rows.start + done, (place, cols), sink);
         let format = strip.foreign().unwrap_or(Format::plain(engine.operand()));
         // SAFETY: as in `usual_tiles`, and the operands were checked to suit this kernel.

@@ -253,9 +253,9 @@ impl<const BARE: bool> Grid<'_, BARE> {
             (_, is_asked) => is_asked.then_some(&Fetching::NEAR),
         };
         // A low tile of a taller strip comes after the others.
-        let is_near = self.engine.lanes == 16 && (self.strip.rows() >= TILE_ROWS || self.panels.stay_near());
+        let is_near = self.engine.lanes == 16 && (self.strip.rows() >= TILE_ROWS || self.panels.stay_near(self.engine));
         let (strip, segments, upcoming) = (self.strip, self.strip.segments(), &mut *self.upcoming);
-        let (b, b_step, b_next_panel) = place;
+        let Place { start: b, step: b_step, next_panel: b_next_panel, readable } = place;
         Operands {
             strip,
             segments,
@@ -264,6 +264,7 @@ impl<const BARE: bool> Grid<'_, BARE> {
             b_step,
             b_next_panel,
             b_next_step: b_step,
+            readable,
             end: 1,
             next_tile: 1,
             apart: 1,

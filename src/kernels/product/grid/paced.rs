@@ -44,7 +44,7 @@ impl<const BARE: bool> Grid<'_, BARE> {
     pub(super) unsafe fn paced_tiles(&mut self, rows: Range<usize>, (place, count): (Place, usize), sink: Sink) {
         let (engine, dtype, row_bytes, mut room) =
             (self.engine, self.panels.dtype(), self.strip.segments()[0].bytes, Room::new());
-        let ((first, step, next_panel), width, sums) = (place, engine.panel, room.start());
+        let (Place { start: first, step, next_panel, .. }, width, sums) = (place, engine.panel, room.start());
         let (tiles, step) = (rows.len().div_ceil(TILE_ROWS), step as usize);
         let (low, tall) = (rows.len() / tiles, rows.len() % tiles);
         // Lower tiles cannot fetch, and would drop the sums that were begun.

@@ -10,8 +10,8 @@ use crate::simd::cpu;
 
 /// The most rows that do not repay packing a right operand that needs no cast.
 const FEW_ROWS: usize = 128;
-/// Where the operand's rows are a multiple of so many bytes apart, the same in tiles: on most CPUs, and where tiles
-/// [hide their loads](Engine::hides_loads).
+/// Where its rows are a multiple of the first number of bytes apart, that limit is the second number of tiles instead: on most
+/// CPUs, and where tiles [hide their loads](Engine::hides_loads).
 const COLLIDING_TILES: [(usize, usize); 2] = [(COLLIDING, 3), (cpu::PAGE, 8)];
 const COLLIDING: usize = 512;
 /// The least depth and the fewest columns that repay several passes of streams, whose sums are in memory.
@@ -37,7 +37,7 @@ impl Problem<'_> {
         let slow = !engine.isa.specialises() && self.dtype != DType::F32 && rows > engine.tile_rows;
         let widens = || engine.widens_apart(Form::lasting(engine, self.dtype, [depth, cols]).dtype, [rows, cols]);
         // In place, these columns would take two passes of tiles that are one vector wide.
-        let splits = padded == 2 * engine.lanes && padded > cols && rows > 2 * engine.tile_rows;
+        let splits = !engine.masks() && padded == 2 * engine.lanes && padded > cols && rows > 2 * engine.tile_rows;
         let packs = slow || splits || engine.widens_apart(b.dtype(), [rows, cols]);
         let (apart, tiles) = COLLIDING_TILES[usize::from(engine.hides_loads())];
         let few_rows = if self.collides(apart) { tiles * engine.tile_rows } else { FEW_ROWS };

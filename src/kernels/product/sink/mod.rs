@@ -6,7 +6,7 @@ use super::finish::add;
 use super::method::{Method, Vector};
 use crate::dtype::{DType, with_dtype};
 use crate::simd::cpu::LINE;
-use crate::simd::{MAX_LANES, Simd, each, prefetch_lines, unrolled};
+use crate::simd::{MAX_LANES, Simd, each, hidden, prefetch_lines, unrolled};
 use crate::tensor::{Format, Matrix, MatrixMut};
 use columns::Columns;
 
@@ -85,9 +85,11 @@ impl Sink {
     #[inline(always)]
     pub fn prepare<M: Method, const ROWS: usize, const N: usize>(&self, [top, left]: [usize; 2]) {
         if const { M::Simd::SPECIALISES && ROWS > 4 } && !self.carry.is_null() {
-            let mut carry = self.carry_rows([top, left]);
-            for at in (0..ROWS).map(|_| carry.next()) {
-                prefetch_lines::<1>(at, (4 * N * M::Simd::LANES).div_ceil(LINE));
+            let (mut carry, mut to_do) = (self.carry_rows([top, left]), ROWS);
+            while to_do > 0 {
+                prefetch_lines::<1>(carry.next(), (4 * N * M::Simd::LANES).div_ceil(LINE));
+                // Unrolled, this would be a twentieth of a kernel's code.
+                to_do = hidden!(reg, to_do - 1);
             }
         }
     }

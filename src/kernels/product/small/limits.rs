@@ -108,10 +108,12 @@ pub fn widens(engine: &Engine, dtype: DType, [rows, cols, depth]: [usize; 3], fr
     repays && engine.widens_apart(dtype, [rows, cols])
 }
 
-/// Whether a grid packs a plain right operand because it ends in a part of a vector. In place, it would be two narrow parts.
+/// Whether a grid packs a plain right operand because it ends in a part of a vector. In place, it would be two narrow parts, or
+/// with masks might miss its slim tiles.
 #[inline(always)]
 pub fn packs_ragged(engine: &Engine, [rows, cols]: [usize; 2]) -> bool {
-    rows >= WORTH_DIVIDING && cols < engine.panel.min(3 * engine.lanes) && engine.padded_cols(cols) > cols
+    let widest = if engine.masks() { engine.lanes } else { engine.panel.min(3 * engine.lanes) };
+    rows >= WORTH_DIVIDING && cols < widest && engine.padded_cols(cols) > cols
 }
 
 /// As [`suits`], for a deeper product whose right operand is frozen or is read where it lies.

@@ -161,12 +161,7 @@ impl Small {
             return run(panels, 0, cols);
         }
         // Columns that are not whole vectors are read in two parts that overlap, where both write the same bits.
-        let mut first = if cols > engine.panel { cols & !(engine.panel - 1) } else { cols & !(engine.lanes - 1) };
-        // A tile of one vector takes half as long again, unless wider ones would be so low that they wait for their chains.
-        let are_low = rows <= 2 || (engine.tile_rows + 1..=engine.narrow_rows).contains(&rows);
-        if engine.masks() && !are_low && cols - first < engine.lanes && first > 2 * engine.lanes {
-            first -= engine.lanes;
-        }
+        let first = if cols > engine.panel { cols & !(engine.panel - 1) } else { cols & !(engine.lanes - 1) };
         if first > 0
             && let Some(panels) = &in_place(b.some_cols(0..first))
         {

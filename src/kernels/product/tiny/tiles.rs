@@ -41,13 +41,13 @@ impl Tiny<'_> {
     #[inline(never)]
     fn as_it_lies<S: Simd, const PAIRS: bool>(&self, isa: Isa) -> Option<()> {
         let (engine, [rows, cols, depth]) = (&engine::<S, PAIRS>(isa), self.size);
-        let is_whole = cols & (S::LANES - 1) == 0;
+        let is_ready = S::MASKS || cols & (S::LANES - 1) == 0;
         if rows > FEW_ROWS && !self.suits_many_rows(engine) {
             return None;
         }
         let panels = match self.frozen {
-            Some(frozen) if is_whole || S::MASKS => self.pinned_panels(engine, frozen)?,
-            None if is_whole && !PAIRS && !self.is_transposed && self.b.format().is_plain() => {
+            Some(frozen) if is_ready => self.pinned_panels(engine, frozen)?,
+            None if is_ready && !PAIRS && !self.is_transposed && self.b.format().is_plain() => {
                 Panels::in_place(engine, &self.b.shaped([depth, cols]))?
             }
             _ => return self.prepared::<S, PAIRS>(isa),
@@ -114,7 +114,7 @@ impl Tiny<'_> {
             return self.pinned_panels(engine, frozen);
         }
         let (bytes, is_across) = (packed_bytes(engine, operand, size), !PAIRS && !self.is_transposed);
-        // The general way reads such an operand where it lies, in two parts. With masks, any copy that fits is faster.
+        // The general way reads such an operand where it lies, in two parts.
         let is_readable = is_across
             && self.b.format().is_plain()
             && cols > engine.lanes
@@ -122,7 +122,7 @@ impl Tiny<'_> {
         if bytes > space.len() || (is_readable && !S::MASKS && depth * width > 2 * SHORT) {
             return None;
         }
-        if is_across && width == cols {
+        if is_across && (S::MASKS || width == cols) {
             return Panels::in_place(engine, &cast::<S>(isa, &self.b, operand, space)?.shaped(size));
         }
         if is_across {
