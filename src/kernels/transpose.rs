@@ -51,12 +51,18 @@ fn by_squares<S: Simd>(s: S, from: &Matrix, loaded: DType, to: &MatrixMut, store
             // SAFETY: the square lies inside both matrices.
             unsafe {
                 let mut square = s.load_transposed(loaded, first_row.add(down * loaded.size()), from_stride);
-                if !from.format().is_plain() {
-                    square = if loaded == DType::F32 && stored == DType::F32 {
-                        round(s, from.format().rounding, square)
-                    } else {
-                        s.round(from.format().rounding, square)
-                    };
+                match from.format().rounding {
+                    DType::F32 => {}
+                    rounding if loaded == DType::F32 && stored == DType::F32 => square = round(s, rounding, square),
+                    rounding => {
+                        // This rare loop has a copy, or it would keep the square in memory for the others too.
+                        let mut copy = [s.zero(); MAX_LANES];
+                        unrolled!(S::LANES, at most 16, |row| copy[row] = s.settle(square[row]));
+                        for row in 0..hidden!(reg, S::LANES).min(S::LANES) {
+                            to.row(down + row).store(s, Span::full(across), s.round(rounding, [copy[row]]));
+                        }
+                        continue;
+                    }
                 }
                 let to = first_col.offset(down as isize * to_stride);
                 with_dtype!(stored, |DTYPE| {

@@ -279,7 +279,7 @@ pub trait Simd: Copy + Send + Sync + 'static {
 
     /// As [`Simd::narrow_two_bf16`] where any NaN is quiet. It never asks for the CPU's own conversion, and so takes half the code.
     #[inline(always)]
-    fn narrow_two_sums_bf16(self, a: Self::F, b: Self::F) -> Self::F {
+    fn narrow_two_quiet_bf16(self, a: Self::F, b: Self::F) -> Self::F {
         self.narrow_two_bf16(a, b)
     }
 

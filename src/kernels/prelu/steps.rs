@@ -191,7 +191,11 @@ impl Line {
             (self.format.dtype, unsafe { self.load::<S, STEPS>(s, at) }, slopes);
         if self.dtype == DType::Bf16 {
             unrolled!(STEPS, at most 3, |step| {
-                let halves = if stored == DType::Bf16 { bits[step] } else { s.narrow_two_bf16(wide[step][0], wide[step][1]) };
+                let halves = match stored {
+                    DType::Bf16 => bits[step],
+                    DType::F16 => s.narrow_two_quiet_bf16(wide[step][0], wide[step][1]),
+                    _ => s.narrow_two_bf16(wide[step][0], wide[step][1]),
+                };
                 results[step][0] = in_bf16(s, halves, slopes[step]);
             });
             return results;

@@ -8,6 +8,8 @@ use std::arch::x86_64::*;
 
 /// The class of subnormals in `vfpclassps`. The extension's conversions flush those to zero.
 pub const SUBNORMAL: i32 = 0x20;
+/// The answers of `vfixupimmps` that replace a result by its source if that is NaN, made quiet as the extension makes it.
+const QUIET_NAN: u32 = 0x22;
 
 /// # Safety
 /// The CPU has the bf16 extension, which is in assembly here so that plain AVX-512 code can inline it.
@@ -75,6 +77,13 @@ fn upper_halves() -> u32 {
     hidden!(kreg, 0xaaaa_aaaa_u32)
 }
 
+/// The bytes of the upper half of each lane, and of the lower. If it knew them, the compiler would mask in another instruction.
+#[inline]
+#[target_feature(enable = "avx512bw")]
+fn bytes_of_halves() -> [u64; 2] {
+    [hidden!(kreg, 0xcccc_cccc_cccc_cccc_u64), hidden!(kreg, 0x3333_3333_3333_3333_u64)]
+}
+
 impl Avx512 {
     intrinsics! {
         /// Widens sixteen of the bf16 in `a`, from the one at `first`.
@@ -86,10 +95,12 @@ impl Avx512 {
 
         /// The nearest bf16 of both, side by side.
         pub fn narrow_two(self, a: F, b: F) -> __m512i {
-            if self.bf16 && _mm512_fpclass_ps_mask::<SUBNORMAL>(a) | _mm512_fpclass_ps_mask::<SUBNORMAL>(b) == 0 {
-                return convert_two(a, b);
-            }
-            self.narrow_any_two(a, b)
+            if self.converts([a, b]) { convert_two(a, b) } else { self.narrow_any_two(a, b) }
+        }
+
+        /// Whether the CPU has the extension, and it would flush none of these.
+        pub fn converts(self, both: [F; 2]) -> bool {
+            self.bf16 && _mm512_fpclass_ps_mask::<SUBNORMAL>(both[0]) | _mm512_fpclass_ps_mask::<SUBNORMAL>(both[1]) == 0
         }
 
         /// The same without the extension.
@@ -102,12 +113,15 @@ impl Avx512 {
         }
 
         /// The same where any NaN is quiet, in fewer instructions.
-        pub fn narrow_quiet_two(self, a: F, b: F) -> __m512i {
+        pub fn narrow_quiet_two(self, a: F, b: F) -> __m512i { self.apart(self.join_bf16(a, b)) }
+
+        /// The even 16-bit values, and then the odd.
+        pub fn apart(self, pairs: F) -> __m512i {
             const EVEN_THEN_ODD: [u16; 32] = [
                 0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30,
                 1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31,
             ];
-            _mm512_permutexvar_epi16(cast(EVEN_THEN_ODD), cast(self.join_bf16(a, b)))
+            _mm512_permutexvar_epi16(cast(EVEN_THEN_ODD), cast(pairs))
         }
 
         pub fn narrow_any(self, a: F) -> Half { _mm512_cvtepi32_epi16(_mm512_srli_epi32::<16>(self.round_upper_half(a))) }
@@ -148,9 +162,10 @@ impl Avx512 {
 
         /// Of two rows of 16-bit values, the pairs in the even columns and those in the odd.
         pub fn pair_rows(self, first: F, second: F) -> [F; 2] {
+            let [upper, lower] = bytes_of_halves();
             [
-                cast(_mm512_mask_blend_epi16(upper_halves(), cast(first), _mm512_slli_epi32::<16>(cast(second)))),
-                cast(_mm512_mask_blend_epi16(upper_halves(), _mm512_srli_epi32::<16>(cast(first)), cast(second))),
+                cast(_mm512_mask_shuffle_epi8(cast(first), upper, cast(second), Table::Swap.get())),
+                cast(_mm512_mask_shuffle_epi8(cast(second), lower, cast(first), Table::Swap.get())),
             ]
         }
 
@@ -159,9 +174,7 @@ impl Avx512 {
             let bits = _mm512_castps_si512(a);
             let odd = _mm512_test_epi32_mask(bits, _mm512_set1_epi32(0x1_0000));
             let bias = _mm512_mask_blend_epi32(odd, _mm512_set1_epi32(0x7fff), _mm512_set1_epi32(0x8000));
-            // A NaN is made quiet and otherwise kept, as the extension does.
-            let quiet = _mm512_or_si512(bits, _mm512_set1_epi32(0x40_0000));
-            _mm512_mask_add_epi32(quiet, _mm512_cmp_ps_mask::<_CMP_ORD_Q>(a, a), bits, bias)
+            cast(_mm512_fixupimm_ps::<0>(cast(_mm512_add_epi32(bits, bias)), a, _mm512_set1_epi32(QUIET_NAN as i32)))
         }
     }
 }

@@ -7,7 +7,9 @@ mod tables;
 pub use bf16::{convert_two, dot_nth_pair, dot_pair_at, dot_pairs};
 
 use super::avx2::{largest_of_eight, stream_128};
-use super::{EXACT_IN_F16, MAX_LANES, Simd, accumulate_in, cpu, each, hidden, intrinsics, loads_quad, settle_in};
+use super::{
+    EXACT_IN_F16, MAX_LANES, Simd, accumulate_in, cpu, each, hidden, intrinsics, loads_quad, settle_in, unrolled,
+};
 use crate::dtype::DType;
 use bf16::SUBNORMAL;
 use bytemuck::cast;
@@ -239,6 +241,22 @@ impl Simd for Avx512 {
             }
         }
 
+        // Values of 16 bits are transposed in pairs, which takes under half the shuffles.
+        unsafe fn load_transposed(self, dtype: DType, from: *const u8, stride: isize) -> [F; MAX_LANES] {
+            if dtype.size() > 2 {
+                return super::load_and_transpose(self, DType::F32, from, stride);
+            }
+            let (mut square, pairs) = ([self.zero(); MAX_LANES], self.load_columns(from, stride));
+            match dtype {
+                DType::Bf16 => unrolled!(8, at most 8, |i| [square[2 * i], square[2 * i + 1]] = self.split_bf16(pairs[i])),
+                _ => unrolled!(8, at most 8, |i| {
+                    let [even, odd]: [Half; 2] = cast(self.apart(pairs[i]));
+                    [square[2 * i], square[2 * i + 1]] = [self.widen_f16(even), self.widen_f16(odd)];
+                }),
+            }
+            square
+        }
+
         fn widen_bf16(self, a: Half) -> F { self.widen_some(_mm512_castsi256_si512(a), 0) }
         // The usual intrinsic suppresses exceptions, and so cannot take its operand from memory.
         fn widen_f16(self, a: Half) -> F { _mm512_cvt_roundph_ps::<_MM_FROUND_CUR_DIRECTION>(a) }
@@ -253,7 +271,10 @@ impl Simd for Avx512 {
             _mm512_castsi512_ps(_mm512_and_si512(self.round_upper_half(a), _mm512_set1_epi32(!0xffff)))
         }
         fn round_two_bf16(self, a: F, b: F) -> [F; 2] {
-            let both = self.narrow_two(a, b);
+            if !self.converts([a, b]) {
+                return [self.round_bf16(a), self.round_bf16(b)];
+            }
+            let both = convert_two(a, b);
             [self.widen_some(both, 0), self.widen_some(both, 16)]
         }
         fn pair_bf16(self, first: F, second: F) -> F {
@@ -278,7 +299,7 @@ impl Simd for Avx512 {
             cast(_mm512_mask_add_epi16(upper, carries, upper, Table::Ones.get()))
         }
         fn narrow_two_bf16(self, a: F, b: F) -> F { cast(self.narrow_two(a, b)) }
-        fn narrow_two_sums_bf16(self, a: F, b: F) -> F { cast(self.narrow_quiet_two(a, b)) }
+        fn narrow_two_quiet_bf16(self, a: F, b: F) -> F { cast(self.narrow_quiet_two(a, b)) }
         fn keep_positive_halves(self, halves: F, others: F) -> F {
             // Asked this way round, the choice is made by the mask of the instruction that gives the others.
             let is_other = _mm512_cmpgt_epi16_mask(opaque(_mm512_set1_epi16(1)), cast(halves));

@@ -33,6 +33,17 @@ impl Avx512 {
             each!(self, |i| self.unzip_sections(upper[i % 4], lower[i % 4])[i / 4])
         }
 
+        /// The same of rows that are `stride` bytes apart.
+        ///
+        /// # Safety
+        /// They are readable.
+        pub unsafe fn load_columns(self, from: *const u8, stride: isize) -> [F; 8] {
+            self.transpose_halves(each!(self, |i| {
+                let lower = from.offset((i + (i & 4)) as isize * stride);
+                self.join_halves(self.load_half(lower), self.load_half(lower.offset(4 * stride)))
+            }))
+        }
+
         /// The rows of eight columns of words.
         pub fn rows_of_eight(self, columns: [F; 8]) -> [Half; 16] {
             let left = self.transpose_quads([columns[0], columns[1], columns[2], columns[3]]);

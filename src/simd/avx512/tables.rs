@@ -17,10 +17,12 @@ pub enum Table {
     Ones,
     Signs,
     Infinities,
+    /// The places of bytes that swap the halves of each lane.
+    Swap,
 }
 
 #[repr(align(64))]
-struct Tables([[u32; 16]; 9]);
+struct Tables([[u32; 16]; 10]);
 
 /// Nothing writes it. The compiler cannot know that of a used, mutable static, and so loads from it.
 #[used]
@@ -34,6 +36,24 @@ static mut TABLES: Tables = Tables([
     [0x0001_0001; 16],
     [0x8000_8000; 16],
     [0x7f80_7f80; 16],
+    [
+        0x0100_0302,
+        0x0504_0706,
+        0x0908_0b0a,
+        0x0d0c_0f0e,
+        0x0100_0302,
+        0x0504_0706,
+        0x0908_0b0a,
+        0x0d0c_0f0e,
+        0x0100_0302,
+        0x0504_0706,
+        0x0908_0b0a,
+        0x0d0c_0f0e,
+        0x0100_0302,
+        0x0504_0706,
+        0x0908_0b0a,
+        0x0d0c_0f0e,
+    ],
 ]);
 
 impl Table {

@@ -76,7 +76,7 @@ impl Columns {
             unsafe {
                 match dtype {
                     DType::Bf16 if v % 2 == 1 => {}
-                    DType::Bf16 if v + 1 < N => self.store_two(s, to, v, s.narrow_two_sums_bf16(row[v], row[v + 1])),
+                    DType::Bf16 if v + 1 < N => self.store_two(s, to, v, s.narrow_two_quiet_bf16(row[v], row[v + 1])),
                     DType::Bf16 => self.store_half(s, to, v, s.narrow_bf16(row[v])),
                     DType::F16 => self.store_half(s, to, v, s.narrow_f16(row[v])),
                     _ if self.is_masked::<S>(v) => s.store_some(to.add(4 * self.place::<S>(v)), self.last, row[v]),
