@@ -165,7 +165,7 @@ pub fn gains_from_fetching_outputs() -> bool {
 }
 
 /// Whether tiles of 512-bit vectors wait for a panel in the second-level cache, unless they prefetch it. Skylake gains up to
-/// a tenth. Other cores have not been measured.
+/// a tenth, and Ice Lake nothing. Other cores have not been measured.
 pub fn gains_from_fetching_panels() -> bool {
     is_intel_before_ice_lake()
 }

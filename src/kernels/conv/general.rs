@@ -140,7 +140,7 @@ pub fn convolve(isa: Isa, conv: &Convolution, out: &ViewMut) -> Result {
                 let right = Right::Packed(
                     filters.form,
                     filters.group(engine, group),
-                    if widens { Feed::Widened } else { Feed::Direct },
+                    if widens { Feed::Widened { spreads: false } } else { Feed::Direct },
                 );
                 workspace.multiply(
                     engine,

@@ -6,7 +6,7 @@ use super::engine::Engine;
 use super::finish::Finish;
 use super::grid::{self, relay, rolling};
 use super::left::Left;
-use super::pack::{Form, pack, packed_bytes, widen};
+use super::pack::{Form, packed_bytes, packed_for, widened_for};
 use super::plan::Way;
 use super::strip::Panels;
 use super::upcoming::Upcoming;
@@ -36,7 +36,10 @@ pub enum Feed {
     Spread,
     /// The same, for one pass or for tiles that take turns. See [`Upcoming::in_panels`].
     Fetched,
-    Widened,
+    /// Each is widened first. They may be fetched as for `Spread`.
+    Widened {
+        spreads: bool,
+    },
 }
 
 /// Room for one block, and the address and size of the block that it holds.
@@ -62,10 +65,12 @@ impl Room<'_> {
 }
 
 impl<'a> Right<'a> {
+    /// A block, for a first strip of so many `rows`.
     #[inline(always)]
     fn panels<'b>(
         &'b self,
         engine: &Engine,
+        rows: usize,
         depth: &Range<usize>,
         cols: Range<usize>,
         packed: &'b mut Room,
@@ -74,10 +79,10 @@ impl<'a> Right<'a> {
             Self::Packed(form, bytes, Feed::Direct | Feed::Spread | Feed::Fetched) => {
                 return form.panels(engine, bytes, depth, &cols);
             }
-            Self::Packed(form, bytes, Feed::Widened) => {
+            Self::Packed(form, bytes, Feed::Widened { .. }) => {
                 let (size, from) = ([depth.len(), cols.len()], &bytes[form.offset(engine, depth, cols.start)..]);
                 if !packed.is_of(from.as_ptr(), size) {
-                    widen(engine, (from, form.dtype), size, packed.bytes);
+                    return widened_for(engine, rows, (from, form.dtype, size), packed.bytes);
                 }
                 return Panels::packed(engine, packed.bytes, DType::F32, size);
             }
@@ -87,7 +92,7 @@ impl<'a> Right<'a> {
             return panels;
         }
         if !packed.is_of(part.data(), part.size()) {
-            pack(engine, &part, engine.operand(), packed.bytes);
+            return packed_for(engine, rows, &part, packed.bytes);
         }
         Panels::packed(engine, packed.bytes, engine.operand(), part.size())
     }
@@ -103,14 +108,17 @@ impl<'a> Right<'a> {
     ) -> Upcoming {
         match self {
             // One pass reads a packed operand in order, and needs no help with the next block.
-            Self::Packed(.., Feed::Direct | Feed::Widened) if rows <= engine.tile_rows => Upcoming::idle(),
+            Self::Packed(.., Feed::Direct | Feed::Widened { .. }) if rows <= engine.tile_rows => Upcoming::idle(),
             Self::Plain(..) if rows < 3 => Upcoming::idle(),
             // Low tiles have no load to spare, and Zen 5 follows their strides by itself.
             Self::Plain(_, Way::InPlace) if rows <= engine.narrow_rows && engine.hides_loads() => Upcoming::idle(),
             Self::Packed(form, bytes, feed) => {
                 let len = packed_bytes(engine, form.dtype, [depth.len(), cols.len()]);
                 let block = &bytes[form.offset(engine, depth, cols.start)..][..len];
-                if *feed == Feed::Spread { Upcoming::spread(block, steps) } else { Upcoming::bytes(block, steps) }
+                match feed {
+                    Feed::Spread | Feed::Widened { spreads: true } => Upcoming::spread(block, steps),
+                    _ => Upcoming::bytes(block, steps),
+                }
             }
             Self::Plain(matrix, _) => {
                 let upcoming = Upcoming::matrix(&matrix.part(depth.clone(), cols.clone()), steps);
@@ -170,11 +178,11 @@ impl<'a> Workspace<'a> {
     }
 
     /// Finishes the product of `left` and the columns of `right` from `first_col` on, over `depth`.
-    #[inline(always)]
+    #[inline(never)]
     pub fn multiply(
         &mut self,
         engine: &Engine,
-        left: &mut impl Left,
+        left: &mut dyn Left,
         right: (&Right, usize),
         depth: usize,
         finish: &Finish,
@@ -213,7 +221,7 @@ impl<'a> Workspace<'a> {
                 let operands = (&left.strip(0..rows, span.clone(), across.start > 0), &b.part(span, own(&across)));
                 relay::multiply(engine, operands, self.packed.cleared(), &whole.part(0..rows, across));
             } else {
-                let panels = right.panels(engine, &span, own(&across), &mut self.packed);
+                let panels = right.panels(engine, tiled.min(strip), &span, own(&across), &mut self.packed);
                 let mut upcoming = match &next {
                     _ if matches!(right, Right::Packed(.., Feed::Fetched)) => Upcoming::in_panels(),
                     Some((span, across)) => {
@@ -248,7 +256,7 @@ impl Block<'_> {
     fn multiply(
         &self,
         engine: &Engine,
-        left: &mut impl Left,
+        left: &mut dyn Left,
         (finish, [tiled, strip]): (&Finish, [usize; 2]),
         upcoming: &mut Upcoming,
     ) {
@@ -258,10 +266,12 @@ impl Block<'_> {
         {
             return;
         }
+        let filled = &panels.filled();
         for down in pieces(tiled, strip).chain(pieces_of(tiled..finish.out.rows().size, strip)) {
             let next_rows = left.upcoming(&down, span, again);
             let mut sooner = next_rows.map(|matrix| Upcoming::matrix(&matrix, panels.steps(engine, down.len())));
-            let operands = (&left.strip(down.clone(), span.clone(), again), panels);
+            let operands =
+                (&left.strip(down.clone(), span.clone(), again), if down.start == 0 { panels } else { filled });
             let place = (finish, [down.start, across.start], across.len());
             grid::multiply(engine, operands, place, sooner.as_mut().unwrap_or(upcoming));
         }

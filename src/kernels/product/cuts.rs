@@ -30,6 +30,9 @@ const LARGE_BLOCK: usize = 512 << 10;
 const WIDEST_BLOCK: usize = 2048;
 /// Rows of a plain right operand that a product of few rows reads side by side; more would defeat the prefetchers.
 const BAND: usize = 16;
+/// The side of a block of a large plain f32 operand, on an engine that [leads](super::engine::Engine::leads) up to a strip of rows.
+/// Its panels stay in the first-level cache, which leaves the line buffers to memory: Ice Lake gains up to a fifth.
+const SQUARE: usize = 128;
 /// Cycles in a task that is not worth cutting again for balance, as starting one takes about a hundredth of that.
 const SHORTEST_TASK: f32 = 100_000.0;
 /// The most tiles down a product that reads a plain right operand in bands.
@@ -65,10 +68,17 @@ impl Plan {
             && cols.saturating_mul(depth) > COMPACT / 4;
         // Zen 5 is faster on blocks that are one burst of prefetches wide. Tiles of one or two rows are wider than that.
         let in_bursts = in_bands && self.way == Way::InPlace && engine.hides_loads() && rows > 2;
+        let in_squares = self.way == Way::Packing
+            && engine.leads([rows, cols])
+            && (problem.b.cols().stride, problem.b.dtype()) == (1, DType::F32)
+            && rows <= TALL_STRIP
+            && cols >= 2 * SQUARE
+            && cols.saturating_mul(depth) > 4 * COMPACT;
         blocking.chunk = match self.way {
             _ if problem.frozen => CHUNK,
             Way::Dots | Way::Streams => depth,
             Way::Relay => even_step(depth, relay::CHUNK, 8),
+            _ if in_squares => even_step(depth, SQUARE, 16),
             _ if in_bands && !in_bursts => (if rows <= tile_rows { BAND } else { 8 * BAND }).max(engine.depth_unit),
             // Long chunks read the left operand's rows in order, and a narrow block leaves room for them.
             _ if cols <= 64 && problem.a.cols().is_contiguous() => {
@@ -106,6 +116,7 @@ impl Plan {
         blocking.block = match () {
             // It waits in the cache beside the next, which is on its way.
             () if feed == Feed::Spread => block_cols(engine, chunk, packed, 8).next_multiple_of(engine.widest(rows)),
+            () if in_squares => SQUARE,
             () if in_bursts => BURST * LINE / problem.b.dtype().size(),
             () if self.way == Way::Relay => even_step(cols, relay::MAX_COLS, engine.panel),
             // One pass keeps nothing in the cache.

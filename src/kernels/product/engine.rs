@@ -275,6 +275,19 @@ impl Engine {
         self.slim_rows(cols).unwrap_or(self.tile_rows_for(cols))
     }
 
+    /// Whether a tile can pack a panel from `format` as it multiplies. A cast to bf16 takes too many instructions to gain by it.
+    #[inline(always)]
+    pub fn can_lead(&self, format: Format) -> bool {
+        self.masks() && self.native.is_none() && self.can_read(format) && format.rounding != DType::Bf16
+    }
+
+    /// Whether the first tile of an output of this size does so for the whole panels, where it [can](Self::can_lead).
+    #[inline(always)]
+    pub fn leads(&self, [rows, cols]: [usize; 2]) -> bool {
+        let suits = self.can_lead(Format::plain(DType::F32)) && cpu::widening_delays_multiplies();
+        suits && rows >= TILE_ROWS && cols >= self.panel
+    }
+
     /// Whether an output of this size repays widening a right operand in `dtype` once, rather than in every tile.
     #[inline(always)]
     pub fn widens_apart(&self, dtype: DType, [rows, cols]: [usize; 2]) -> bool {
@@ -298,7 +311,12 @@ impl Engine {
             _ if self.lanes == 16 => self.lanes,
             _ => self.lanes + 1,
         };
-        rows >= fewest && cols >= narrowest && self.native.is_none() && self.isa.specialises()
+        // A leading tile is repaid sooner, by the share of the columns that are whole panels.
+        let repays_leading = || {
+            let led = if dtype == DType::F16 { 14 } else { 24 };
+            self.leads([rows, cols]) && rows >= led && (rows - led) * cols >= (fewest - led) * (cols & (self.panel - 1))
+        };
+        (rows >= fewest || repays_leading()) && cols >= narrowest && self.native.is_none() && self.isa.specialises()
     }
 
     /// Whether an operand in `format` needs nothing but widening.

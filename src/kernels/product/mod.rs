@@ -31,6 +31,8 @@ mod method;
 mod micro;
 mod micro_abreast;
 mod micro_dots;
+#[cfg(target_arch = "x86_64")]
+mod micro_lead;
 #[cfg(target_arch = "aarch64")]
 mod micro_quads;
 mod micro_relay;

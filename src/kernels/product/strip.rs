@@ -160,6 +160,28 @@ pub struct Place {
     pub readable: usize,
 }
 
+/// What some whole panels are yet to be packed from.
+#[derive(Clone, Copy)]
+#[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
+pub struct Source {
+    pub start: *const u8,
+    pub format: Format,
+    /// As in a [`Place`].
+    pub step: isize,
+    next_panel: isize,
+    panels: usize,
+}
+
+#[cfg(target_arch = "x86_64")]
+impl Source {
+    /// The same from the panel `index` on, if it has that.
+    #[inline(always)]
+    pub fn at_panel(&self, index: usize) -> Option<Self> {
+        let start = self.start.wrapping_offset(self.next_panel.wrapping_mul(index as isize));
+        (index < self.panels).then(|| Self { start, panels: self.panels - index, ..*self })
+    }
+}
+
 /// Columns of the right operand over one chunk of the depth, in panels that are each a tile wide.
 #[derive(Clone, Copy)]
 pub struct Panels<'a> {
@@ -171,6 +193,7 @@ pub struct Panels<'a> {
     /// In bytes, as is the step along the depth, which without a value is the width of each panel.
     next_panel: isize,
     step: Option<isize>,
+    source: Option<Source>,
     memory: PhantomData<&'a [u8]>,
 }
 
@@ -184,7 +207,7 @@ impl<'a> Panels<'a> {
                 && (engine.native.is_none() || dtype == DType::Bf16),
         );
         let next_panel = (depth * engine.panel * dtype.size()) as isize;
-        Self { data: bytes.as_ptr(), dtype, cols, depth, next_panel, step: None, memory: PhantomData }
+        Self { data: bytes.as_ptr(), dtype, cols, depth, next_panel, step: None, source: None, memory: PhantomData }
     }
 
     /// A matrix where it lies, if the engine can read it so.
@@ -195,8 +218,40 @@ impl<'a> Panels<'a> {
         (fits && engine.widens(matrix.format()) && matrix.cols().stride == 1).then(|| {
             let (next_panel, step) =
                 ((engine.panel * dtype.size()) as isize, matrix.rows().stride * dtype.size() as isize);
-            Self { data: matrix.data(), dtype, cols, depth, next_panel, step: Some(step), memory: PhantomData }
+            Self {
+                data: matrix.data(),
+                dtype,
+                cols,
+                depth,
+                next_panel,
+                step: Some(step),
+                source: None,
+                memory: PhantomData,
+            }
         })
+    }
+
+    /// Packed panels of f32 in `room`, whose whole ones the first tile of rows is to fill with the values of `from`, after a
+    /// `rounding`. The engine [can lead](Engine::can_lead) in that format.
+    #[inline(always)]
+    pub fn to_fill(engine: &Engine, room: &'a mut [u8], from: &Self, rounding: DType) -> Self {
+        let (Place { start, step, next_panel, .. }, data) = (from.place(engine, 0, engine.panel), room.as_mut_ptr());
+        let (format, panels) = (Format { dtype: from.dtype, rounding }, from.cols >> engine.panel.ilog2());
+        require(engine.can_lead(format));
+        let source = Some(Source { start, format, step, next_panel, panels });
+        Self { data, source, ..Panels::packed(engine, room, DType::F32, [from.depth, from.cols]) }
+    }
+
+    /// Unless they are filled already.
+    #[inline(always)]
+    pub fn source(&self) -> Option<&Source> {
+        self.source.as_ref()
+    }
+
+    /// The same for the rows after the first tile.
+    #[inline(always)]
+    pub fn filled(&self) -> Self {
+        Self { source: None, ..*self }
     }
 
     /// Whether the kernels can multiply `strip` by these panels for so many columns of output.

@@ -109,7 +109,7 @@ impl<const BARE: bool> Grid<'_, BARE> {
     /// # Safety
     /// As for that.
     #[inline(never)]
-    unsafe fn leftover_tiles(&mut self, rows: Range<usize>, cols: (Place, usize, usize), sink: Sink) {
+    pub(super) unsafe fn leftover_tiles(&mut self, rows: Range<usize>, cols: (Place, usize, usize), sink: Sink) {
         // SAFETY: the caller's promise.
         unsafe { self.usual_tiles(rows, cols, sink) }
     }

@@ -2,6 +2,8 @@
 
 mod buffers;
 mod edges;
+#[cfg(target_arch = "x86_64")]
+mod lead;
 mod paced;
 pub mod relay;
 pub mod rolling;
@@ -76,7 +78,7 @@ pub fn store(engine: &Engine, (strip, panels): (&Strip, &Panels), bias: Option<R
     let ([rows, cols], mut sink) = (out.size(), Sink::of(out));
     let width = engine.padded_cols(cols);
     require(panels.matches(engine, strip, cols) && (engine.masks() || width == cols) && rows == strip.rows());
-    require(engine.in_vectors && engine.isa.specialises());
+    require(engine.in_vectors && engine.isa.specialises() && panels.source().is_none());
     if let Some(bias) = bias {
         require(bias.len() == cols);
         sink = sink.with_bias(bias.known_f32().address(0).cast());
@@ -192,6 +194,13 @@ impl<const BARE: bool> Grid<'_, BARE> {
         (first, mut width, count): (usize, usize, usize),
         mut sink: Sink,
     ) {
+        #[cfg(target_arch = "x86_64")]
+        if const { crate::simd::avx512::IS_BUILT }
+            && let Some(source) = self.panels.source().filter(|_| rows.start == 0 && width == self.engine.panel)
+        {
+            // SAFETY: the caller's promise.
+            return unsafe { self.led_tiles(rows.end, source, [first, count], sink) };
+        }
         let place = self.panels.place(self.engine, first, width);
         if self.is_paced(&rows, width) {
             // SAFETY: the caller's promise.

@@ -70,19 +70,32 @@ pub fn select(engine: &Engine, a: &Matrix, panels: DType, cols: usize, is_direct
 #[inline(never)]
 pub fn multiply(
     engine: &Engine,
-    Whole { a, stage, is_cached }: Whole,
+    Whole { mut a, stage, is_cached }: Whole,
     panels: &Panels,
     (finish, across): (&Finish, Range<usize>),
     upcoming: &mut Upcoming,
 ) -> bool {
     let Some(kernel) = select(engine, &a, panels.dtype(), across.len(), finish.is_simple()) else { return false };
-    let ([rows, depth], left_over) = (a.size(), a.rows().size % TILE_ROWS);
+    let ([mut rows, depth], left_over, mut finish) = (a.size(), a.rows().size % TILE_ROWS, *finish);
     let stage = MatrixMut::over_mut(stage, engine.operand(), [STAGE_ROWS, depth], stage_stride(engine, depth));
     let strip_of = |rows: Range<usize>| {
         Strip::of(engine, &stage.reading().some_rows(rows.clone()), rows.len())
             .expect("a staged strip suits its engine")
     };
-    transfer(engine.isa, &a.some_rows(0..TILE_ROWS), &stage.some_rows(0..TILE_ROWS));
+    let stage_first = |a: &Matrix| transfer(engine.isa, &a.some_rows(0..TILE_ROWS), &stage.some_rows(0..TILE_ROWS));
+    if panels.source().is_some() {
+        stage_first(&a);
+        super::multiply(
+            engine,
+            (&strip_of(0..TILE_ROWS), panels),
+            (&finish, [0, across.start], across.len()),
+            upcoming,
+        );
+        (a, finish) = (a.some_rows(TILE_ROWS..rows), finish.part(TILE_ROWS..rows, 0..across.end));
+        rows -= TILE_ROWS;
+    }
+    let (panels, finish) = (&panels.filled(), &finish);
+    stage_first(&a);
     let mut grid = Grid::<true> { engine, strip: &strip_of(0..STAGE_ROWS), panels, upcoming };
     let (down, tiled) = (0..rows - left_over, finish.part(0..rows - left_over, across.clone()));
     // SAFETY: the kernel was chosen for these rows and panels, and the first tile is staged.

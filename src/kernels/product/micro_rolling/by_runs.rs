@@ -15,21 +15,24 @@ const RUN: usize = 2;
 
 type Wide = Widening<Avx512, { DType::F32 as u8 }, { DType::F32 as u8 }>;
 type FromF16 = Widening<Avx512, { DType::F16 as u8 }, { DType::F32 as u8 }>;
-type ToF16 = Widening<Avx512, { DType::F32 as u8 }, { DType::F16 as u8 }>;
 
-/// See [`super::select`]. Intel's cores have no idle pipes, and AMD's widen bf16 only for reproducible results.
+/// See [`super::select`].
 #[inline(always)]
 pub fn select(engine: &Engine, a: &Matrix, panels: DType, width: usize) -> Option<Kernel> {
-    if cpu::widening_delays_multiplies() || !engine.in_vectors || a.cols().size < RUN * Avx512::LANES * engine.group {
+    let (run, is_whole) = (RUN * Avx512::LANES * engine.group, width == engine.panel);
+    // Intel's cores have no idle pipes. They gain only the wait for loads and stores, which their narrower tiles have anyway.
+    let gains = !cpu::widening_delays_multiplies() || (is_whole && a.cols().size >= 2 * run);
+    if !gains || !engine.in_vectors || a.cols().size < run {
         return None;
     }
-    let is_f16 = a.format() == ToF16::FORMAT || a.format() == FromF16::FORMAT;
+    let is_in = |dtype: DType| a.format().precision() == dtype && engine.can_read(a.format());
     let kernels: &[Kernel] = match (engine.native, panels) {
         (Some(_), _) if a.format() == Pairs::<true>::FORMAT => {
             &[kernel::<Pairs<false>, 4>, kernel::<Pairs<false>, 3>, kernel::<Pairs<false>, 2>]
         }
-        (None, DType::F32) if is_f16 => &[kernel::<Wide, 4>, kernel::<Wide, 3>, kernel::<Wide, 2>],
-        (None, DType::F16) if is_f16 => &[kernel::<FromF16, 4>],
+        (None, DType::F32) if is_in(DType::Bf16) => &[kernel::<Wide, 4>],
+        (None, DType::F32) if is_in(DType::F16) => &[kernel::<Wide, 4>, kernel::<Wide, 3>, kernel::<Wide, 2>],
+        (None, DType::F16) if is_in(DType::F16) => &[kernel::<FromF16, 4>],
         _ => &[],
     };
     kernels.get((engine.panel - width) / Avx512::LANES).copied()
@@ -47,12 +50,15 @@ unsafe fn kernel<M: Method<Simd = Avx512>, const VECTORS: usize>(
         let ([rows, depth], mut top) = (a.size(), 0);
         let strides =
             [a.rows().stride * a.dtype().size() as isize, stage.rows().stride * stage.dtype().size() as isize];
+        // Only the widest tiles on f32 stage bf16.
+        let is_f16 = VECTORS < 4 || M::FORMAT.dtype == DType::F16 || a.format().precision() == DType::F16;
         for done in (1..=down.len() / TILE_ROWS).map(|tiles| down.start + tiles * TILE_ROWS) {
             let mut next = Staging {
                 from: a.data().wrapping_offset(done.min(rows - TILE_ROWS) as isize * strides[0]),
                 to: stage.data().wrapping_offset((TILE_ROWS - top) as isize * strides[1]),
                 strides,
                 is_cast: a.dtype() == DType::F32,
+                is_f16,
                 rows: if done < rows { TILE_ROWS } else { 0 },
                 at: 0,
                 depth,
@@ -89,8 +95,9 @@ struct Staging {
     to: *mut u8,
     /// Of both, in bytes.
     strides: [isize; 2],
-    /// Whether they are f32.
+    /// Whether they are f32, and whether they are or become f16.
     is_cast: bool,
+    is_f16: bool,
     rows: usize,
     at: usize,
     depth: usize,
@@ -120,10 +127,12 @@ impl Staging {
         }
         // SAFETY: the caller's promise.
         unsafe {
-            match (M::PAIRS, self.is_cast) {
-                (true, _) => run!(F32, |from| s.narrow_two_flushing(s.load(from), s.load(from.add(LINE)))),
-                (false, true) => run!(F32, |from| ToF16::load(s, from)),
-                (false, false) => run!(F16, |from| FromF16::load(s, from)),
+            match (M::PAIRS, self.is_cast, self.is_f16) {
+                (true, ..) => run!(F32, |from| s.narrow_two_flushing(s.load(from), s.load(from.add(LINE)))),
+                (_, true, true) => run!(F32, |from| s.widen_f16(s.narrow_f16(s.load(from)))),
+                (_, false, true) => run!(F16, |from| s.load_as(DType::F16, from)),
+                (_, true, false) => run!(F32, |from| s.round_bf16(s.load(from))),
+                (_, false, false) => run!(Bf16, |from| s.load_as(DType::Bf16, from)),
             }
         }
         self.at += len;

@@ -11,6 +11,7 @@ pub use form::{Form, allocate};
 pub use pairs::interleave;
 
 use super::engine::{Engine, panel_vectors};
+use super::strip::Panels;
 use crate::dtype::{DType, with_dtype};
 use crate::kernels::transfer::transfer;
 use crate::kernels::transpose::transpose;
@@ -84,11 +85,40 @@ pub fn pack(engine: &Engine, b: &Matrix, dtype: DType, to: &mut [u8]) {
     }
 }
 
-/// Widens a packed block of this size from `dtype` to f32.
-#[inline(always)]
-pub fn widen(engine: &Engine, (from, dtype): (&[u8], DType), [depth, cols]: [usize; 2], to: &mut [u8]) {
-    let len = [1, depth * engine.padded_cols(cols)];
-    transfer(engine.isa, &Matrix::over(from, dtype, len, 0), &MatrixMut::over_mut(to, DType::F32, len, 0));
+/// `b` as panels in `room`, for a first strip of so many `rows`. That may have to [fill](Panels::to_fill) them.
+#[inline(never)]
+pub fn packed_for<'a>(engine: &Engine, rows: usize, b: &Matrix<'a>, room: &'a mut [u8]) -> Panels<'a> {
+    let size @ [depth, cols] = b.size();
+    let leads = engine.leads([rows, cols]) && engine.can_lead(b.format());
+    let Some(from) = Panels::in_place(engine, &b.cast(DType::F32)).filter(|_| leads) else {
+        pack(engine, b, engine.operand(), room);
+        return Panels::packed(engine, room, engine.operand(), size);
+    };
+    let whole = cols & !(engine.panel - 1);
+    if whole < cols {
+        pack(engine, &b.some_cols(whole..cols), DType::F32, &mut room[4 * depth * whole..]);
+    }
+    Panels::to_fill(engine, room, &from, b.format().rounding)
+}
+
+/// The same for a packed block of this size, which is widened from `dtype`.
+#[inline(never)]
+pub fn widened_for<'a>(
+    engine: &Engine,
+    rows: usize,
+    (from, dtype, size @ [depth, cols]): (&'a [u8], DType, [usize; 2]),
+    room: &'a mut [u8],
+) -> Panels<'a> {
+    let whole = if engine.leads([rows, cols]) { cols & !(engine.panel - 1) } else { 0 };
+    if whole < cols {
+        let (len, first) = ([1, depth * engine.padded_cols(cols - whole)], depth * whole);
+        let to = MatrixMut::over_mut(&mut room[4 * first..], DType::F32, len, 0);
+        transfer(engine.isa, &Matrix::over(&from[first * dtype.size()..], dtype, len, 0), &to);
+    }
+    match whole {
+        0 => Panels::packed(engine, room, DType::F32, size),
+        _ => Panels::to_fill(engine, room, &Panels::packed(engine, from, dtype, size), DType::F32),
+    }
 }
 
 /// Packs adjacent columns as f32. Their rows are too short to be worth a [`transfer`] each.

@@ -162,7 +162,7 @@ impl Plan {
     /// How a packed copy of so many `bytes` is read, where those of all tensors take `all`. It has no bearing on results.
     #[inline(always)]
     pub fn feed(&self, problem: &Problem, [bytes, all]: [usize; 2]) -> Feed {
-        let is_far = self.way == Way::Frozen && (bytes > FAR || all > LARGE_MODEL);
+        let is_far = self.way.reads_copy() && (bytes > FAR || all > LARGE_MODEL);
         let rows = problem.size()[0];
         let is_one_pass = rows <= self.engine.tile_rows;
         let waits = is_far && self.engine.in_vectors && rows <= ROWS_PER_BYTE * problem.dtype.size();
@@ -171,7 +171,7 @@ impl Plan {
             self.engine.lanes == 16 && (3..=self.engine.tile_rows).contains(&rows) && cpu::is_intel_before_ice_lake()
         };
         match () {
-            () if self.way == Way::Widening => Feed::Widened,
+            () if self.way == Way::Widening => Feed::Widened { spreads: waits && cpu::gains_from_many_streams() },
             () if waits && (cpu::gains_from_many_streams() || is_starved()) => Feed::Spread,
             () if self.way == Way::Frozen && all > FAR && is_one_pass && self.engine.isa.reads_far_ahead() => {
                 Feed::Fetched

@@ -100,6 +100,11 @@ impl Problem<'_> {
             false => {
                 let most = match engine.native.is_some() && format.is_plain() {
                     true => 3 + usize::from(engine.hides_loads() && !self.collides(cpu::PAGE)),
+                    false
+                        if format.rounding == DType::F16 && depth >= WORTH_PASSES[0] && engine.leads([rows, cols]) =>
+                    {
+                        1
+                    }
                     false => 2,
                 };
                 passes(format) <= most

@@ -2,6 +2,7 @@
 
 use crate::dtype::DType;
 use crate::kernels::product::batch::Among;
+use crate::kernels::product::block::TALL_STRIP;
 use crate::kernels::product::engine::Engine;
 use crate::kernels::product::strip::Panels;
 use crate::kernels::product::{CHUNK, abreast, bands, narrow};
@@ -30,6 +31,8 @@ const WORTH_PAIRING: usize = 3;
 /// A plain operand that is widened ends in a part of a vector, where one in place has whole vectors that overlap. Only this
 /// depth repays finishing that part, or less than a panel of columns, whose tiles would otherwise be split in two.
 const WORTH_RAGGED: usize = 64;
+/// Multiply-adds for which widening bf16 in [a leading tile](Engine::leads) repays leaving the way of a tiny product.
+const WORTH_LEADING: usize = 640 << 10;
 /// The fewest elements of a left operand that [may repay a plan](repays_plan).
 const WORTH_PLAN: usize = 1 << 10;
 /// The greatest depth at which dot products never repay summing their lanes.
@@ -105,7 +108,8 @@ pub fn is_surely_grid([rows, cols, depth]: [usize; 3], is_across: bool, is_cast:
 #[inline(always)]
 pub fn widens(engine: &Engine, dtype: DType, [rows, cols, depth]: [usize; 3], frozen: bool) -> bool {
     let repays = frozen || depth >= WORTH_RAGGED || cols < engine.panel || engine.padded_cols(cols) == cols;
-    repays && engine.widens_apart(dtype, [rows, cols])
+    let is_brief = || dtype == DType::Bf16 && rows < TALL_STRIP && rows * cols * depth < WORTH_LEADING;
+    repays && engine.widens_apart(dtype, [rows, cols]) && !is_brief()
 }
 
 /// Whether a grid packs a plain right operand because it ends in a part of a vector. In place, it would be two narrow parts, or

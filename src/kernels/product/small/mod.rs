@@ -11,7 +11,7 @@ use super::batch::{Among, Item};
 use super::engine::Engine;
 use super::finish::Finish;
 use super::left::{Left, Staged};
-use super::pack::{Form, pack, packed_bytes, widen};
+use super::pack::{Form, packed_bytes, packed_for, widened_for};
 use super::strip::{Panels, Strip};
 use super::upcoming::Upcoming;
 use super::{CHUNK, abreast, bands, dots, grid, streams};
@@ -80,7 +80,7 @@ impl Small {
 
     /// Finishes one product. If its right operand is frozen, `copies` has all those of the batch. `packed` is the
     /// number of the one that an earlier product left in `scratch`.
-    #[inline(always)]
+    #[inline(never)]
     pub fn multiply(&self, item: &Item, copies: Option<&[u8]>, scratch: &mut [u8], packed: &mut Option<usize>) {
         let (Item { a, b, finish, .. }, cols) = (item, 0..self.form.size[1]);
         match self.way {
@@ -141,7 +141,7 @@ impl Small {
             }
         };
         let run = |panels: &Panels, left: usize, cols: usize| {
-            if self.is_bare && cols == form.size[1] {
+            if self.is_bare && cols == form.size[1] && panels.source().is_none() {
                 return grid::store(engine, (&strip, panels), None, &finish.out);
             }
             grid::multiply(engine, (&strip, panels), (finish, [0, left], cols), &mut Upcoming::idle());
@@ -152,7 +152,7 @@ impl Small {
                 return run(&Panels::packed(engine, copy, form.dtype, form.size), 0, cols);
             }
             if packed.replace(*matrix) != Some(*matrix) {
-                widen(engine, (copy, form.dtype), form.size, scratch);
+                return run(&widened_for(engine, rows, (copy, form.dtype, form.size), scratch), 0, cols);
             }
             return run(&Panels::packed(engine, scratch, DType::F32, form.size), 0, cols);
         }
@@ -171,7 +171,7 @@ impl Small {
             return run(&rest, left, cols - left);
         }
         if packed.replace(*matrix) != Some(*matrix) {
-            pack(engine, b, form.dtype, scratch);
+            return run(&packed_for(engine, rows, b, scratch), 0, cols);
         }
         run(&Panels::packed(engine, scratch, form.dtype, form.size), 0, cols);
     }
