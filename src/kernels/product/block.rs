@@ -13,12 +13,14 @@ use super::upcoming::Upcoming;
 use crate::dtype::DType;
 use crate::kernels::{pieces, pieces_of};
 use crate::parallel::{carve, room_for};
-use crate::simd::cpu::second_level_cache;
+use crate::simd::cpu::{LINE, second_level_cache};
 use crate::tensor::{Matrix, MatrixMut};
 use std::ops::Range;
 
 /// A multiple of every tile's height and of every vector's length.
 pub const TALL_STRIP: usize = 96;
+/// The fewest rows that repay [a leading tile's](Engine::leads) copy of an operand whose vectors straddle cache lines.
+pub const WORTH_ALIGNING: usize = 16;
 
 /// The right operand of a product, with a row for each step along the depth.
 #[derive(Clone, Copy)]
@@ -88,7 +90,13 @@ impl<'a> Right<'a> {
             }
             Self::Plain(matrix, way) => (matrix.part(depth.clone(), cols), *way == Way::InPlace),
         };
-        if let Some(panels) = Panels::in_place(engine, &part).filter(|_| in_place) {
+        // A copy gives the same bits, so the address may have a say.
+        let straddles = || {
+            let stride = part.rows().stride.unsigned_abs().wrapping_mul(part.dtype().size());
+            !(part.data().addr() | stride).is_multiple_of(LINE)
+        };
+        let realigns = rows >= WORTH_ALIGNING && engine.leads([rows, part.cols().size]) && straddles();
+        if let Some(panels) = Panels::in_place(engine, &part).filter(|_| in_place && !realigns) {
             return panels;
         }
         if !packed.is_of(part.data(), part.size()) {
@@ -110,8 +118,12 @@ impl<'a> Right<'a> {
             // One pass reads a packed operand in order, and needs no help with the next block.
             Self::Packed(.., Feed::Direct | Feed::Widened { .. }) if rows <= engine.tile_rows => Upcoming::idle(),
             Self::Plain(..) if rows < 3 => Upcoming::idle(),
-            // Low tiles have no load to spare, and Zen 5 follows their strides by itself.
-            Self::Plain(_, Way::InPlace) if rows <= engine.narrow_rows && engine.hides_loads() => Upcoming::idle(),
+            // Low tiles have no load to spare.
+            Self::Plain(matrix, Way::InPlace)
+                if rows <= engine.narrow_rows && engine.follows_strides(matrix.dtype()) =>
+            {
+                Upcoming::idle()
+            }
             Self::Packed(form, bytes, feed) => {
                 let len = packed_bytes(engine, form.dtype, [depth.len(), cols.len()]);
                 let block = &bytes[form.offset(engine, depth, cols.start)..][..len];

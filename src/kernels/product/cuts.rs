@@ -4,7 +4,7 @@
 //! cache only cut the outputs, which has no bearing on any of them.
 #![forbid(unsafe_code)]
 
-use super::block::{Blocking, Feed, TALL_STRIP, block_cols};
+use super::block::{Blocking, Feed, TALL_STRIP, WORTH_ALIGNING, block_cols};
 use super::grid::relay;
 use super::grid::rolling::{self, DEEPEST_CAST};
 use super::pack::Form;
@@ -68,7 +68,7 @@ impl Plan {
             && cols.saturating_mul(depth) > COMPACT / 4;
         // Zen 5 is faster on blocks that are one burst of prefetches wide. Tiles of one or two rows are wider than that.
         let in_bursts = in_bands && self.way == Way::InPlace && engine.hides_loads() && rows > 2;
-        let in_squares = self.way == Way::Packing
+        let in_squares = (self.way == Way::Packing || (self.way == Way::InPlace && rows >= WORTH_ALIGNING))
             && engine.leads([rows, cols])
             && (problem.b.cols().stride, problem.b.dtype()) == (1, DType::F32)
             && rows <= TALL_STRIP

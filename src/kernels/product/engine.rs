@@ -212,6 +212,13 @@ impl Engine {
         self.lanes == 16 && cpu::is_amd_since_zen5()
     }
 
+    /// Whether low tiles over an operand in place are faster without prefetches. Ice Lake gains up to twice in f32, but loses a
+    /// tenth on 16 bits from memory.
+    #[inline(always)]
+    pub fn follows_strides(&self, dtype: DType) -> bool {
+        self.hides_loads() || (self.lanes == 16 && dtype == DType::F32 && cpu::loads_delay_multiplies())
+    }
+
     /// About how many columns of a wide tile take as long as `cols` of a slim one.
     #[inline(always)]
     pub fn slim_cost(&self, cols: usize) -> usize {

@@ -285,10 +285,14 @@ impl<'a> Panels<'a> {
     }
 
     /// Whether low tiles are faster without prefetching them: packed ones if the copies of all frozen tensors fit the
-    /// second-level cache, and others on Zen 5, which follows their stride.
+    /// second-level cache, and others if the CPU [follows their stride](Engine::follows_strides).
     #[inline(always)]
     pub fn stay_near(&self, engine: &Engine) -> bool {
-        if self.is_packed() { Frozen::bytes_of_all_copies() <= second_level_cache() } else { engine.hides_loads() }
+        if self.is_packed() {
+            Frozen::bytes_of_all_copies() <= second_level_cache()
+        } else {
+            engine.follows_strides(self.dtype)
+        }
     }
 
     /// For tiles `width` columns wide, from the panel `index` on.
