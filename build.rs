@@ -1,4 +1,4 @@
-//! Gives the linker what rustc leaves out: the shared library's name at run time, and leave to fold identical functions.
+//! Gives the linker what rustc leaves out: the shared library's name at run time, and permission to fold identical functions.
 
 use std::env;
 use std::process::{Command, Stdio};

@@ -19,8 +19,8 @@ use std::ops::Range;
 
 /// A multiple of every tile's height and of every vector's length.
 pub const TALL_STRIP: usize = 96;
-/// The fewest rows that repay [a leading tile's](Engine::leads) copy of an operand whose vectors straddle cache lines.
-pub const WORTH_ALIGNING: usize = 16;
+/// The fewest rows that [may repay](repays_aligning) an aligned copy, and the least depth.
+pub const WORTH_ALIGNING: [usize; 2] = [16, 64];
 
 /// The right operand of a product, with a row for each step along the depth.
 #[derive(Clone, Copy)]
@@ -58,7 +58,7 @@ impl Room<'_> {
         self.bytes
     }
 
-    /// Whether it holds this block already. From now on it is taken to.
+    /// Whether it holds this block already. From now on it is taken to, so the caller or its first strip must fill it.
     #[inline(always)]
     fn is_of(&mut self, start: *const u8, size: [usize; 2]) -> bool {
         let key = Some((start.addr(), size));
@@ -90,13 +90,8 @@ impl<'a> Right<'a> {
             }
             Self::Plain(matrix, way) => (matrix.part(depth.clone(), cols), *way == Way::InPlace),
         };
-        // A copy gives the same bits, so the address may have a say.
-        let straddles = || {
-            let stride = part.rows().stride.unsigned_abs().wrapping_mul(part.dtype().size());
-            !(part.data().addr() | stride).is_multiple_of(LINE)
-        };
-        let realigns = rows >= WORTH_ALIGNING && engine.leads([rows, part.cols().size]) && straddles();
-        if let Some(panels) = Panels::in_place(engine, &part).filter(|_| in_place && !realigns) {
+        let in_place = in_place && !repays_aligning(engine, rows, &part);
+        if let Some(panels) = Panels::in_place(engine, &part).filter(|_| in_place) {
             return panels;
         }
         if !packed.is_of(part.data(), part.size()) {
@@ -138,6 +133,17 @@ impl<'a> Right<'a> {
             }
         }
     }
+}
+
+/// Whether so many rows had better copy a block of f32 than read it in place. Intel's cores lose up to a third on vectors that
+/// straddle cache lines. The copy gives the same bits, a NaN's aside, so the address may have a say.
+#[inline(always)]
+fn repays_aligning(engine: &Engine, rows: usize, b: &Matrix) -> bool {
+    let ([depth, cols], stride) = (b.size(), b.rows().stride.unsigned_abs().wrapping_mul(size_of::<f32>()));
+    // Less than a panel is copied in a pass of its own.
+    let fewest = WORTH_ALIGNING[0] << u32::from(cols < engine.panel);
+    let is_worth = rows >= fewest && depth >= WORTH_ALIGNING[1] && engine.leads([rows, engine.panel]);
+    is_worth && b.dtype() == DType::F32 && !(b.data().addr() | stride).is_multiple_of(LINE)
 }
 
 /// The most that a task, and each of its loops, takes on.

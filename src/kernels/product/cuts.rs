@@ -30,7 +30,7 @@ const LARGE_BLOCK: usize = 512 << 10;
 const WIDEST_BLOCK: usize = 2048;
 /// Rows of a plain right operand that a product of few rows reads side by side; more would defeat the prefetchers.
 const BAND: usize = 16;
-/// The side of a block of a large plain f32 operand, on an engine that [leads](super::engine::Engine::leads) up to a strip of rows.
+/// The side of a block of a large plain f32 operand, for at most one strip of rows with [a leading tile](super::engine::Engine::leads).
 /// Its panels stay in the first-level cache, which leaves the line buffers to memory: Ice Lake gains up to a fifth.
 const SQUARE: usize = 128;
 /// Cycles in a task that is not worth cutting again for balance, as starting one takes about a hundredth of that.
@@ -68,7 +68,7 @@ impl Plan {
             && cols.saturating_mul(depth) > COMPACT / 4;
         // Zen 5 is faster on blocks that are one burst of prefetches wide. Tiles of one or two rows are wider than that.
         let in_bursts = in_bands && self.way == Way::InPlace && engine.hides_loads() && rows > 2;
-        let in_squares = (self.way == Way::Packing || (self.way == Way::InPlace && rows >= WORTH_ALIGNING))
+        let in_squares = (self.way == Way::Packing || (self.way == Way::InPlace && rows >= WORTH_ALIGNING[0]))
             && engine.leads([rows, cols])
             && (problem.b.cols().stride, problem.b.dtype()) == (1, DType::F32)
             && rows <= TALL_STRIP

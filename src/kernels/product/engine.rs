@@ -13,6 +13,8 @@ pub const NARROW_TILE_ROWS: usize = 8;
 /// The same for `vdpbf16ps`, whose latency is longer.
 pub const TALLEST_TILE: usize = 12;
 
+/// The fewest rows that repay widening whole panels of f16 in [a leading tile](Engine::leads), and of bf16.
+const WORTH_LEADING: [usize; 2] = [14, 24];
 /// The fewest elements of a right operand that repay padding each row of the left one for AMX.
 const AMX_WEIGHT: usize = 512;
 
@@ -288,7 +290,7 @@ impl Engine {
         self.masks() && self.native.is_none() && self.can_read(format) && format.rounding != DType::Bf16
     }
 
-    /// Whether the first tile of an output of this size does so for the whole panels, where it [can](Self::can_lead).
+    /// Whether the first tile of an output of this size packs the whole panels, where it [can](Self::can_lead).
     #[inline(always)]
     pub fn leads(&self, [rows, cols]: [usize; 2]) -> bool {
         let suits = self.can_lead(Format::plain(DType::F32)) && cpu::widening_delays_multiplies();
@@ -320,7 +322,7 @@ impl Engine {
         };
         // A leading tile is repaid sooner, by the share of the columns that are whole panels.
         let repays_leading = || {
-            let led = if dtype == DType::F16 { 14 } else { 24 };
+            let led = WORTH_LEADING[usize::from(dtype == DType::Bf16)];
             self.leads([rows, cols]) && rows >= led && (rows - led) * cols >= (fewest - led) * (cols & (self.panel - 1))
         };
         (rows >= fewest || repays_leading()) && cols >= narrowest && self.native.is_none() && self.isa.specialises()

@@ -70,7 +70,8 @@ pub struct Operands<'a> {
 ///
 /// # Safety
 /// The operands describe at least one tile of the kernel's size, whole tiles alone, at least one segment, readable memory for
-/// them and for any [begun](Fetching::begun) sums, and a sink that takes them. `Isa` is the one that the kernel was chosen for.
+/// them and for any [begun](Fetching::begun) sums, and a sink that takes them. Each tile's last vector has a column that is
+/// [readable](Operands::readable). `Isa` is the one that the kernel was chosen for.
 pub type Micro = unsafe fn(isa: Isa, operands: &mut Operands);
 
 /// A method's kernels, by the rows and the vectors of their tiles.
@@ -341,7 +342,8 @@ pub unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize, const MAY
             };
         }
         if last_start.is_some_and(|start| start + lanes > operands.readable) {
-            // A mask costs Intel's cores an operation, so only single steps have one.
+            // A mask costs Intel's cores an operation, so the loop of single steps below takes them all.
+            const { assert!(!M::Simd::MASKS || self::unroll::<M>(ROWS, VECTORS) > 1) };
         } else if const { MAY_FETCH && can_fetch::<M>(ROWS, VECTORS) && M::Simd::LANES == 8 } && fetching.is_some() {
             // Small products would otherwise jump over this loop in every tile.
             rarely();

@@ -1,5 +1,5 @@
 //! The micro kernel of [`super::grid::lead`]. Its tile is the tallest of [`super::micro`] for AVX-512, and has the same sums. It
-//! reads the right operand in any format, and leaves it behind as a packed panel of f32.
+//! widens the right operand or casts it to f16, if need be, and leaves it behind as a packed panel of f32.
 
 use super::engine::{TILE_ROWS, panel_vectors};
 use super::method::{Method, Wide, with_widening};
@@ -11,7 +11,7 @@ use crate::simd::cpu::LINE;
 use crate::simd::{Isa, Simd, enter, hidden, prefetch, unrolled};
 
 const VECTORS: usize = panel_vectors::<Avx512>();
-/// How many steps ahead the source is prefetched. The panel is by half as many, or the stores would wait for their lines.
+/// How many steps ahead the source is prefetched. The panel is prefetched half as far, or each store would wait for its line.
 const AHEAD: usize = 8;
 
 type Sums = [[<Avx512 as Simd>::F; VECTORS]; TILE_ROWS];
@@ -27,7 +27,8 @@ struct Cursor {
 /// Multiplies the first tile of the operands by the first panel of `source`, with which it fills theirs.
 ///
 /// # Safety
-/// As for [`super::micro::Micro`]. The operands' panel is a writable one of f32, and the source has one of the same size.
+/// As for [`super::micro::Micro`]. The operands' panel is a writable one of f32, and the source has one of the same size, in a
+/// format that the engine [can lead](super::engine::Engine::can_lead) in.
 pub unsafe fn kernel(isa: Isa, operands: &mut Operands, source: &Source) {
     let s = isa.token::<Avx512>();
     enter!(s, {

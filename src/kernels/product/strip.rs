@@ -242,7 +242,7 @@ impl<'a> Panels<'a> {
         Self { data, source, ..Panels::packed(engine, room, DType::F32, [from.depth, from.cols]) }
     }
 
-    /// Unless they are filled already.
+    /// What they are yet to be filled from, if anything.
     #[inline(always)]
     pub fn source(&self) -> Option<&Source> {
         self.source.as_ref()

@@ -196,8 +196,9 @@ impl<const BARE: bool> Grid<'_, BARE> {
     ) {
         #[cfg(target_arch = "x86_64")]
         if const { crate::simd::avx512::IS_BUILT }
-            && let Some(source) = self.panels.source().filter(|_| rows.start == 0 && width == self.engine.panel)
+            && let Some(source) = self.panels.source().filter(|_| rows.start == 0 && width >= self.engine.panel)
         {
+            require(width == self.engine.panel);
             // SAFETY: the caller's promise.
             return unsafe { self.led_tiles(rows.end, source, [first, count], sink) };
         }

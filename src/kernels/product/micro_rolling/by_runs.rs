@@ -20,7 +20,8 @@ type FromF16 = Widening<Avx512, { DType::F16 as u8 }, { DType::F32 as u8 }>;
 #[inline(always)]
 pub fn select(engine: &Engine, a: &Matrix, panels: DType, width: usize) -> Option<Kernel> {
     let (run, is_whole) = (RUN * Avx512::LANES * engine.group, width == engine.panel);
-    // Intel's cores have no idle pipes. They gain only the wait for loads and stores, which their narrower tiles have anyway.
+    // Intel's cores have no idle pipes. They save only the wait for loads and stores, which narrower tiles have anyway, and
+    // which for shorter rows is less than the cost of taking each tile apart.
     let gains = !cpu::widening_delays_multiplies() || (is_whole && a.cols().size >= 2 * run);
     if !gains || !engine.in_vectors || a.cols().size < run {
         return None;

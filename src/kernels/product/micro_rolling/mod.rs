@@ -1,5 +1,5 @@
 //! The micro kernels of [`super::grid::rolling`]. Their tiles are those of [`super::micro`], and so are their sums. Each stages
-//! the rows of the next between its steps, on the pipes that its multiply-adds leave idle.
+//! the rows of the next between its steps, which hides the wait for them. On AMD's cores it hides their conversion too.
 
 #[cfg(target_arch = "x86_64")]
 mod by_runs;

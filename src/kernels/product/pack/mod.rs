@@ -22,6 +22,8 @@ use pairs::{pack_pairs, pair_panels, zip_pairs};
 
 /// Rows that go to every panel in turn when rows are packed, so that memory is read in order.
 const BAND: usize = 16;
+/// The least depth that repays starting the tiles of each panel apart from the others'.
+const LED_DEPTH: usize = 24;
 
 /// Bytes in a packed block of this size.
 #[inline(always)]
@@ -89,7 +91,7 @@ pub fn pack(engine: &Engine, b: &Matrix, dtype: DType, to: &mut [u8]) {
 #[inline(never)]
 pub fn packed_for<'a>(engine: &Engine, rows: usize, b: &Matrix<'a>, room: &'a mut [u8]) -> Panels<'a> {
     let size @ [depth, cols] = b.size();
-    let leads = engine.leads([rows, cols]) && engine.can_lead(b.format());
+    let leads = depth >= LED_DEPTH && engine.leads([rows, cols]) && engine.can_lead(b.format());
     let Some(from) = Panels::in_place(engine, &b.cast(DType::F32)).filter(|_| leads) else {
         pack(engine, b, engine.operand(), room);
         return Panels::packed(engine, room, engine.operand(), size);
@@ -109,7 +111,7 @@ pub fn widened_for<'a>(
     (from, dtype, size @ [depth, cols]): (&'a [u8], DType, [usize; 2]),
     room: &'a mut [u8],
 ) -> Panels<'a> {
-    let whole = if engine.leads([rows, cols]) { cols & !(engine.panel - 1) } else { 0 };
+    let whole = if depth >= LED_DEPTH && engine.leads([rows, cols]) { cols & !(engine.panel - 1) } else { 0 };
     if whole < cols {
         let (len, first) = ([1, depth * engine.padded_cols(cols - whole)], depth * whole);
         let to = MatrixMut::over_mut(&mut room[4 * first..], DType::F32, len, 0);

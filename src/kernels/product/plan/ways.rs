@@ -36,8 +36,9 @@ impl Problem<'_> {
         // The portable kernels widen slowly, so for more than a tile of rows they had better do it once.
         let slow = !engine.isa.specialises() && self.dtype != DType::F32 && rows > engine.tile_rows;
         let widens = || engine.widens_apart(Form::lasting(engine, self.dtype, [depth, cols]).dtype, [rows, cols]);
-        // In place, these columns would take two passes of tiles that are one vector wide.
-        let splits = !engine.masks() && padded == 2 * engine.lanes && padded > cols && rows > 2 * engine.tile_rows;
+        // In place, these columns would take two passes of tiles that are one vector wide, or wait for masked loads.
+        let splits =
+            !engine.hides_loads() && padded == 2 * engine.lanes && padded > cols && rows > 2 * engine.tile_rows;
         let packs = slow || splits || engine.widens_apart(b.dtype(), [rows, cols]);
         let (apart, tiles) = COLLIDING_TILES[usize::from(engine.hides_loads())];
         let few_rows = if self.collides(apart) { tiles * engine.tile_rows } else { FEW_ROWS };

@@ -28,11 +28,11 @@ pub(super) const WORTH_TRANSPOSING: usize = 8;
 pub const DOTS_DEPTH: usize = 10;
 /// From so many rows on, a larger bf16 operand is worth a plan, which may pair its rows for a native instruction.
 const WORTH_PAIRING: usize = 3;
-/// A plain operand that is widened ends in a part of a vector, where one in place has whole vectors that overlap. Only this
-/// depth repays finishing that part, or less than a panel of columns, whose tiles would otherwise be split in two.
+/// The depth that repays widening a plain operand of a panel or more whose last vector is not whole. That part is slow to pack, and
+/// without masks also to finish.
 const WORTH_RAGGED: usize = 64;
 /// Multiply-adds for which widening bf16 in [a leading tile](Engine::leads) repays leaving the way of a tiny product.
-const WORTH_LEADING: usize = 640 << 10;
+const LED_WORK: usize = 640 << 10;
 /// The fewest elements of a left operand that [may repay a plan](repays_plan).
 const WORTH_PLAN: usize = 1 << 10;
 /// The greatest depth at which dot products never repay summing their lanes.
@@ -108,15 +108,15 @@ pub fn is_surely_grid([rows, cols, depth]: [usize; 3], is_across: bool, is_cast:
 #[inline(always)]
 pub fn widens(engine: &Engine, dtype: DType, [rows, cols, depth]: [usize; 3], frozen: bool) -> bool {
     let repays = frozen || depth >= WORTH_RAGGED || cols < engine.panel || engine.padded_cols(cols) == cols;
-    let is_brief = || dtype == DType::Bf16 && rows < TALL_STRIP && rows * cols * depth < WORTH_LEADING;
+    let is_brief = || dtype == DType::Bf16 && rows < TALL_STRIP && rows * cols * depth < LED_WORK;
     repays && engine.widens_apart(dtype, [rows, cols]) && !is_brief()
 }
 
-/// Whether a grid packs a plain right operand because it ends in a part of a vector. In place, it would be two narrow parts, or
-/// with masks might miss its slim tiles.
+/// Whether a grid packs a plain right operand because it ends in a part of a vector. In place, it would be two narrow parts or
+/// wait for masked loads, and on Zen 5 it might miss its slim tiles.
 #[inline(always)]
 pub fn packs_ragged(engine: &Engine, [rows, cols]: [usize; 2]) -> bool {
-    let widest = if engine.masks() { engine.lanes } else { engine.panel.min(3 * engine.lanes) };
+    let widest = if engine.hides_loads() { engine.lanes } else { engine.panel.min(3 * engine.lanes) };
     rows >= WORTH_DIVIDING && cols < widest && engine.padded_cols(cols) > cols
 }
 

@@ -4,7 +4,7 @@ use super::{batch_of_one, dense, product, sizes};
 use crate::dtype::DType;
 use crate::kernels::pieces_of;
 use crate::kernels::product::matmul::multiply_on;
-use crate::kernels::product::{Activation, Product};
+use crate::kernels::product::{Activation, Product, multiply};
 use crate::kernels::testing::{FLOATS, Frozen, Sample, at, for_cases, indices, is_emulated, isas, pick, size};
 use crate::simd::Isa;
 use crate::tensor::{Layout, Shape, View, ViewMut};
@@ -228,4 +228,23 @@ fn any_cut_gives_the_same_bits() {
         same_on(isa, rng, [2, 32, 2048], DType::Bf16, [DType::F32; 2], false);
         same_on(isa, rng, [140, 36, 1024], DType::Bf16, [DType::F32; 2], true);
     }
+}
+
+/// It may decide whether the weight is copied.
+#[test]
+fn the_address_of_a_plain_weight_changes_no_bit() {
+    for_cases(30, |isa, rng| {
+        let ([m, k], n) = ([rng.usize(14..50), rng.usize(60..1100)], 16 * rng.usize(1..20));
+        let [a, b] = [m * k, k * n].map(|len| dense(DType::F32, len, || rng.f64() - 0.5));
+        let (a, mut room) = (View::over(&a, DType::F32, batch_of_one(m, k)), vec![0; b.len() + 128]);
+        let [aligned, shifted] = [0, rng.usize(1..64)].map(|shift| {
+            let start = room.as_ptr().addr().wrapping_neg() % 64 + shift;
+            room[start..][..b.len()].copy_from_slice(&b);
+            let (b, mut bytes) = (View::over(&room[start..], DType::F32, batch_of_one(k, n)), vec![0xff; 4 * m * n]);
+            let product = Product { a: &a, b: &b, bias: None, activation: None, dtype: DType::F32 };
+            multiply(isa, &product, &ViewMut::over_mut(&mut bytes, DType::F32, batch_of_one(m, n))).unwrap();
+            bytes
+        });
+        assert!(aligned == shifted, "{m} x {n} x {k}");
+    });
 }
