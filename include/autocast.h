@@ -25,7 +25,8 @@
  *
  * Arithmetic
  *   It is f32 on the cast inputs, with one rounding to the output's dtype, in the default floating-point environment
- *   whatever the caller's is. No result depends on the run, the number of threads or the addresses of buffers.
+ *   whatever the caller's is. No result depends on the run, the number of threads or the addresses of buffers, but
+ *   for the sign and payload of a NaN.
  *
  * Environment, read once; an unusable value is ignored
  *   AC_NUM_THREADS  see ac_set_num_threads
