@@ -353,7 +353,8 @@ pub unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize, const MAY
         } else {
             turns!(fetching: false);
         }
-        if unroll > 1 && at + 4 <= end {
+        // Without masks, asking twice would make the compiler spill a sum of AVX2's tallest tile.
+        if unroll > 1 && (last_start.is_none() || at + 4 <= end) {
             let last = last_start.map(|start| lanes.min(reread(operands).readable - start));
             while at + 4 <= end {
                 step!(b, last, at, 0);

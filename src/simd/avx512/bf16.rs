@@ -84,6 +84,19 @@ fn bytes_of_halves() -> [u64; 2] {
     [hidden!(kreg, 0xcccc_cccc_cccc_cccc_u64), hidden!(kreg, 0x3333_3333_3333_3333_u64)]
 }
 
+/// The upper halves of `rounded`, or of `a` made quiet where that is NaN. The compiler would load these constants before a loop.
+#[inline]
+#[target_feature(enable = "avx512f")]
+fn mend_and_clear(mut rounded: __m512i, a: F) -> F {
+    static CONSTANTS: [u32; 2] = [QUIET_NAN, !0xffff];
+    // SAFETY: it reads nothing but the constants.
+    unsafe {
+        asm!("vfixupimmps {0}, {1}, dword ptr [{2}]{{1to16}}, 0", "vpandd {0}, {0}, dword ptr [{2} + 4]{{1to16}}",
+            inout(zmm_reg) rounded, in(zmm_reg) a, in(reg) &CONSTANTS, options(pure, readonly, nostack, preserves_flags));
+    }
+    cast(rounded)
+}
+
 impl Avx512 {
     intrinsics! {
         /// Widens sixteen of the bf16 in `a`, from the one at `first`.
@@ -171,10 +184,18 @@ impl Avx512 {
 
         /// Leaves the nearest bf16 in the upper half of each lane, and anything in the lower.
         pub fn round_upper_half(self, a: F) -> __m512i {
+            cast(_mm512_fixupimm_ps::<0>(cast(self.round_unless_nan(a)), a, _mm512_set1_epi32(QUIET_NAN as i32)))
+        }
+
+        /// As [`Simd::round_bf16`], with two constants fewer in registers.
+        pub fn round_bf16_sparingly(self, a: F) -> F { mend_and_clear(self.round_unless_nan(a), a) }
+
+        /// As [`Avx512::round_upper_half`], but a NaN becomes anything.
+        fn round_unless_nan(self, a: F) -> __m512i {
             let bits = _mm512_castps_si512(a);
             let odd = _mm512_test_epi32_mask(bits, _mm512_set1_epi32(0x1_0000));
             let bias = _mm512_mask_blend_epi32(odd, _mm512_set1_epi32(0x7fff), _mm512_set1_epi32(0x8000));
-            cast(_mm512_fixupimm_ps::<0>(cast(_mm512_add_epi32(bits, bias)), a, _mm512_set1_epi32(QUIET_NAN as i32)))
+            _mm512_add_epi32(bits, bias)
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Joins, broadcasts and transpositions of 512 bits, whatever the lanes hold.
 
-use super::{Avx512, F, Half, Table, opaque};
+use super::{Avx512, F, Half, Table, first_lanes, opaque};
 use crate::simd::{Simd, each, intrinsics};
 use bytemuck::cast;
 use std::arch::x86_64::*;
@@ -9,12 +9,15 @@ impl Avx512 {
     intrinsics! {
         pub fn join_halves(self, lower: Half, upper: Half) -> F { cast(opaque(_mm512_inserti64x4::<1>(_mm512_castsi256_si512(lower), upper))) }
 
-        /// The lower 128 bits of both.
-        pub fn join_quarters(self, lower: Half, upper: Half) -> Half { _mm256_inserti128_si256::<1>(lower, _mm256_castsi256_si128(upper)) }
-
+        /// Eight values of 16 bits from each address, or only `some` and then zeros. Were those loaded apart and then joined,
+        /// the compiler would make all of a tile's loads first, and spill.
+        ///
         /// # Safety
-        /// 128 bits are readable at `from`.
-        pub unsafe fn load_quarter(self, from: *const u8) -> Half { _mm256_zextsi128_si256(_mm_loadu_si128(from.cast())) }
+        /// They are readable, and `some` are at most eight.
+        pub unsafe fn load_quarters(self, from: [*const u8; 2], some: Option<usize>) -> Half {
+            let Some(count) = some else { return _mm256_loadu2_m128i(from[1].cast(), from[0].cast()) };
+            _mm256_mask_loadu_epi16(self.load_some_half(from[0], count), first_lanes(count) << 8, from[1].wrapping_sub(16).cast())
+        }
 
         /// Two f32, in turn in all the lanes.
         ///

@@ -172,8 +172,11 @@ unsafe fn load<M: Method<Simd = Avx512>>(
     }
     macro_rules! quarters {
         ($widen:ident) => {
-            join!(at / 2, |from| s.load_quarter(from), |count| s.load_some_half(from, count), |a, b| s
-                .$widen(s.join_quarters(a, b)))
+            unrolled!(STEPS, at most 8, |i| {
+                let from = [starts[i + (i & 4)].wrapping_add(at / 2), starts[i + (i & 4) + 4].wrapping_add(at / 2)];
+                // SAFETY: the caller's promise.
+                both[i] = s.$widen(unsafe { s.load_quarters(from, some) });
+            })
         };
     }
     match (format.dtype, format.rounding) {
@@ -185,7 +188,7 @@ unsafe fn load<M: Method<Simd = Avx512>>(
         (DType::Bf16, _) => quarters!(widen_bf16),
         (DType::F16, _) => quarters!(widen_f16),
         (_, DType::F16) => halves!(|words| s.widen_f16(s.narrow_f16(words))),
-        _ => halves!(|words| s.round_bf16(words)),
+        _ => halves!(|words| s.round_bf16_sparingly(words)),
     }
     both
 }
