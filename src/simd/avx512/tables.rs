@@ -36,25 +36,13 @@ static mut TABLES: Tables = Tables([
     [0x0001_0001; 16],
     [0x8000_8000; 16],
     [0x7f80_7f80; 16],
-    [
-        0x0100_0302,
-        0x0504_0706,
-        0x0908_0b0a,
-        0x0d0c_0f0e,
-        0x0100_0302,
-        0x0504_0706,
-        0x0908_0b0a,
-        0x0d0c_0f0e,
-        0x0100_0302,
-        0x0504_0706,
-        0x0908_0b0a,
-        0x0d0c_0f0e,
-        0x0100_0302,
-        0x0504_0706,
-        0x0908_0b0a,
-        0x0d0c_0f0e,
-    ],
+    in_each_section([0x0100_0302, 0x0504_0706, 0x0908_0b0a, 0x0d0c_0f0e]),
 ]);
+
+/// The same four words in each 128 bits.
+const fn in_each_section([a, b, c, d]: [u32; 4]) -> [u32; 16] {
+    [a, b, c, d, a, b, c, d, a, b, c, d, a, b, c, d]
+}
 
 impl Table {
     #[inline(always)]

@@ -87,16 +87,22 @@ pub fn pack(engine: &Engine, b: &Matrix, dtype: DType, to: &mut [u8]) {
     }
 }
 
+/// How many columns of a block of this size a first strip of so many `rows` is to fill, if it [can](Engine::can_lead).
+#[inline(always)]
+fn led_cols(engine: &Engine, rows: usize, [depth, cols]: [usize; 2]) -> usize {
+    if depth >= LED_DEPTH && engine.leads([rows, cols]) { cols & !(engine.panel - 1) } else { 0 }
+}
+
 /// `b` as panels in `room`, for a first strip of so many `rows`. That may have to [fill](Panels::to_fill) them.
 #[inline(never)]
 pub fn packed_for<'a>(engine: &Engine, rows: usize, b: &Matrix<'a>, room: &'a mut [u8]) -> Panels<'a> {
     let size @ [depth, cols] = b.size();
-    let leads = depth >= LED_DEPTH && engine.leads([rows, cols]) && engine.can_lead(b.format());
+    let whole = led_cols(engine, rows, size);
+    let leads = whole > 0 && engine.can_lead(b.format());
     let Some(from) = Panels::in_place(engine, &b.cast(DType::F32)).filter(|_| leads) else {
         pack(engine, b, engine.operand(), room);
         return Panels::packed(engine, room, engine.operand(), size);
     };
-    let whole = cols & !(engine.panel - 1);
     if whole < cols {
         pack(engine, &b.some_cols(whole..cols), DType::F32, &mut room[4 * depth * whole..]);
     }
@@ -111,7 +117,7 @@ pub fn widened_for<'a>(
     (from, dtype, size @ [depth, cols]): (&'a [u8], DType, [usize; 2]),
     room: &'a mut [u8],
 ) -> Panels<'a> {
-    let whole = if depth >= LED_DEPTH && engine.leads([rows, cols]) { cols & !(engine.panel - 1) } else { 0 };
+    let whole = led_cols(engine, rows, size);
     if whole < cols {
         let (len, first) = ([1, depth * engine.padded_cols(cols - whole)], depth * whole);
         let to = MatrixMut::over_mut(&mut room[4 * first..], DType::F32, len, 0);
