@@ -16,6 +16,7 @@ struct Scale {
 impl Lanewise<2> for Scale {
     const COST: f32 = 0.4;
     const LOOPS: Loops = Loops::NONE;
+    const WHOLE: usize = 2;
 
     #[inline(always)]
     fn apply<S: Simd>(&self, s: S, [variance, weight]: [S::F; 2]) -> S::F {
@@ -24,8 +25,8 @@ impl Lanewise<2> for Scale {
 }
 
 functions! {
-    Shift<3> in NONE = |s, [mean, scale, bias]| s.mul_add(s.sub(s.splat(-0.0), mean), scale, bias);
-    MulAdd<3> = |s, [x, scale, shift]| s.mul_add(x, scale, shift);
+    Shift<3> in NONE whole 3 = |s, [mean, scale, bias]| s.mul_add(s.sub(s.splat(-0.0), mean), scale, bias);
+    MulAdd<3> whole 1 = |s, [x, scale, shift]| s.mul_add(x, scale, shift);
 }
 
 /// Each parameter has a value for each channel, or one for all. They are read before `out` is written.

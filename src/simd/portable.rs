@@ -85,7 +85,6 @@ impl Simd for Portable {
         fn select(mask: Self::Mask, yes: F, no: F) -> F =
             |i| f32::from_bits(yes[i].to_bits() & mask[i] | no[i].to_bits() & !mask[i]);
         fn shift_into_exponent(a: F) -> F = |i| f32::from_bits(a[i].to_bits() << 23);
-        fn lookup(table: F, indices: F) -> F = |i| table[indices[i].to_bits() as usize % LANES];
         fn widen_bf16(a: Half) -> F = |i| f32::from_bits(u32::from(a[i]) << 16);
 
         fn narrow_bf16(a: F) -> Half = |i| (round_bf16(a[i]) >> 16) as u16;
@@ -94,7 +93,12 @@ impl Simd for Portable {
         fn pair_bf16(first: F, second: F) -> F = |i| f32::from_bits(first[i].to_bits() >> 16 | second[i].to_bits());
     }
 
-    // These two are long, and inlined into every loop they would make up a tenth of the library.
+    // These three are long, and inlined into every loop they would make up a tenth of the library.
+    #[inline(never)]
+    fn lookup(self, table: F, indices: F) -> F {
+        lanewise(|i| table[indices[i].to_bits() as usize % LANES])
+    }
+
     #[inline(never)]
     fn widen_f16(self, a: Half) -> F {
         lanewise(|i| widen_f16(a[i]))

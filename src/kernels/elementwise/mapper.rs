@@ -36,8 +36,13 @@ struct Plan<const N: usize> {
     stages_out: bool,
 }
 
-/// Picks the formats of the loop, and the treatment of each input.
-fn plan<const N: usize>(inputs: &[Matrix; N], out: &MatrixMut, has_loop: &dyn Fn(Format, DType) -> bool) -> Plan<N> {
+/// Picks the formats of the loop, and the treatment of each input. See [`Lanewise::WHOLE`].
+fn plan<const N: usize>(
+    inputs: &[Matrix; N],
+    whole: usize,
+    out: &MatrixMut,
+    has_loop: &dyn Fn(Format, DType) -> bool,
+) -> Plan<N> {
     let [rows, cols] = out.size();
     let is_dense = |rows: Axis, cols: Axis| rows.merge(cols).is_some_and(Axis::is_contiguous);
     let hinders = |input: &Matrix| match input.rows().stride {
@@ -55,8 +60,8 @@ fn plan<const N: usize>(inputs: &[Matrix; N], out: &MatrixMut, has_loop: &dyn Fn
     // The loop for one input has no branch on its kind, so a staged one must be in the loop's format.
     let alone = N == 1 && !(is_readable(&inputs[0]) && inputs[0].format() == format);
     let mut treatments = [Treatment::Staged; N];
-    for (treatment, input) in treatments.iter_mut().zip(inputs) {
-        let may_stretch = !joins || (cols >= SHORTEST_STRETCH && input.rows().stride != 0);
+    for (index, (treatment, input)) in treatments.iter_mut().zip(inputs).enumerate() {
+        let may_stretch = index >= whole && (!joins || (cols >= SHORTEST_STRETCH && input.rows().stride != 0));
         *treatment = match () {
             () if is_readable(input) && [format, WIDE].contains(&input.format()) => Treatment::InPlace,
             () if N > 1 && input.cols().stride == 0 && may_stretch => Treatment::StagedColumn,
@@ -90,7 +95,7 @@ impl<const N: usize> Mapper<'_, N> {
 
     pub fn apply<Op: Lanewise<N>>(&mut self, op: &Op, inputs: &[Matrix; N], out: &MatrixMut) {
         let isa = self.isa;
-        let plan = plan(inputs, out, &|format, out| sweep::has_loop::<N, Op>(isa, format, out));
+        let plan = plan(inputs, Op::WHOLE, out, &|format, out| sweep::has_loop::<N, Op>(isa, format, out));
         self.by_parts(&plan, inputs, out, &|sweep| sweep::run(isa, op, sweep));
     }
 

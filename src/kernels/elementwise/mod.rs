@@ -39,6 +39,8 @@ pub trait Lanewise<const N: usize>: Sync {
     /// About how many nanoseconds an element takes.
     const COST: f32 = 0.07;
     const LOOPS: Loops = Loops::SAME;
+    /// How many of the first inputs are rarely broadcast along a line. If they are, they are staged with their repeats.
+    const WHOLE: usize = 0;
     const IS_IDENTITY: bool = false;
 
     /// Must be `#[inline(always)]`.

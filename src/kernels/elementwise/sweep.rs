@@ -86,9 +86,9 @@ pub fn run<const N: usize, Op: Lanewise<N>>(isa: Isa, op: &Op, sweep: &Sweep<N>)
                 if const { exists::<S>(Op::LOOPS, FORMAT, DType::$out) } {
                     if sweep.format == FORMAT && sweep.out.dtype() == DType::$out {
                         return enter!(s, if const { S::SPECIALISES || N > 1 } {
-                            by_lines::<S, N, 4>(s, op, sweep, FORMAT, DType::$out)
+                            by_lines::<S, N, 4, Op>(s, op, sweep, FORMAT, DType::$out)
                         } else {
-                            by_lines::<S, N, 2>(s, op, sweep, FORMAT, DType::$out)
+                            by_lines::<S, N, 2, Op>(s, op, sweep, FORMAT, DType::$out)
                         });
                     }
                 }
@@ -126,9 +126,9 @@ impl Cursor {
 
 /// A turn is `V` vectors. Four of a function of one input would not fit the portable kernels' registers.
 #[inline(always)]
-fn by_lines<S: Simd, const N: usize, const V: usize>(
+fn by_lines<S: Simd, const N: usize, const V: usize, Op: Lanewise<N>>(
     s: S,
-    op: &impl Lanewise<N>,
+    op: &Op,
     sweep: &Sweep<N>,
     format: Format,
     out: DType,
@@ -141,7 +141,7 @@ fn by_lines<S: Simd, const N: usize, const V: usize>(
         let (kind, input) = (sweep.inputs[i].0, sweep.inputs[i].1.adjacent());
         let (wanted, reach) = match kind {
             _ if N == 1 || kind.direct => (format, len),
-            _ if kind.stretched => (WIDE, lines + if len > period { len / period } else { 0 } + S::LANES),
+            _ if i >= Op::WHOLE && kind.stretched => (WIDE, lines + if len > period { len / period } else { 0 } + S::LANES),
             _ => (WIDE, if kind.repeated { period + turn } else { len }),
         };
         require(input.format() == wanted && input.rows().size == lines && input.cols().size >= reach);
@@ -157,7 +157,7 @@ fn by_lines<S: Simd, const N: usize, const V: usize>(
                 let (kind, start, _) = inputs[i];
                 match () {
                     () if N == 1 || kind.direct => load(s, start, format, span),
-                    () if kind.stretched => load_stretched(s, start, span, cursor, crossings),
+                    () if i >= Op::WHOLE && kind.stretched => load_stretched(s, start, span, cursor, crossings),
                     () => load(s, start, WIDE, span.moved_to(if kind.repeated { cursor.col } else { span.at() })),
                 }
             });

@@ -77,7 +77,8 @@ fn a_function_of_two_is_exact_for_any_strides_and_broadcast() {
     for_cases(300, |isa, rng| {
         let ([x, w, dtype], shape) = ([(); 3].map(|()| pick(rng, &FLOATS)), shape(rng));
         let (w_shape, stored) = (with_some_ones(rng, &shape), pick(rng, &[dtype, DType::F32]));
-        let (x, w) = (Sample::random(rng, x, &shape), Sample::random(rng, w, &w_shape));
+        let x_shape = if rng.u8(..4) == 0 { with_some_ones(rng, &shape) } else { shape.clone() };
+        let (x, w) = (Sample::random(rng, x, &x_shape), Sample::random(rng, w, &w_shape));
         let (inputs, mut out) = ([x.view().cast(dtype), w.view().cast(dtype)], Sample::nans(rng, stored, &shape));
         map(isa, &Prelu, inputs.each_ref(), &out.view_mut());
         for (index, got) in indices(&shape).zip(out.into_values()) {

@@ -87,6 +87,8 @@ pub fn one_tile(isa: Isa, inputs: &[Matrix; 2], out: &MatrixMut) {
 pub struct Prelu;
 
 impl Lanewise<2> for Prelu {
+    const WHOLE: usize = 1;
+
     #[inline(always)]
     fn apply<S: Simd>(&self, s: S, [x, weight]: [S::F; 2]) -> S::F {
         InputGradient.apply(s, [x, x, weight])
@@ -97,6 +99,8 @@ impl Lanewise<2> for Prelu {
 pub struct InputGradient;
 
 impl Lanewise<3> for InputGradient {
+    const WHOLE: usize = 2;
+
     #[inline(always)]
     fn apply<S: Simd>(&self, s: S, [gradient, x, weight]: [S::F; 3]) -> S::F {
         s.mul_unless_positive(x, gradient, weight)
@@ -108,6 +112,7 @@ pub struct WeightGradient;
 
 impl Lanewise<2> for WeightGradient {
     const LOOPS: Loops = Loops::WIDENING;
+    const WHOLE: usize = 2;
 
     #[inline(always)]
     fn apply<S: Simd>(&self, s: S, [x, gradient]: [S::F; 2]) -> S::F {

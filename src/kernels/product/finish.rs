@@ -5,7 +5,7 @@ use crate::dtype::{DType, with_dtype};
 use crate::kernels::elementwise::Lanewise;
 use crate::kernels::prelu::Prelu;
 use crate::kernels::transfer::transfer;
-use crate::simd::{Isa, MAX_LANES, Simd, dispatch, each};
+use crate::simd::{Isa, MAX_LANES, Simd, dispatch, each, enter};
 use crate::tensor::{CHANNEL, Format, Matrix, MatrixMut, Row, Span, ViewMut, for_spans};
 use std::ops::Range;
 
@@ -142,10 +142,10 @@ impl<'a> Finish<'a> {
         // Adding this leaves every value as it is, and a zero's sign too.
         let (mut bias, mut slope) = ([s.splat(-0.0); N], [s.zero(); N]);
         if let Some(matrix) = &biases {
-            bias = load_any(s, isa, matrix, 0, span);
+            bias = load_first(s, isa, matrix, span);
         }
         if let Some(activation) = &activation {
-            slope = load_any(s, isa, &activation.slope, 0, span);
+            slope = load_first(s, isa, &activation.slope, span);
         }
         let is_steady = |it: &Activation<Matrix>| it.slope.rows().stride == 0 && it.roundings == [out.dtype(); 2];
         let steady = biases.is_none_or(|bias| bias.rows().stride == 0) && activation.as_ref().is_none_or(is_steady);
@@ -204,7 +204,14 @@ fn total<S: Simd, const N: usize>(s: S, sums: &Matrix, carry: &Option<Matrix>, r
     }
 }
 
-/// A span of a row with any stride.
+/// As [`load_any`] of the first row, in a function of its own.
+#[inline(always)]
+fn load_first<S: Simd, const N: usize>(s: S, isa: Isa, matrix: &Matrix, span: Span<N>) -> [S::F; N] {
+    let matrix = *matrix;
+    enter!(s, load_any(s, isa, &matrix, 0, span))
+}
+
+/// A row with any stride, which is one span.
 #[inline(always)]
 fn load_any<S: Simd, const N: usize>(s: S, isa: Isa, matrix: &Matrix, row: usize, span: Span<N>) -> [S::F; N] {
     if matrix.cols().is_contiguous() {
@@ -212,14 +219,14 @@ fn load_any<S: Simd, const N: usize>(s: S, isa: Isa, matrix: &Matrix, row: usize
     } else if matrix.cols().stride == 0 {
         [matrix.element(row, 0).splat(s, 0); N]
     } else {
-        let gathered = gather(isa, &matrix.part(row..row + 1, span.at()..span.at() + span.len(s)));
-        Row::over(&gathered).load(s, Span::full(0))
+        Row::over(&gather(isa, matrix, row)).load(s, Span::full(0))
     }
 }
 
 #[cold]
-fn gather(isa: Isa, row: &Matrix) -> [f32; 4 * MAX_LANES] {
-    let mut values = [0.0; _];
+#[inline(never)]
+fn gather(isa: Isa, matrix: &Matrix, row: usize) -> [f32; 4 * MAX_LANES] {
+    let (mut values, row) = ([0.0; _], &matrix.some_rows(row..row + 1));
     transfer(isa, row, &MatrixMut::over_f32(&mut values, row.size()));
     values
 }
