@@ -3,7 +3,7 @@
 
 use super::engine::{TALLEST_TILE, TILE_ROWS, panel_vectors};
 use super::method::{Method, Vector, Widening};
-use super::sink::{Sink, reordered};
+use super::sink::{FarLines, Sink, reordered};
 use super::strip::{Segment, Strip};
 use super::upcoming::Upcoming;
 use crate::dtype::{DType, with_dtype};
@@ -243,7 +243,7 @@ pub unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize, const MAY
     let corner = [top - operands.rows.start, first_panel * panel * lanes];
     // Where the last vector starts, if it may be short.
     let last_start = const { M::Simd::MASKS && !M::PAIRS }.then_some(corner[1] + (VECTORS - 1) * lanes);
-    operands.sink.prepare::<M, ROWS, VECTORS>(corner);
+    let mut far_lines = operands.sink.prepare::<M, ROWS, VECTORS>(corner);
     let (mut sums, ahead) = ([[s.zero(); VECTORS]; ROWS], ahead(lanes)[usize::from(VECTORS > panel)]);
     let fetching = if const { MAY_FETCH && can_fetch::<M>(ROWS, VECTORS) } { operands.fetching } else { None };
     if const { M::Simd::LANES == 16 }
@@ -308,10 +308,15 @@ pub unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize, const MAY
         };
         macro_rules! turns {
             (fetching: $fetches:literal) => {
+                let mut due = at;
                 while at + turn <= end {
                     // With AVX2, a tile that fetches its own panels has nothing else to fetch. Portable ones are slower than memory.
                     let (is_alone, last) = (($fetches && lanes == 8) || !M::Simd::SPECIALISES, end - turn + 1);
-                    let stop = hidden!(reg, if is_alone { last } else { (at + operands.upcoming.advance()).min(last) });
+                    if !is_alone && (const { !FarLines::suit::<M>(ROWS, VECTORS) } || at >= due) {
+                        due = at + operands.upcoming.advance();
+                    }
+                    let is_far = far_lines.advance::<ROWS>(&operands.sink, corner);
+                    let stop = hidden!(reg, if is_alone { last } else if is_far { at } else { due.min(last) });
                     loop {
                         unrolled!(self::unroll::<M>(ROWS, VECTORS), at most 8, |step| {
                             let here = b.wrapping_offset(b_steps[step % 4]);

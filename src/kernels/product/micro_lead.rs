@@ -32,7 +32,7 @@ struct Cursor {
 pub unsafe fn kernel(isa: Isa, operands: &mut Operands, source: &Source) {
     let s = isa.token::<Avx512>();
     enter!(s, {
-        operands.sink.prepare::<Wide<Avx512>, TILE_ROWS, VECTORS>([0, 0]);
+        operands.sink.fetch_carry::<Wide<Avx512>, TILE_ROWS, VECTORS>([0, 0]);
         let (rows, mut sums) = (operands.strip.starts(operands.rows.start), [[s.zero(); VECTORS]; TILE_ROWS]);
         let mut cursor = Cursor { rows, at: 0, from: source.start, to: operands.b.cast_mut() };
         for segment in operands.segments {

@@ -61,7 +61,7 @@ pub fn multiply(
         let out = finish.out.part(down.clone(), left..left + direct);
         let carry = finish.carry.as_ref().map(|carry| carry.part(down, left..left + direct));
         grid.check_dtype(out.dtype());
-        let sink = Sink::of(&out).with_carry(carry.as_ref());
+        let sink = Sink::of(&out).with_carry(carry.as_ref()).in_task_of(finish.out.size());
         match &finish.bias {
             // SAFETY: the sink was made of these rows and columns.
             None => unsafe { grid.run(0..direct, sink) },

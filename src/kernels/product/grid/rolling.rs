@@ -99,7 +99,7 @@ pub fn multiply(
     let mut grid = Grid::<true> { engine, strip: &strip_of(0..STAGE_ROWS), panels, upcoming };
     let (down, tiled) = (0..rows - left_over, finish.part(0..rows - left_over, across.clone()));
     // SAFETY: the kernel was chosen for these rows and panels, and the first tile is staged.
-    unsafe { grid.roll(kernel, Rows { a, down, stage, is_cached }, &tiled) };
+    unsafe { grid.roll(kernel, Rows { a, down, stage, is_cached }, &tiled, finish.out.size()) };
     if left_over > 0 {
         let end = (rows / TILE_ROWS % 2 + 1) * TILE_ROWS;
         let place = (finish, [rows - left_over, across.start], across.len());
@@ -114,7 +114,7 @@ impl Grid<'_, true> {
     /// # Safety
     /// `kernel` was chosen for the rows and the panels. The strip is the stage, whose first half has the first tile.
     #[inline(never)]
-    unsafe fn roll(&mut self, kernel: Kernel, mut rows: Rows, finish: &Finish) {
+    unsafe fn roll(&mut self, kernel: Kernel, mut rows: Rows, finish: &Finish, task: [usize; 2]) {
         let (&mut Self { engine, panels, .. }, [height, cols]) = (&mut *self, finish.out.size());
         let (padded, width) = (engine.padded_cols(cols), engine.padded_cols(cols).min(engine.panel));
         require(panels.matches(engine, self.strip, cols) && padded.is_multiple_of(width) && rows.down == (0..height));
@@ -126,7 +126,11 @@ impl Grid<'_, true> {
             true => {
                 let bias = self.widened_bias(finish, &mut stages);
                 (
-                    Sink::of(&finish.out).with_carry(finish.carry.as_ref()).with_bias(bias).short_by(padded - cols),
+                    Sink::of(&finish.out)
+                        .with_carry(finish.carry.as_ref())
+                        .with_bias(bias)
+                        .in_task_of(task)
+                        .short_by(padded - cols),
                     height,
                 )
             }

@@ -1,14 +1,20 @@
 //! Where a micro kernel sends a tile, straight from its registers.
 
 mod columns;
+mod far;
 
 use super::finish::add;
 use super::method::{Method, Vector};
 use crate::dtype::{DType, with_dtype};
-use crate::simd::cpu::LINE;
+use crate::simd::cpu::{self, LINE};
 use crate::simd::{MAX_LANES, Simd, each, hidden, prefetch_lines, unrolled};
 use crate::tensor::{Format, Matrix, MatrixMut};
 use columns::Columns;
+pub use far::FarLines;
+
+/// The fewest rows of a task whose sums are worth [`FarLines`], and the fewest sums. Fewer rows wait for the right operand instead,
+/// and fewer sums stay in the second-level cache.
+const FAR: [usize; 2] = [64, 32 << 10];
 
 /// The addresses of matrices with adjacent columns. Whoever runs a kernel vouches for their size.
 #[derive(Clone, Copy)]
@@ -19,6 +25,8 @@ pub struct Sink {
     dtype: DType,
     /// See [`Columns::last`].
     last: u8,
+    /// Whether tiles ask for their [`FarLines`].
+    is_far: bool,
     /// The total of the chunks so far and a row of biases, in f32, or null.
     carry: *const u8,
     carry_stride: isize,
@@ -30,7 +38,16 @@ impl Sink {
     #[inline(always)]
     pub fn at(out: *mut u8, dtype: DType, stride: isize) -> Self {
         let (out_stride, null) = (stride.wrapping_mul(dtype.size() as isize), std::ptr::null());
-        Self { out, out_stride, dtype, last: MAX_LANES as u8, carry: null, carry_stride: 0, bias: null.cast() }
+        Self {
+            out,
+            out_stride,
+            dtype,
+            last: MAX_LANES as u8,
+            is_far: false,
+            carry: null,
+            carry_stride: 0,
+            bias: null.cast(),
+        }
     }
 
     #[inline(always)]
@@ -48,6 +65,12 @@ impl Sink {
     #[inline(always)]
     pub fn with_bias(self, bias: *const f32) -> Self {
         Self { bias, ..self }
+    }
+
+    /// For a part of a task whose output has this size.
+    #[inline(always)]
+    pub fn in_task_of(self, [rows, cols]: [usize; 2]) -> Self {
+        Self { is_far: rows >= FAR[0] && rows * cols >= FAR[1] && cpu::gains_from_fetching_outputs(), ..self }
     }
 
     /// For tiles that end so many columns short of whole vectors, on an engine that [masks](super::engine::Engine::masks).
@@ -81,9 +104,19 @@ impl Sink {
         self.carry.is_null().then(|| (self.dtype, self.bias, self.out_rows([top, 0], self.dtype), self.last.into()))
     }
 
+    /// What a tile is to ask for in its turns. If that is nothing, it [asks for the carry](Self::fetch_carry).
+    #[inline(always)]
+    pub fn prepare<M: Method, const ROWS: usize, const N: usize>(&self, corner: [usize; 2]) -> FarLines {
+        if const { FarLines::suit::<M>(ROWS, N) } && self.is_far {
+            return FarLines::of::<ROWS>(self, corner);
+        }
+        self.fetch_carry::<M, ROWS, N>(corner);
+        FarLines::NONE
+    }
+
     /// Asks for a tile's carry, which it would otherwise wait for at its end. That of a few rows is never far.
     #[inline(always)]
-    pub fn prepare<M: Method, const ROWS: usize, const N: usize>(&self, [top, left]: [usize; 2]) {
+    pub fn fetch_carry<M: Method, const ROWS: usize, const N: usize>(&self, [top, left]: [usize; 2]) {
         if const { M::Simd::SPECIALISES && ROWS > 4 } && !self.carry.is_null() {
             let (mut carry, mut to_do) = (self.carry_rows([top, left]), ROWS);
             while to_do > 0 {
