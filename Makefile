@@ -18,7 +18,7 @@ CMAKE := $(shell cmake -P cmake/NewEnough.cmake >/dev/null 2>&1 && echo cmake ||
 endif
 CTEST ?= $(CMAKE:cmake=ctest)
 
-.PHONY: all tools configure stage test header lint clean
+.PHONY: all tools configure stage test test-cores header lint clean
 
 all: stage
 
@@ -45,6 +45,12 @@ test: configure
 	$(CARGO) test --release
 	$(CMAKE) --build $(CMAKE_TREE)
 	$(CTEST) --test-dir $(CMAKE_TREE) --output-on-failure --no-tests=error
+
+# A kind of core only chooses between kernels, so any x86-64 CPU can test the choices of each.
+test-cores:
+	for core in FirstZen Zen3 Zen5 Skylake IceLake; do \
+	    AC_TEST_CORE=$$core AC_TEST_PERCENT=$${AC_TEST_PERCENT:-40} $(CARGO) test --release --lib --quiet kernels || exit; \
+	done
 
 # Rewrites include/autocast.h from the Rust source.
 header:
