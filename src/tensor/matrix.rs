@@ -3,6 +3,7 @@
 use super::{Axis, Format, Read, Row, Start, Write};
 use crate::dtype::DType;
 use crate::process::checks::require;
+use crate::simd::cpu::LINE;
 use std::ops::Range;
 
 #[derive(Clone, Copy, Debug)]
@@ -122,6 +123,13 @@ impl<'a, A: Copy> Matrix<'a, A> {
     #[inline(always)]
     pub fn flattened(&self) -> Option<Self> {
         Some(Self::within(self.start, Axis::UNIT, self.rows.merge(self.cols)?))
+    }
+
+    /// Whether each row starts a cache line.
+    #[inline(always)]
+    pub fn has_aligned_rows(&self) -> bool {
+        let stride = self.rows.stride.unsigned_abs().wrapping_mul(self.dtype().size());
+        (self.data().addr() | stride).is_multiple_of(LINE)
     }
 
     /// Each `count` rows as one. They divide the rows, and unless `count` is 1 they follow each other.

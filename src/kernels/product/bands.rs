@@ -81,7 +81,7 @@ const fn can_space(lanes: usize, rows: usize) -> bool {
     lanes == 8 && rows <= 4
 }
 
-/// One or more bands of a part, and how many bytes further along its rows to prefetch.
+/// One or more bands of a part, and how many bytes further along its rows to prefetch, unless it is 0.
 struct Band<'a> {
     a: Matrix<'a>,
     b: Matrix<'a>,
@@ -144,6 +144,7 @@ impl Bands<'_> {
     /// without seeming far, and there such bands lose half.
     fn band(&self, engine: &Engine, apart: usize, is_one_pass: bool) -> [usize; 2] {
         match (cpu::follows_many_rows(engine.lanes), self.far) {
+            (_, false) if engine.spares_prefetches(self.a.rows().size, &self.parts[0].0) => [24, 0],
             (true, _) if engine.lanes == 16 => [24, 192],
             (true, true) => [16, 256],
             (false, true) if fetches_whole_bands(engine, &self.parts[0].0) => {
@@ -208,7 +209,9 @@ unsafe fn across<M: Method, const ROWS: usize, const VECTORS: usize>(s: M::Simd,
                 let (mut tile, mut at) = ([[s.zero(); VECTORS]; ROWS], 0);
                 unrolled!(ROWS, at most 8, |row| tile[row] = each!(s, |v| s.load(place(row, v))));
                 while at < end {
-                    for line in 0..if s.reads_ahead() { (VECTORS * lanes * size).div_ceil(LINE) } else { 0 } {
+                    for line in
+                        0..if s.reads_ahead() && ahead > 0 { (VECTORS * lanes * size).div_ceil(LINE) } else { 0 }
+                    {
                         for row in 0..group as isize {
                             prefetch::<1>(right.wrapping_offset(row * b_stride).wrapping_add(ahead + line * LINE));
                         }

@@ -13,7 +13,7 @@ use super::upcoming::Upcoming;
 use crate::dtype::DType;
 use crate::kernels::{pieces, pieces_of};
 use crate::parallel::{carve, room_for};
-use crate::simd::cpu::{LINE, second_level_cache};
+use crate::simd::cpu::second_level_cache;
 use crate::tensor::{Matrix, MatrixMut};
 use std::ops::Range;
 
@@ -139,11 +139,11 @@ impl<'a> Right<'a> {
 /// straddle cache lines. The copy gives the same bits, a NaN's aside, so the address may have a say.
 #[inline(always)]
 fn repays_aligning(engine: &Engine, rows: usize, b: &Matrix) -> bool {
-    let ([depth, cols], stride) = (b.size(), b.rows().stride.unsigned_abs().wrapping_mul(size_of::<f32>()));
+    let [depth, cols] = b.size();
     // Less than a panel is copied in a pass of its own.
     let fewest = WORTH_ALIGNING[0] << u32::from(cols < engine.panel);
     let is_worth = rows >= fewest && depth >= WORTH_ALIGNING[1] && engine.leads([rows, engine.panel]);
-    is_worth && b.dtype() == DType::F32 && !(b.data().addr() | stride).is_multiple_of(LINE)
+    is_worth && b.dtype() == DType::F32 && !b.has_aligned_rows()
 }
 
 /// The most that a task, and each of its loops, takes on.

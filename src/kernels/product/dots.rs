@@ -189,7 +189,8 @@ impl Dots<'_> {
             1 => AHEAD[usize::from(self.far && (is_starved || cpu::gains_from_many_streams()))],
             _ => step.wrapping_mul(longest as isize),
         };
-        let prefetches = self.fetches || ((rows > 3 || engine.isa.reads_far_ahead()) && self.far);
+        let is_spared = || rows == 1 && !self.far && engine.spares_prefetches(rows, &b);
+        let prefetches = (self.fetches && !is_spared()) || ((rows > 3 || engine.isa.reads_far_ahead()) && self.far);
         let (null, overlap, pace) = (std::ptr::null(), overlap * size, pace as isize);
         let mut run =
             Run { tiles: 0, step, a: [null; _], b: [null; _], bytes, overlap, prefetches, ahead, pace, stride };

@@ -4,7 +4,7 @@
 use super::micro::widest;
 use crate::dtype::DType;
 use crate::simd::{Isa, Native, Simd, cpu, with_token};
-use crate::tensor::Format;
+use crate::tensor::{Format, Matrix};
 
 /// Rows in a tile of vectors. With [`panel_vectors`], three quarters of the registers hold sums.
 pub const TILE_ROWS: usize = 6;
@@ -12,6 +12,10 @@ pub const TILE_ROWS: usize = 6;
 pub const NARROW_TILE_ROWS: usize = 8;
 /// The same for `vdpbf16ps`, whose latency is longer.
 pub const TALLEST_TILE: usize = 12;
+
+/// Rows in [tall tiles](Engine::tall_rows). Those of three vectors have the second number alone. More would lack registers for
+/// their addresses.
+pub const TALL_ROWS: [usize; 2] = [10, 8];
 
 /// The fewest rows that repay widening whole panels of f16 in [a leading tile](Engine::leads), and of bf16.
 const WORTH_LEADING: [usize; 2] = [14, 24];
@@ -221,6 +225,14 @@ impl Engine {
         self.hides_loads() || (self.lanes == 16 && dtype == DType::F32 && cpu::loads_delay_multiplies())
     }
 
+    /// Whether one pass of so many `rows` along the lines of `b`, which is not far, is faster without prefetches. They take the
+    /// turns of loads on Ice Lake, which gains up to a third without them, unless its vectors straddle cache lines.
+    #[inline(never)]
+    pub fn spares_prefetches(&self, rows: usize, b: &Matrix) -> bool {
+        let is_lean = self.lanes == 16 && cpu::loads_delay_multiplies() && b.format() == Format::plain(DType::F32);
+        is_lean && rows <= 4 && b.has_aligned_rows()
+    }
+
     /// About how many columns of a wide tile take as long as `cols` of a slim one.
     #[inline(always)]
     pub fn slim_cost(&self, cols: usize) -> usize {
@@ -281,7 +293,20 @@ impl Engine {
     /// The rows in most tiles of a tall product that is `cols` wide.
     #[inline(always)]
     pub fn usual_rows(&self, cols: usize) -> usize {
-        self.slim_rows(cols).unwrap_or(self.tile_rows_for(cols))
+        self.slim_rows(cols).or_else(|| self.tall_rows(cols)).unwrap_or(self.tile_rows_for(cols))
+    }
+
+    /// Whether its tiles of under a panel make their loads more slowly than their multiply-adds.
+    #[inline(always)]
+    pub fn waits_for_loads(&self) -> bool {
+        self.masks() && self.native.is_none() && cpu::loads_delay_multiplies()
+    }
+
+    /// The rows in the tallest tile of so many `cols`, if it is taller than the usual ones.
+    #[inline(always)]
+    pub fn tall_rows(&self, cols: usize) -> Option<usize> {
+        let has_tall = cols > self.lanes && cols <= 3 * self.lanes && self.waits_for_loads();
+        has_tall.then(|| TALL_ROWS[usize::from(cols > 2 * self.lanes)])
     }
 
     /// Whether a tile can pack a panel from `format` as it multiplies. A cast to bf16 takes too many instructions to gain by it.

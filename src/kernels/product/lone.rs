@@ -2,6 +2,7 @@
 //! of each of several rows in turn. Those rows are far apart, so that each stream goes on into the next row.
 
 use super::bands::Part;
+use super::engine::Engine;
 use super::method::{Method, Vector, with_widening};
 use crate::dtype::DType;
 use crate::process::checks::require;
@@ -19,22 +20,23 @@ const AHEAD: usize = 8 << 10;
 
 /// Adds the products of `a`, in f32, to the sums of each part, which may be `far`, in memory. Returns over how
 /// much of the depth it did so.
-pub fn accumulate(isa: Isa, a: &Matrix, parts: &[Part], far: bool) -> usize {
-    fn on<S: Simd>(_: S, isa: Isa, a: &Matrix, parts: &[Part], far: bool) -> usize {
-        with_widening!(S, parts[0].0.format(), choose::<_>(isa, a, parts, far))
+pub fn accumulate(engine: &Engine, a: &Matrix, parts: &[Part], far: bool) -> usize {
+    fn on<S: Simd>(_: S, engine: &Engine, a: &Matrix, parts: &[Part], far: bool) -> usize {
+        with_widening!(S, parts[0].0.format(), choose::<_>(engine, a, parts, far))
     }
-    with_token!(isa, |s| on(s, isa, a, parts, far))
+    with_token!(engine.isa, |s| on(s, engine, a, parts, far))
 }
 
-fn choose<M: Method>(isa: Isa, a: &Matrix, parts: &[Part], far: bool) -> usize {
+fn choose<M: Method>(engine: &Engine, a: &Matrix, parts: &[Part], far: bool) -> usize {
     if const { !M::Simd::SPECIALISES } {
         unreachable!("the portable kernels take no streams")
     } else if const { M::Simd::LANES == 16 } && cpu::is_amd_since_zen5() {
         // From the caches, its own prefetchers do better.
-        by_bands::<M, FEW_STEPS>(isa, a, parts, far)
+        by_bands::<M, FEW_STEPS>(engine.isa, a, parts, far)
     } else {
         // From memory, they do better for a loop that converts nothing.
-        by_bands::<M, MOST_STEPS>(isa, a, parts, M::BYTES == 2 || !M::FORMAT.is_plain() || !far)
+        let converts = M::BYTES == 2 || !M::FORMAT.is_plain();
+        by_bands::<M, MOST_STEPS>(engine.isa, a, parts, converts || !(far || engine.spares_prefetches(1, &parts[0].0)))
     }
 }
 

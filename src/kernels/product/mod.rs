@@ -38,9 +38,9 @@ mod micro_quads;
 mod micro_relay;
 mod micro_rolling;
 #[cfg(target_arch = "x86_64")]
-mod micro_slim;
+mod micro_shaped;
 #[cfg(target_arch = "x86_64")]
-mod micro_tail;
+mod micro_slim;
 #[cfg(target_arch = "x86_64")]
 mod micro_tiles;
 mod narrow;

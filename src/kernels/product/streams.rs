@@ -141,7 +141,7 @@ fn sum_products(
     let count = 1 + usize::from(whole < cols);
     // That loop has an order of its own, so the choice must not depend on which columns a thread has.
     let done = if rows == 1 && engine.native.is_none() && b.cols().size >= lone::FEWEST_COLS {
-        lone::accumulate(engine.isa, a, &parts_from(0)[..count], far)
+        lone::accumulate(engine, a, &parts_from(0)[..count], far)
     } else {
         0
     };

@@ -6,7 +6,7 @@
 use super::engine::Engine;
 use crate::dtype::DType;
 use crate::process::checks::{require, sure};
-use crate::simd::cpu::{LINE, second_level_cache};
+use crate::simd::cpu::second_level_cache;
 use crate::tensor::{Format, Frozen, Matrix};
 use std::marker::PhantomData;
 
@@ -57,8 +57,7 @@ impl<'a> Strip<'a> {
         // AMX loses a quarter of its speed on rows that straddle cache lines, or that share too few of the cache's sets.
         let suits_amx = || {
             let stride = matrix.rows().stride.unsigned_abs().wrapping_mul(matrix.dtype().size());
-            let is_aligned = (matrix.data().addr() | stride).is_multiple_of(LINE);
-            cols <= 2 * engine.panel || (is_aligned && !stride.is_multiple_of(2048))
+            cols <= 2 * engine.panel || (matrix.has_aligned_rows() && !stride.is_multiple_of(2048))
         };
         Self::of(engine, matrix, matrix.rows().size).filter(|_| !engine.is_amx() || suits_amx())
     }

@@ -1,18 +1,21 @@
 //! The last few columns of a grid, where special tiles multiply less padding than the usual ones would.
 
 use super::Grid;
-use crate::kernels::product::engine::Engine;
+use crate::dtype::DType;
+use crate::kernels::product::engine::{Engine, TALL_ROWS};
 #[cfg(not(target_arch = "x86_64"))]
 use crate::kernels::product::micro::Micro;
+#[cfg(target_arch = "x86_64")]
+use crate::kernels::product::micro_slim::select as select_slim;
 use crate::kernels::product::sink::Sink;
 use crate::kernels::product::strip::Place;
-#[cfg(target_arch = "x86_64")]
-use crate::kernels::product::{micro_slim::select as select_slim, micro_tail};
 use crate::tensor::Format;
 use std::ops::Range;
 
-/// The fewest rows for which [a tail](Grid::has_tail_at) has tiles of its own.
-const TAILED_ROWS: usize = 16;
+/// The fewest rows for which the last panel and the vector after it have tiles of their own.
+pub const TAILED_ROWS: usize = 16;
+/// The fewest multiply-adds in tiles of other shapes that [repay](repays_shapes) the way to them.
+const WORTH_SHAPES: usize = 256 << 10;
 
 /// Whether [`super::store`] is as fast as [`super::multiply`] for an output of this size, which has no use for slim tiles or a tail.
 #[inline(always)]
@@ -30,40 +33,34 @@ pub fn is_bare(engine: &Engine, [rows, cols]: [usize; 2]) -> bool {
     is_usual && engine.in_vectors && engine.isa.specialises()
 }
 
+/// Whether tall tiles may serve some rows of a panel of `width` columns in `dtype`.
+#[inline(always)]
+pub(super) fn may_be_tall(engine: &Engine, dtype: DType, [rows, width]: [usize; 2]) -> bool {
+    // Half a panel of bf16 gains as much in the second-level cache as it loses beyond.
+    let is_halved = dtype == DType::F16 && TALL_ROWS.contains(&rows);
+    rows >= TALL_ROWS[1] && width > engine.lanes && (width < engine.panel || is_halved) && engine.waits_for_loads()
+}
+
+/// Whether a product that [is bare](is_bare) had better go to [`super::multiply`] after all, for the tall tiles or the tail that
+/// AVX-512 has there. Its panels are in `dtype`.
+#[inline(always)]
+pub fn repays_shapes(engine: &Engine, dtype: DType, [rows, cols, depth]: [usize; 3]) -> bool {
+    if rows < TALL_ROWS[1] || !engine.waits_for_loads() {
+        return false;
+    }
+    let last = ((engine.padded_cols(cols) - 1) & (engine.panel - 1)) + 1;
+    // About as many columns of tall tiles would gain the same.
+    let worth = match dtype {
+        DType::F32 if last == engine.lanes && cols > engine.panel && rows >= TAILED_ROWS => 2 * engine.panel,
+        _ if !may_be_tall(engine, dtype, [rows, last]) => 0,
+        DType::Bf16 => last / 4,
+        _ if last == engine.panel => cols,
+        _ => last,
+    };
+    (rows * worth).saturating_mul(depth) >= WORTH_SHAPES
+}
+
 impl<const BARE: bool> Grid<'_, BARE> {
-    /// Whether the last panel and a vector, from the column `col` on, are best taken together. Up to half a vector is
-    /// left to slim tiles.
-    #[inline(always)]
-    pub(super) fn has_tail_at(&self, col: usize) -> bool {
-        let Self { engine, strip, panels, .. } = self;
-        let is_avx2 = cfg!(target_arch = "x86_64") && engine.lanes == 8 && engine.isa.specialises();
-        let is_last = || (5..=8).contains(&panels.cols_from(engine, col / engine.panel + 1));
-        is_avx2 && col & (engine.panel - 1) == 0 && strip.rows() >= TAILED_ROWS && is_last()
-    }
-
-    /// # Safety
-    /// As for [`Grid::run`], of the columns of [a tail](Self::has_tail_at) that starts with this panel.
-    #[cfg(target_arch = "x86_64")]
-    #[inline(never)]
-    pub(super) unsafe fn tail_tiles(&mut self, panel: usize, sink: Sink) {
-        crate::process::checks::require(self.strip.foreign().is_none());
-        let (engine, rows, kernel) = (self.engine, self.strip.rows(), micro_tail::select(self.panels.dtype()));
-        let (first, last) =
-            (self.panels.place(engine, panel, engine.panel), self.panels.place(engine, panel + 1, engine.lanes));
-        // Fewer rows than a tile's would be too low for the usual kernels, so those get a tile's more.
-        let done =
-            if rows.is_multiple_of(micro_tail::ROWS) { rows } else { (rows / micro_tail::ROWS - 1) * micro_tail::ROWS };
-        let mut operands = self.operands(0..done, (first, engine.panel + engine.lanes), sink);
-        operands.b_next_step = last.step;
-        // SAFETY: as in `usual_tiles`, and the caller's promise.
-        unsafe {
-            kernel(engine.isa, &mut operands);
-            for (place, width, left) in [(first, engine.panel, 0), (last, engine.lanes, engine.panel)] {
-                self.leftover_tiles(done..rows, (place, width, 1), sink.moved(done, left));
-            }
-        }
-    }
-
     /// Runs a slim kernel on the last panel or on its last vector, if that pays. Returns how many of the rows are done,
     /// and how much of the `width` is left of the others.
     ///

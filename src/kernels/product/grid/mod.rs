@@ -7,8 +7,10 @@ mod lead;
 mod paced;
 pub mod relay;
 pub mod rolling;
+#[cfg(target_arch = "x86_64")]
+mod shaped;
 
-pub use edges::is_bare;
+pub use edges::{is_bare, repays_shapes};
 
 use super::engine::{Engine, SLIM_COLS, TILE_ROWS};
 use super::finish::Finish;
@@ -64,7 +66,7 @@ pub fn multiply(
         let sink = Sink::of(&out).with_carry(carry.as_ref()).in_task_of(finish.out.size());
         match &finish.bias {
             // SAFETY: the sink was made of these rows and columns.
-            None => unsafe { grid.run(0..direct, sink) },
+            None => unsafe { grid.run_apart(0..direct, sink) },
             // SAFETY: as above.
             Some(bias) => unsafe { grid.run_with_bias(sink, &bias.part(0..1, left..left + direct)) },
         }
@@ -146,11 +148,15 @@ impl<const BARE: bool> Grid<'_, BARE> {
             // SAFETY: the caller's promise.
             return unsafe { self.amx_tiles(0..self.strip.rows(), cols, sink) };
         }
-        let (mut col, tail) = (cols.start, cols.end.wrapping_sub(self.engine.panel + self.engine.lanes));
-        let has_tail = !BARE && cols.len() > self.engine.panel && self.has_tail_at(tail);
-        if has_tail {
-            cols.end = tail;
-        }
+        let mut col = cols.start;
+        #[cfg(target_arch = "x86_64")]
+        let tail = {
+            let padded = self.engine.padded_cols(cols.end);
+            let start = padded.wrapping_sub(self.engine.panel + self.engine.lanes);
+            let kernel = if !BARE && cols.len() > self.engine.panel { self.tail_at(start) } else { None };
+            let sink = sink.short_by(padded - cols.end);
+            kernel.inspect(|_| cols.end = start).map(|kernel| (kernel, sink))
+        };
         while col < cols.end {
             let width = self.width(self.engine.padded_cols(cols.end - col));
             // A tile that ends in a part of a vector comes alone.
@@ -162,10 +168,20 @@ impl<const BARE: bool> Grid<'_, BARE> {
             col += count * width;
         }
         #[cfg(target_arch = "x86_64")]
-        if has_tail {
+        if let Some((kernel, sink)) = tail {
             // SAFETY: the caller's promise.
-            unsafe { self.tail_tiles(tail / self.engine.panel, sink.moved(0, tail - cols.start)) };
+            unsafe { self.tail_tiles(kernel, cols.end / self.engine.panel, sink.moved(0, cols.end - cols.start)) };
         }
+    }
+
+    /// [`Grid::run`], compiled once.
+    ///
+    /// # Safety
+    /// As for that.
+    #[inline(never)]
+    unsafe fn run_apart(&mut self, cols: Range<usize>, sink: Sink) {
+        // SAFETY: the caller's promise.
+        unsafe { self.run(cols, sink) }
     }
 
     /// Runs the kernels on some rows of `count` tiles of `width` columns, from the panel `first` on.
@@ -214,6 +230,12 @@ impl<const BARE: bool> Grid<'_, BARE> {
             let [done, left] = unsafe { self.slim_tiles(rows.clone(), first, width, sink) };
             sink = if left < width { sink.short_by(0) } else { sink.moved(done, 0) };
             (rows.start, width) = (rows.start + done, left);
+        }
+        #[cfg(target_arch = "x86_64")]
+        if edges::may_be_tall(self.engine, self.panels.dtype(), [rows.len(), width]) {
+            // SAFETY: as above.
+            let done = unsafe { self.tall_tiles(rows.clone(), (place, width, count), sink) };
+            (rows.start, sink) = (rows.start + done, sink.moved(done, 0));
         }
         // SAFETY: as above.
         unsafe { self.usual_tiles(rows, (place, width, count), sink) };
@@ -312,7 +334,7 @@ impl<const BARE: bool> Grid<'_, BARE> {
                 false => self.widened(&bias.some_cols(across.clone()), &mut stages),
             };
             // SAFETY: the caller's promise, and the bias has those columns.
-            unsafe { self.run(across.clone(), sink.moved(0, across.start).with_bias(wide)) };
+            unsafe { self.run_apart(across.clone(), sink.moved(0, across.start).with_bias(wide)) };
         }
     }
 }

@@ -1,0 +1,121 @@
+//! The micro kernels of [`super::grid::shaped`], whose tiles have other shapes than those of [`super::micro`]. A sum is the same chain.
+
+use super::engine::{Engine, TALL_ROWS, panel_vectors};
+use super::method::{Method, Widening};
+use super::micro::{Micro, Operands};
+use crate::dtype::{DType, with_dtype};
+use crate::simd::avx2::Avx2;
+use crate::simd::avx512::{Avx512, IS_BUILT};
+use crate::simd::{Isa, Simd, each, entry, hidden, reread, unrolled};
+
+/// A kernel, and the rows in its tile. Its operands are one tile across, and are readable in whole vectors.
+#[derive(Clone, Copy)]
+pub struct Shaped {
+    pub kernel: Micro,
+    pub rows: usize,
+}
+
+const fn shaped<S: Simd, const DTYPE: u8, const ROWS: usize, const VECTORS: usize>() -> Shaped {
+    Shaped { kernel: kernel::<Widening<S, DTYPE, { DType::F32 as u8 }>, ROWS, VECTORS>(), rows: ROWS }
+}
+
+/// For a panel in `dtype` and the one vector after it.
+#[inline(always)]
+pub fn tail(engine: &Engine, dtype: DType) -> Option<Shaped> {
+    match engine.lanes {
+        8 => Some(with_dtype!(dtype, |DTYPE| const { shaped::<Avx2, { DTYPE as u8 }, 4, 3>() })),
+        16 if const { IS_BUILT } && dtype == DType::F32 => {
+            Some(const { shaped::<Avx512, { DType::F32 as u8 }, 5, 5>() })
+        }
+        _ => None,
+    }
+}
+
+/// For so many `vectors` of AVX-512 in `dtype`, the tallest first.
+#[inline(always)]
+pub fn tall(dtype: DType, vectors: usize) -> &'static [Shaped] {
+    match vectors {
+        _ if const { !IS_BUILT } => &[],
+        2 => with_dtype!(dtype, |DTYPE| const {
+            &[
+                shaped::<Avx512, { DTYPE as u8 }, { TALL_ROWS[0] }, 2>(),
+                shaped::<Avx512, { DTYPE as u8 }, { TALL_ROWS[1] }, 2>(),
+            ]
+        }),
+        3 if dtype == DType::F32 => const { &[shaped::<Avx512, { DType::F32 as u8 }, { TALL_ROWS[1] }, 3>()] },
+        _ => &[],
+    }
+}
+
+entry!(const fn kernel = tiles<M: Method, const ROWS, const VECTORS>(operands: &mut Operands));
+
+/// # Safety
+/// As for [`Micro`].
+#[inline(always)]
+unsafe fn tiles<M: Method, const ROWS: usize, const VECTORS: usize>(s: M::Simd, operands: &mut Operands) {
+    let mut top = operands.rows.start;
+    while top < operands.rows.end {
+        // SAFETY: this is one of the tiles that the caller vouches for.
+        unsafe { tile::<M, ROWS, VECTORS>(s, reread(operands), top) };
+        top += ROWS;
+    }
+}
+
+/// Steps in a turn of the loop.
+const fn turn<M: Method>() -> usize {
+    64 / M::Simd::REGISTERS
+}
+
+/// # Safety
+/// As for [`Micro`], of whose tiles one starts at this row.
+#[inline(always)]
+unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize>(s: M::Simd, operands: &mut Operands, top: usize) {
+    let Operands { strip, mut b, b_step, b_next_panel, b_next_step, .. } = *operands;
+    let (panel, vector, corner) =
+        (panel_vectors::<M::Simd>(), M::Simd::LANES * M::BYTES, [top - operands.rows.start, 0]);
+    let (a, mut last, mut sums) =
+        (strip.starts::<ROWS>(top), b.wrapping_offset(b_next_panel), [[s.zero(); VECTORS]; ROWS]);
+    operands.sink.fetch_carry::<M, ROWS, VECTORS>(corner);
+    macro_rules! step {
+        ($at:expr) => {{
+            let values: [_; VECTORS] = each!(s, |v| match v {
+                _ if v == panel => M::load(s, last),
+                _ if v | 1 < VECTORS => M::load_of_two(s, b.add((v & !1) * vector), v & 1),
+                _ => M::load(s, b.add(v * vector)),
+            });
+            unrolled!(ROWS, at most 12, |row| {
+                let word = s.load_splat(a[row].add($at));
+                unrolled!(VECTORS, at most 6, |v| sums[row][v] = M::multiply(s, word, values[v], sums[row][v]));
+            });
+            (b, last) = (b.wrapping_offset(b_step), last.wrapping_offset(b_next_step));
+        }};
+    }
+    // An inner loop spares a counter. The compiler would also load its constants once, for which AVX2 has no registers.
+    let (bytes, has_room, mut due) = (4 * turn::<M>(), M::Simd::REGISTERS >= 32, 0);
+    // SAFETY: every word is inside a segment, the panels have a row for each, and the sink takes this tile.
+    unsafe {
+        for segment in operands.segments {
+            let (mut at, end) = (segment.offset, segment.offset + segment.bytes);
+            while at + bytes <= end {
+                let stop = if has_room {
+                    hidden!(reg, (at + reread(operands).upcoming.advance() as usize).min(end - bytes + 1))
+                } else {
+                    operands.upcoming.keep_pace(&mut due, bytes);
+                    0
+                };
+                loop {
+                    unrolled!(turn::<M>(), at most 4, |word| step!(at + 4 * word));
+                    at = hidden!(reg, at + bytes);
+                    if at >= stop {
+                        break;
+                    }
+                }
+            }
+            while at < end {
+                step!(at);
+                at += 4;
+            }
+        }
+        reread(operands).sink.take::<M, ROWS, VECTORS>(s, sums, corner, panel * M::Simd::LANES);
+    }
+}
