@@ -5,15 +5,16 @@ use super::elementwise::{Lanewise, Loops};
 use super::exp::{exp2, polynomial};
 use crate::simd::Simd;
 
-/// Defines functions that have no parameters, each with its cost, its loops and its whole inputs if those are not the usual ones.
+/// Defines functions that have no parameters, each with those constants of [`Lanewise`] that are not the usual ones.
 macro_rules! functions {
-    ($($(#[$doc:meta])* $name:ident<$count:literal> $(costs $cost:literal)? $(in $loops:ident)? $(whole $whole:literal)? = |$s:pat_param, $inputs:pat_param| $value:expr;)*) => {$(
+    ($($(#[$doc:meta])* $name:ident<$count:literal> $(costs $cost:literal)? $(in $loops:ident)? $(whole $whole:literal)? $(commutes $commutes:literal)? = |$s:pat_param, $inputs:pat_param| $value:expr;)*) => {$(
         $(#[$doc])*
         pub struct $name;
 
         impl Lanewise<$count> for $name {
             $(const COST: f32 = $cost;)?
             $(const WHOLE: usize = $whole;)?
+            $(const COMMUTES: bool = $commutes;)?
             $(const LOOPS: Loops = Loops::$loops;)?
 
             #[inline(always)]
@@ -38,8 +39,8 @@ impl Lanewise<1> for Identity {
 }
 
 functions! {
-    Add<2> in PROMOTING = |s, [a, b]| s.add(a, b);
-    Mul<2> in PROMOTING = |s, [a, b]| s.mul(a, b);
+    Add<2> in PROMOTING whole 1 commutes true = |s, [a, b]| s.add(a, b);
+    Mul<2> in PROMOTING whole 1 commutes true = |s, [a, b]| s.mul(a, b);
     SquaredDifference<2> in WIDENING whole 2 = |s, [a, b]| s.mul(s.sub(a, b), s.sub(a, b));
     /// Keeps NaN and -0.
     Relu<1> = |s, [x]| s.max(s.zero(), x);

@@ -94,7 +94,9 @@ impl<const N: usize> Mapper<'_, N> {
     }
 
     pub fn apply<Op: Lanewise<N>>(&mut self, op: &Op, inputs: &[Matrix; N], out: &MatrixMut) {
-        let isa = self.isa;
+        let (isa, mut swapped) = (self.isa, *inputs);
+        swapped.reverse();
+        let inputs = if Op::COMMUTES && inputs[0].cols().stride == 0 { &swapped } else { inputs };
         let plan = plan(inputs, Op::WHOLE, out, &|format, out| sweep::has_loop::<N, Op>(isa, format, out));
         self.by_parts(&plan, inputs, out, &|sweep| sweep::run(isa, op, sweep));
     }

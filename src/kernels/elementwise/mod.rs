@@ -41,6 +41,8 @@ pub trait Lanewise<const N: usize>: Sync {
     const LOOPS: Loops = Loops::SAME;
     /// How many of the first inputs are rarely broadcast along a line. If they are, they are staged with their repeats.
     const WHOLE: usize = 0;
+    /// Whether its two inputs may change places, so that the first is [whole](Self::WHOLE).
+    const COMMUTES: bool = false;
     const IS_IDENTITY: bool = false;
 
     /// Must be `#[inline(always)]`.

@@ -1,6 +1,7 @@
 use super::map;
 use crate::dtype::DType;
 use crate::kernels::copy::copy;
+use crate::kernels::pointwise::Add;
 use crate::kernels::prelu::{Prelu, WeightGradient};
 use crate::kernels::reduce::reduce;
 use crate::kernels::testing::{FLOATS, Sample, assert_rounded, at, for_cases, indices, isas, pick, size};
@@ -84,6 +85,22 @@ fn a_function_of_two_is_exact_for_any_strides_and_broadcast() {
         for (index, got) in indices(&shape).zip(out.into_values()) {
             let [x, w] = inputs.each_ref().map(|input| dtype.round(at(input, &index) as f32));
             assert_eq!(got, f64::from(stored.round(if x > 0.0 { x } else { w * x })));
+        }
+    });
+}
+
+#[test]
+fn either_term_of_a_sum_may_be_broadcast() {
+    for_cases(100, |isa, rng| {
+        let shape = shape(rng);
+        let terms = [(); 2].map(|()| {
+            let (dtype, own) = (pick(rng, &FLOATS), with_some_ones(rng, &shape));
+            Sample::random(rng, dtype, &own)
+        });
+        let (inputs, mut out) = (terms.each_ref().map(Sample::view), Sample::nans(rng, DType::F32, &shape));
+        map(isa, &Add, inputs.each_ref(), &out.view_mut());
+        for (index, got) in indices(&shape).zip(out.into_values()) {
+            assert_eq!(got as f32, at(&inputs[0], &index) as f32 + at(&inputs[1], &index) as f32);
         }
     });
 }
