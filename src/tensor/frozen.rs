@@ -131,6 +131,12 @@ impl Frozen {
         unsafe { self.slot.pin.0.load(Ordering::Acquire).as_ref() }
     }
 
+    /// That of the pinned copy, if there is one.
+    #[inline(always)]
+    pub fn pinned_recipe(&self) -> Option<[usize; 4]> {
+        self.pin().map(|(key, _)| key.recipe)
+    }
+
     /// The copy for [`CopyKey::of_matrix`], if it is the pinned one.
     #[inline(always)]
     pub fn pinned(&self, matrix: &Matrix, recipe: [usize; 4]) -> Option<&'static [u8]> {

@@ -69,7 +69,7 @@ fn multiply_items(isa: Isa, dtype: DType, items: &Items, threads: Option<usize>)
 fn in_order(isa: Isa, dtype: DType, items: &Items, threads: Option<usize>) -> Result<&'static str> {
     let Items { first: Item { a, b, finish, .. }, frozen, .. } = items;
     let among = items.among();
-    if let Some(small) = Small::of(isa, dtype, &items.first, frozen.is_some(), among) {
+    if let Some(small) = Small::of(isa, dtype, &items.first, *frozen, among) {
         return run_small(&small, items, threads).map(|()| "small");
     }
     let problem = Problem {

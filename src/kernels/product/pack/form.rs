@@ -8,11 +8,16 @@ use crate::kernels::product::CHUNK;
 use crate::kernels::product::engine::Engine;
 use crate::kernels::product::strip::Panels;
 use crate::process::block::Block;
-use crate::tensor::Matrix;
+use crate::simd::cpu;
+use crate::tensor::{Frozen, Matrix};
 use std::ops::Range;
 
 /// The greatest depth of an operand that is kept wider than its dtype.
 const SLIM_DEPTH: usize = 8 << 10;
+/// The most elements of bf16 that a [small](Form::small) product keeps in f32, and the fewest rows for which it does. Widening f16
+/// takes twice as long, so twice as many of those are.
+const WIDE_ELEMENTS: usize = 4 << 10;
+const WIDE_ROWS: usize = 4;
 
 /// Memory for `count` packed operands of so many `bytes`.
 pub fn allocate(bytes: Option<usize>, count: usize) -> Result<Block> {
@@ -38,6 +43,31 @@ impl Form {
     pub fn lasting(engine: &Engine, dtype: DType, size @ [depth, cols]: [usize; 2]) -> Self {
         let is_slim = depth <= SLIM_DEPTH && engine.slim_rows(cols).is_some();
         Self { dtype: if is_slim { engine.operand() } else { dtype }, size }
+    }
+
+    /// The same for a single small product of so many `rows`. Where widening takes the turns of multiply-adds, a few rows gain up to
+    /// two fifths by a copy in f32. One row may lose as much, and only one copy is pinned, so the tensor's first product decides.
+    #[inline(always)]
+    pub fn small(engine: &Engine, dtype: DType, [rows, cols, depth]: [usize; 3], frozen: Frozen) -> Self {
+        let is_small = match dtype {
+            DType::F16 => cols.saturating_mul(depth) <= 2 * WIDE_ELEMENTS,
+            // The even and the odd columns of two vectors are so much the quicker to round.
+            DType::Bf16 => cols.saturating_mul(depth) <= WIDE_ELEMENTS && engine.padded_cols(cols) != 2 * engine.lanes,
+            _ => false,
+        };
+        let is_wide =
+            || Self::pinned(dtype, [depth, cols], frozen).map_or(rows >= WIDE_ROWS, |form| form.dtype != dtype);
+        if is_small && engine.native.is_none() && cpu::widening_delays_multiplies() && is_wide() {
+            return Self { dtype: DType::F32, size: [depth, cols] };
+        }
+        Self::lasting(engine, dtype, [depth, cols])
+    }
+
+    /// That of the tensor's pinned copy, if that is of such an operand.
+    #[inline(always)]
+    pub fn pinned(dtype: DType, size: [usize; 2], frozen: Frozen) -> Option<Self> {
+        let is_wide = frozen.pinned_recipe()?[0] == DType::F32 as usize;
+        Some(Self { dtype: if is_wide { DType::F32 } else { dtype }, size })
     }
 
     #[inline(always)]

@@ -20,7 +20,7 @@ use crate::kernels::pieces;
 use crate::parallel::{carve, room_for};
 use crate::process::checks::sure;
 use crate::simd::Isa;
-use crate::tensor::MatrixMut;
+use crate::tensor::{Frozen, MatrixMut};
 
 /// How to compute each product of a batch.
 pub struct Small {
@@ -37,15 +37,26 @@ pub struct Small {
 }
 
 impl Small {
-    /// For products in `dtype` that are laid out like `item`, if they are small.
+    /// For products in `dtype` that are laid out like `item`, if they are small. `tensor` is that of a frozen right operand.
     #[inline(always)]
-    pub fn of(isa: Isa, dtype: DType, Item { a, b, finish, .. }: &Item, frozen: bool, among: Among) -> Option<Self> {
+    pub fn of(
+        isa: Isa,
+        dtype: DType,
+        Item { a, b, finish, .. }: &Item,
+        tensor: Option<Frozen>,
+        among: Among,
+    ) -> Option<Self> {
+        let frozen = tensor.is_some();
         let (way, native) = Way::of(isa, dtype, [a, b], frozen, among)?;
         let (engine, rows, size @ [depth, cols]) = (Engine::with(isa, native), a.rows().size, b.size());
         if matches!(way, Way::Grid | Way::Chunks) && !finish.out.cols().is_contiguous() {
             return None;
         }
-        let form = if frozen { Form::lasting(&engine, dtype, size) } else { Form { dtype: engine.operand(), size } };
+        let form = match tensor {
+            Some(tensor) if among == Among::None => Form::small(&engine, dtype, [rows, cols, depth], tensor),
+            Some(_) => Form::lasting(&engine, dtype, size),
+            None => Form { dtype: engine.operand(), size },
+        };
         let repacks = matches!(way, Way::Grid)
             && (widens(&engine, if frozen { form.dtype } else { b.dtype() }, [rows, cols, depth], frozen)
                 || (!frozen && packs_ragged(&engine, [rows, cols])));
@@ -196,7 +207,7 @@ mod tests {
             let mut sums = vec![0.0; rows * cols];
             let finish = Finish::plain(MatrixMut::over_f32(&mut sums, [rows, cols]));
             let whole = Item { a, b: b.transposed(), finish, matrix: 0 };
-            let (small, mut packed) = (Small::of(isa, dtype, &whole, false, Among::None).unwrap(), None);
+            let (small, mut packed) = (Small::of(isa, dtype, &whole, None, Among::None).unwrap(), None);
             with_scratch(small.scratch_bytes(&whole, false), |scratch| {
                 for down in [0..10, 10..46, 46..rows] {
                     let part = Item { a: a.some_rows(down.clone()), finish: finish.part(down, 0..cols), ..whole };

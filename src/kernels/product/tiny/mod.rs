@@ -95,7 +95,7 @@ impl Tiny<'_> {
     /// The copy of a frozen `b`, if it takes no lock.
     #[inline(always)]
     fn pinned(&self, engine: &Engine, frozen: Frozen) -> Option<(Form, &'static [u8])> {
-        let form = Form::lasting(engine, self.dtype, [self.size[2], self.size[1]]);
+        let form = Form::pinned(self.dtype, [self.size[2], self.size[1]], frozen)?;
         Some((form, frozen.pinned(&self.right().as_in_view(), form.recipe(engine, 0))?))
     }
 

@@ -8,7 +8,7 @@ use super::casts::{SHORT, cast, padded};
 use crate::dtype::DType;
 use crate::kernels::pieces;
 use crate::kernels::product::engine::Engine;
-use crate::kernels::product::pack::{interleave, pack, packed_bytes};
+use crate::kernels::product::pack::{Form, interleave, pack, packed_bytes};
 use crate::kernels::product::strip::{Panels, Strip};
 use crate::kernels::product::{grid, small};
 use crate::kernels::transfer::move_elements;
@@ -60,14 +60,15 @@ impl Tiny<'_> {
     /// tiles and no widening of the right one.
     #[inline(always)]
     fn suits_many_rows(&self, engine: &Engine) -> bool {
-        let ([rows, cols, _], frozen) = (self.size, self.frozen.is_some());
+        let [rows, cols, depth] = self.size;
         if rows >= small::WORTH_DIVIDING && may_share(engine.nanoseconds(self.size)) {
             return false;
         }
         let is_short =
             self.a.len() <= SHORT && (engine.masks() || rows <= PADDED_ROWS || cols & (engine.lanes - 1) == 0);
-        let dtype = if frozen { self.dtype } else { self.b.format().dtype };
-        is_short || (grid::is_bare(engine, [rows, cols]) && !small::widens(engine, dtype, self.size, frozen))
+        let pinned = self.frozen.and_then(|frozen| Form::pinned(self.dtype, [depth, cols], frozen));
+        let dtype = pinned.map_or(self.b.format().dtype, |form| form.dtype);
+        is_short || (grid::is_bare(engine, [rows, cols]) && !small::widens(engine, dtype, self.size, pinned.is_some()))
     }
 
     #[inline(always)]
