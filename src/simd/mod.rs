@@ -170,6 +170,12 @@ pub trait Simd: Copy + Send + Sync + 'static {
         unsafe { self.load_as(dtype, from) }
     }
 
+    /// One of the four values of a [quad](Simd::load_quad), in every lane.
+    #[inline(always)]
+    fn splat_of_quad(self, quad: Self::F, index: usize) -> Self::F {
+        self.lookup(quad, self.splat(f32::from_bits(index as u32)))
+    }
+
     /// `LANES` values of bf16, for a loop that has no register to spare.
     #[inline(always)]
     unsafe fn load_bf16_sparingly(self, from: *const u8) -> Self::F {
@@ -292,7 +298,7 @@ pub trait Simd: Copy + Send + Sync + 'static {
         a
     }
 
-    /// [`Simd::narrow_bf16`] of each, in the same way.
+    /// [`Simd::narrow_bf16`] of each, in the same way. Any NaN is quiet.
     #[inline(always)]
     fn narrow_each_bf16<const N: usize>(self, a: [Self::F; N]) -> [Self::Half; N] {
         let mut halves = [self.narrow_bf16(a[0]); N];

@@ -13,8 +13,8 @@ pub const NARROW_TILE_ROWS: usize = 8;
 /// The same for `vdpbf16ps`, whose latency is longer.
 pub const TALLEST_TILE: usize = 12;
 
-/// Rows in [tall tiles](Engine::tall_rows). Those of three vectors have the second number alone. More would lack registers for
-/// their addresses.
+/// Rows in the tall tiles of a core that [waits for loads](Engine::waits_for_loads). Those of f32 have the second number alone.
+/// More would lack registers for their addresses.
 pub const TALL_ROWS: [usize; 2] = [10, 8];
 
 /// The fewest rows that repay widening whole panels of f16 in [a leading tile](Engine::leads), and of bf16.
@@ -195,7 +195,7 @@ impl Engine {
             _ if !self.in_vectors || !self.isa.specialises() => false,
             (8, 1..=4 | 9..=12) | (16, 1..=14) => true,
             // The usual tiles then wait for a load for each multiply-add.
-            (16, 15..=SLIM_COLS) => self.hides_loads(),
+            (16, 15..=SLIM_COLS) => self.hides_loads() || self.waits_for_loads(),
             _ => false,
         };
         gains.then(|| slim_tile(self.lanes, cols))
@@ -293,20 +293,14 @@ impl Engine {
     /// The rows in most tiles of a tall product that is `cols` wide.
     #[inline(always)]
     pub fn usual_rows(&self, cols: usize) -> usize {
-        self.slim_rows(cols).or_else(|| self.tall_rows(cols)).unwrap_or(self.tile_rows_for(cols))
+        let is_tall = || cols > self.lanes && cols <= 3 * self.lanes && self.waits_for_loads();
+        self.slim_rows(cols).unwrap_or_else(|| if is_tall() { TALL_ROWS[1] } else { self.tile_rows_for(cols) })
     }
 
     /// Whether its tiles of under a panel make their loads more slowly than their multiply-adds.
     #[inline(always)]
     pub fn waits_for_loads(&self) -> bool {
         self.masks() && self.native.is_none() && cpu::loads_delay_multiplies()
-    }
-
-    /// The rows in the tallest tile of so many `cols`, if it is taller than the usual ones.
-    #[inline(always)]
-    pub fn tall_rows(&self, cols: usize) -> Option<usize> {
-        let has_tall = cols > self.lanes && cols <= 3 * self.lanes && self.waits_for_loads();
-        has_tall.then(|| TALL_ROWS[usize::from(cols > 2 * self.lanes)])
     }
 
     /// Whether a tile can pack a panel from `format` as it multiplies. A cast to bf16 takes too many instructions to gain by it.

@@ -8,7 +8,7 @@ use super::strip::{Segment, Strip};
 use super::upcoming::Upcoming;
 use crate::dtype::{DType, with_dtype};
 use crate::process::checks::sure;
-use crate::simd::cpu::LINE;
+use crate::simd::cpu::{self, LINE};
 use crate::simd::{Isa, Simd, each, entry, hidden, prefetch, rarely, reread, unrolled};
 use crate::tensor::{Row, Span};
 use std::ops::Range;
@@ -130,9 +130,21 @@ const fn exists<M: Method>(rows: usize, vectors: usize) -> bool {
 pub const fn unroll<M: Method>(rows: usize, vectors: usize) -> usize {
     match () {
         () if !M::Simd::SPECIALISES => 1,
-        () if vectors == 1 => 4,
+        () if vectors == 1 || shuffled_rows::<M>(rows, vectors) > 0 => 4,
         () if rows > 3 && vectors == panel_vectors::<M::Simd>() => 128 / M::Simd::REGISTERS,
         () => 64 / M::Simd::REGISTERS,
+    }
+}
+
+/// How many rows of a narrow tile load four words at once, and shuffle each across the vector, where
+/// [loads are slow](cpu::loads_delay_multiplies). It then has about as many loads as cycles of arithmetic.
+pub const fn shuffled_rows<M: Method>(rows: usize, vectors: usize) -> usize {
+    match (vectors, rows, M::BYTES) {
+        _ if M::Simd::LANES != 16 || M::PAIRS => 0,
+        (1, 6.., 4) => 3,
+        (1, 5.., _) => 2,
+        (2, 5.., 4) => 1,
+        _ => 0,
     }
 }
 
@@ -281,17 +293,23 @@ pub unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize, const MAY
                 }
             }
         }};
-        ($b:expr, $last:expr, $at:expr, $more:expr) => {{
-            let (at, more): (isize, isize) = ($at, $more);
+        ($b:expr, $last:expr, $at:expr, $more:expr, $quads:expr) => {{
+            let (at, more, quads): (isize, isize, &[Vector<M>]) = ($at, $more, $quads);
             if const { VECTORS == 1 } {
                 // SAFETY: this step is inside a segment, for which the caller vouches, as for the instruction.
                 unsafe {
                     let b = load::<M, 1>(s, ($b, 0), 0, $last);
-                    unrolled!(ROWS, at most 12, |row| sums[row][0] = M::multiply_word(s, a[row], at + more, b, sums[row][0]));
+                    unrolled!(ROWS, at most 12, |row| sums[row][0] = match row < quads.len() {
+                        true => M::multiply(s, s.splat_of_quad(quads[row], more as usize / 4), b, sums[row][0]),
+                        false => M::multiply_word(s, a[row], at + more, b, sums[row][0]),
+                    });
                 }
             } else {
                 let again = if reloads { hidden!(reg, at) } else { at };
-                step!(@ $b, $last, |row, later| s.load_splat(a[row].offset(if later { again } else { at } + more)));
+                step!(@ $b, $last, |row, later| match row < quads.len() {
+                    true => s.splat_of_quad(quads[row], more as usize / 4),
+                    false => s.load_splat(a[row].offset(if later { again } else { at } + more)),
+                });
             }
         }};
     }
@@ -307,7 +325,8 @@ pub unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize, const MAY
             _ => (ahead, 0),
         };
         macro_rules! turns {
-            (fetching: $fetches:literal) => {
+            (fetching: $fetches:literal) => { turns!(fetching: $fetches, shuffling: 0) };
+            (fetching: $fetches:literal, shuffling: $shuffled:expr) => {
                 let mut due = at;
                 while at + turn <= end {
                     // With AVX2, a tile that fetches its own panels has nothing else to fetch. Portable ones are slower than memory.
@@ -318,6 +337,11 @@ pub unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize, const MAY
                     let is_far = far_lines.advance::<ROWS>(&operands.sink, corner);
                     let stop = hidden!(reg, if is_alone { last } else if is_far { at } else { due.min(last) });
                     loop {
+                        let (mut quads, shuffled): (_, usize) = ([s.zero(); 3], const { $shuffled });
+                        // SAFETY: a tile that shuffles has turns of four steps, which are inside this segment.
+                        unrolled!(3, at most 3, |row| if row < shuffled { unsafe {
+                            quads[row] = s.settle(s.load_quad(DType::F32, a[row % ROWS].offset(at)));
+                        } });
                         unrolled!(self::unroll::<M>(ROWS, VECTORS), at most 8, |step| {
                             let here = b.wrapping_offset(b_steps[step % 4]);
                             let packed = step * panel * lanes * M::BYTES;
@@ -328,7 +352,7 @@ pub unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize, const MAY
                             if const { ROWS < VECTORS } && !($fetches && lanes == 16) && s.reads_ahead() && !is_near {
                                 fetch::<M, VECTORS>(here.wrapping_add(ahead), b_apart);
                             }
-                            step!(here, None, at, 4 * step as isize);
+                            step!(here, None, at, 4 * step as isize, &quads[..shuffled]);
                             aside(step, a[step % ROWS], at);
                             if (step + 1).is_multiple_of(unroll.min(4)) {
                                 b = b.wrapping_offset(b_step.wrapping_mul(unroll.min(4) as isize));
@@ -355,6 +379,8 @@ pub unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize, const MAY
             turns!(fetching: true);
         } else if const { M::Simd::LANES != 8 && MAY_FETCH && can_fetch::<M>(ROWS, VECTORS) } && fetching.is_some() {
             turns!(fetching: true);
+        } else if const { MAY_FETCH && shuffled_rows::<M>(ROWS, VECTORS) > 0 } && cpu::loads_delay_multiplies() {
+            turns!(fetching: false, shuffling: shuffled_rows::<M>(ROWS, VECTORS));
         } else {
             turns!(fetching: false);
         }
@@ -362,7 +388,7 @@ pub unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize, const MAY
         if unroll > 1 && (last_start.is_none() || at + 4 <= end) {
             let last = last_start.map(|start| lanes.min(reread(operands).readable - start));
             while at + 4 <= end {
-                step!(b, last, at, 0);
+                step!(b, last, at, 0, &[]);
                 (at, b) = (at + 4, b.wrapping_offset(b_step));
             }
         }

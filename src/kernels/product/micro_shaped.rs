@@ -2,7 +2,7 @@
 
 use super::engine::{Engine, TALL_ROWS, panel_vectors};
 use super::method::{Method, Widening};
-use super::micro::{Micro, Operands};
+use super::micro::{Micro, Operands, shuffled_rows};
 use crate::dtype::{DType, with_dtype};
 use crate::simd::avx2::Avx2;
 use crate::simd::avx512::{Avx512, IS_BUILT};
@@ -31,17 +31,18 @@ pub fn tail(engine: &Engine, dtype: DType) -> Option<Shaped> {
     }
 }
 
+const fn both<const DTYPE: u8>() -> [Shaped; 2] {
+    [shaped::<Avx512, DTYPE, { TALL_ROWS[0] }, 2>(), shaped::<Avx512, DTYPE, { TALL_ROWS[1] }, 2>()]
+}
+
 /// For so many `vectors` of AVX-512 in `dtype`, the tallest first.
 #[inline(always)]
 pub fn tall(dtype: DType, vectors: usize) -> &'static [Shaped] {
     match vectors {
         _ if const { !IS_BUILT } => &[],
-        2 => with_dtype!(dtype, |DTYPE| const {
-            &[
-                shaped::<Avx512, { DTYPE as u8 }, { TALL_ROWS[0] }, 2>(),
-                shaped::<Avx512, { DTYPE as u8 }, { TALL_ROWS[1] }, 2>(),
-            ]
-        }),
+        2 if dtype == DType::F32 => const { &[shaped::<Avx512, { DType::F32 as u8 }, { TALL_ROWS[1] }, 2>()] },
+        2 if dtype == DType::F16 => const { &both::<{ DType::F16 as u8 }>() },
+        2 => const { &both::<{ DType::Bf16 as u8 }>() },
         3 if dtype == DType::F32 => const { &[shaped::<Avx512, { DType::F32 as u8 }, { TALL_ROWS[1] }, 3>()] },
         _ => &[],
     }
@@ -62,8 +63,8 @@ unsafe fn tiles<M: Method, const ROWS: usize, const VECTORS: usize>(s: M::Simd, 
 }
 
 /// Steps in a turn of the loop.
-const fn turn<M: Method>() -> usize {
-    64 / M::Simd::REGISTERS
+const fn turn<M: Method>(rows: usize, vectors: usize) -> usize {
+    if shuffled_rows::<M>(rows, vectors) > 0 { 4 } else { 64 / M::Simd::REGISTERS }
 }
 
 /// # Safety
@@ -77,21 +78,24 @@ unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize>(s: M::Simd, o
         (strip.starts::<ROWS>(top), b.wrapping_offset(b_next_panel), [[s.zero(); VECTORS]; ROWS]);
     operands.sink.fetch_carry::<M, ROWS, VECTORS>(corner);
     macro_rules! step {
-        ($at:expr) => {{
+        ($at:expr, $word:expr, $quad:expr) => {{
             let values: [_; VECTORS] = each!(s, |v| match v {
                 _ if v == panel => M::load(s, last),
                 _ if v | 1 < VECTORS => M::load_of_two(s, b.add((v & !1) * vector), v & 1),
                 _ => M::load(s, b.add(v * vector)),
             });
             unrolled!(ROWS, at most 12, |row| {
-                let word = s.load_splat(a[row].add($at));
+                let word = match $quad {
+                    Some(quad) if row == 0 => s.splat_of_quad(quad, $word),
+                    _ => s.load_splat(a[row].add($at + 4 * $word)),
+                };
                 unrolled!(VECTORS, at most 6, |v| sums[row][v] = M::multiply(s, word, values[v], sums[row][v]));
             });
             (b, last) = (b.wrapping_offset(b_step), last.wrapping_offset(b_next_step));
         }};
     }
     // An inner loop spares a counter. The compiler would also load its constants once, for which AVX2 has no registers.
-    let (bytes, has_room, mut due) = (4 * turn::<M>(), M::Simd::REGISTERS >= 32, 0);
+    let (bytes, has_room, mut due) = (4 * turn::<M>(ROWS, VECTORS), M::Simd::REGISTERS >= 32, 0);
     // SAFETY: every word is inside a segment, the panels have a row for each, and the sink takes this tile.
     unsafe {
         for segment in operands.segments {
@@ -104,7 +108,9 @@ unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize>(s: M::Simd, o
                     0
                 };
                 loop {
-                    unrolled!(turn::<M>(), at most 4, |word| step!(at + 4 * word));
+                    let shuffles = const { shuffled_rows::<M>(ROWS, VECTORS) > 0 };
+                    let quad = if shuffles { Some(s.settle(s.load_quad(DType::F32, a[0].add(at)))) } else { None };
+                    unrolled!(turn::<M>(ROWS, VECTORS), at most 4, |word| step!(at, word, quad));
                     at = hidden!(reg, at + bytes);
                     if at >= stop {
                         break;
@@ -112,7 +118,7 @@ unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize>(s: M::Simd, o
                 }
             }
             while at < end {
-                step!(at);
+                step!(at, 0, None);
                 at += 4;
             }
         }

@@ -169,8 +169,11 @@ impl Simd for Avx512 {
                 halves[i] = self.narrow_one_normal_bf16(a[i]);
             }
         } else {
-            for i in 0..N {
-                halves[i] = self.narrow_any(a[i]);
+            for i in 0..N / 2 {
+                [halves[2 * i], halves[2 * i + 1]] = cast(self.narrow_quiet_two(a[2 * i], a[2 * i + 1]));
+            }
+            if N % 2 == 1 {
+                halves[N - 1] = self.narrow_any(a[N - 1]);
             }
         }
         halves
@@ -190,6 +193,14 @@ impl Simd for Avx512 {
 
     intrinsics! {
         fn splat(self, value: f32) -> F { _mm512_set1_ps(value) }
+        fn splat_of_quad(self, quad: F, index: usize) -> F {
+            match index {
+                0 => _mm512_permute_ps::<0x00>(quad),
+                1 => _mm512_permute_ps::<0x55>(quad),
+                2 => _mm512_permute_ps::<0xaa>(quad),
+                _ => _mm512_permute_ps::<0xff>(quad),
+            }
+        }
         fn add(self, a: F, b: F) -> F { _mm512_add_ps(a, b) }
         fn sub(self, a: F, b: F) -> F { _mm512_sub_ps(a, b) }
         fn mul(self, a: F, b: F) -> F { _mm512_mul_ps(a, b) }
