@@ -389,21 +389,23 @@ impl Simd for Avx2 {
 
         // Masked moves are slow on AMD's CPUs, which also do not promise that a masked-off lane cannot fault.
         unsafe fn load_some(self, from: *const u8, count: usize) -> F {
-            match count {
-                8.. => self.load(from),
-                4.. => _mm256_set_m128(cast(partial::read(from.add(16), 4 * count - 16)), _mm_loadu_ps(from.cast())),
-                _ => _mm256_zextps128_ps256(cast(partial::read(from, 4 * count))),
+            if count >= 8 {
+                return self.load(from);
             }
+            // Every loop has ends, so the part of a half is compiled once for both halves.
+            let rest = cast(partial::read(from.add(4 * (count & 4)), 4 * (count & 3)));
+            if hidden!(reg, count) & 4 == 0 { _mm256_zextps128_ps256(rest) } else { _mm256_set_m128(rest, _mm_loadu_ps(from.cast())) }
         }
         unsafe fn store_some(self, to: *mut u8, count: usize, a: F) {
-            match count {
-                8.. => self.store(to, a),
-                4.. => {
-                    _mm_storeu_ps(to.cast(), _mm256_castps256_ps128(a));
-                    partial::write(to.add(16), 4 * count - 16, cast(_mm256_extractf128_ps::<1>(a)));
-                }
-                _ => partial::write(to, 4 * count, cast(_mm256_castps256_ps128(a))),
+            if count >= 8 {
+                return self.store(to, a);
             }
+            let mut rest = _mm256_castps256_ps128(a);
+            if count & 4 != 0 {
+                _mm_storeu_ps(to.cast(), rest);
+                rest = _mm256_extractf128_ps::<1>(a);
+            }
+            partial::write(to.add(4 * (count & 4)), 4 * (count & 3), cast(rest))
         }
         unsafe fn load_some_half(self, from: *const u8, count: usize) -> Half {
             if count == 8 { self.load_half(from) } else { cast(partial::read(from, 2 * count)) }
