@@ -7,7 +7,7 @@ use crate::kernels::product::engine::Engine;
 use crate::kernels::product::strip::Panels;
 use crate::kernels::product::{CHUNK, abreast, bands, narrow};
 use crate::parallel::{Near, may_share};
-use crate::simd::cpu::{LINE, second_level_cache};
+use crate::simd::cpu::{self, LINE, second_level_cache};
 use crate::simd::{Isa, Native};
 use crate::tensor::{Format, Frozen, Matrix};
 
@@ -33,6 +33,8 @@ const WORTH_PAIRING: usize = 3;
 const WORTH_RAGGED: usize = 64;
 /// Multiply-adds for which widening bf16 in [a leading tile](Engine::leads) repays leaving the way of a tiny product.
 const LED_WORK: usize = 640 << 10;
+/// The fewest rows that repay it in any small product.
+const LED_ROWS: usize = 32;
 /// The fewest elements of a left operand that [may repay a plan](repays_plan).
 const WORTH_PLAN: usize = 1 << 10;
 /// The greatest depth at which dot products never repay summing their lanes.
@@ -108,8 +110,26 @@ pub fn is_surely_grid([rows, cols, depth]: [usize; 3], is_across: bool, is_cast:
 #[inline(always)]
 pub fn widens(engine: &Engine, dtype: DType, [rows, cols, depth]: [usize; 3], frozen: bool) -> bool {
     let repays = frozen || depth >= WORTH_RAGGED || cols < engine.panel || engine.padded_cols(cols) == cols;
-    let is_brief = || dtype == DType::Bf16 && rows < TALL_STRIP && rows * cols * depth < LED_WORK;
-    repays && engine.widens_apart(dtype, [rows, cols]) && !is_brief()
+    repays && (dtype != DType::Bf16 || rows >= LED_ROWS) && engine.widens_apart(dtype, [rows, cols])
+}
+
+/// Whether a tiny product would lose more on the way to a grid that [`widens`] than it would gain there.
+#[inline(always)]
+pub fn is_brief(dtype: DType, [rows, cols, depth]: [usize; 3]) -> bool {
+    dtype == DType::Bf16 && rows < TALL_STRIP && rows * cols * depth < LED_WORK
+}
+
+/// Whether a tiny product on AVX-512 had better widen a plain row-major operand in `format` itself, in a pass of its own.
+#[inline(always)]
+pub fn widens_on_stack(engine: &Engine, format: Format, [rows, cols, depth]: [usize; 3]) -> bool {
+    let fewest = match format.dtype {
+        DType::F16 if engine.padded_cols(cols) == cols => 16,
+        DType::F16 => 32,
+        DType::Bf16 => 48,
+        _ => return false,
+    };
+    let fits = format.is_plain() && cols > 2 * engine.lanes && cols * depth <= STACKED;
+    fits && rows >= fewest && cpu::widening_delays_multiplies()
 }
 
 /// Whether a grid packs a plain right operand because it ends in a part of a vector. In place, it would be two narrow parts or

@@ -4,7 +4,9 @@
 mod limits;
 mod way;
 
-pub use limits::{DOTS_DEPTH, WORTH_DIVIDING, is_surely_grid, native_for, packs_ragged, widens};
+pub use limits::{
+    DOTS_DEPTH, WORTH_DIVIDING, is_brief, is_surely_grid, native_for, packs_ragged, widens, widens_on_stack,
+};
 pub use way::Way;
 
 use super::batch::{Among, Item};

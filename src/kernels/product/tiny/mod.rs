@@ -10,7 +10,6 @@ use super::abreast;
 use super::batch::Among;
 use super::engine::Engine;
 use super::finish::Finish;
-use super::grid;
 use super::matmul::multiply_matrices;
 use super::narrow::Narrow;
 use super::pack::Form;
@@ -61,7 +60,7 @@ impl Tiny<'_> {
             return self.as_narrow(&narrow);
         }
         match Way::of(isa, self.dtype, [&a, &b], frozen, Among::None)? {
-            (Way::Grid, None) if grid::repays_shapes(&Engine::widening(isa), self.dtype, self.size) => None,
+            (Way::Grid, None) => with_token!(isa, |s| self.by_many_tiles(s, isa)),
             (Way::Grid, native) => self.as_grid(isa, native),
             (Way::Abreast, native) => self.abreast(isa, native),
             (Way::Direct(direct), _) => {

@@ -37,6 +37,27 @@ impl Tiny<'_> {
         }
     }
 
+    /// The same with fused multiply-adds, for a product that is long enough to repay looking for other ways.
+    #[inline(always)]
+    pub(super) fn by_many_tiles<S: Simd>(&self, s: S, isa: Isa) -> Option<()> {
+        let engine = &engine::<S, false>(isa);
+        if const { S::MASKS } {
+            let is_across = self.frozen.is_none() && !self.is_transposed;
+            if is_across && small::widens_on_stack(engine, self.b.format(), self.size) && !self.may_share(engine) {
+                return self.prepared::<S, false>(isa);
+            }
+            if grid::repays_shapes(engine, self.dtype, self.size) {
+                return None;
+            }
+        }
+        self.by_tiles(s, isa, None)
+    }
+
+    #[inline(always)]
+    fn may_share(&self, engine: &Engine) -> bool {
+        self.size[0] >= small::WORTH_DIVIDING && may_share(engine.nanoseconds(self.size))
+    }
+
     /// The usual case, where the right operand is ready. Apart from the others, it keeps its values in registers.
     #[inline(never)]
     fn as_it_lies<S: Simd, const PAIRS: bool>(&self, isa: Isa) -> Option<()> {
@@ -61,14 +82,15 @@ impl Tiny<'_> {
     #[inline(always)]
     fn suits_many_rows(&self, engine: &Engine) -> bool {
         let [rows, cols, depth] = self.size;
-        if rows >= small::WORTH_DIVIDING && may_share(engine.nanoseconds(self.size)) {
+        if self.may_share(engine) {
             return false;
         }
         let is_short =
             self.a.len() <= SHORT && (engine.masks() || rows <= PADDED_ROWS || cols & (engine.lanes - 1) == 0);
         let pinned = self.frozen.and_then(|frozen| Form::pinned(self.dtype, [depth, cols], frozen));
         let dtype = pinned.map_or(self.b.format().dtype, |form| form.dtype);
-        is_short || (grid::is_bare(engine, [rows, cols]) && !small::widens(engine, dtype, self.size, pinned.is_some()))
+        let widens = || !small::is_brief(dtype, self.size) && small::widens(engine, dtype, self.size, pinned.is_some());
+        is_short || (grid::is_bare(engine, [rows, cols]) && !widens())
     }
 
     #[inline(always)]
