@@ -26,6 +26,17 @@ pub fn may_share(nanoseconds: f32) -> bool {
     nanoseconds >= 2.0 * WORK_PER_THREAD && thread_count() > 1
 }
 
+/// Whether such work would be shared now, for a call that has a quicker way to do it alone. It may ask twice, so each time counts
+/// for half towards waking a worker.
+#[inline]
+pub fn would_share(nanoseconds: f32) -> bool {
+    #[inline(never)]
+    fn ask(nanoseconds: f32) -> bool {
+        pool::is_worth_asking(nanoseconds / 2.0, board::demand())
+    }
+    may_share(nanoseconds) && ask(nanoseconds)
+}
+
 /// How many threads to use for work that would take one thread about so long.
 #[inline]
 pub fn threads_for(nanoseconds: f32) -> usize {

@@ -6,7 +6,7 @@ use crate::kernels::product::block::TALL_STRIP;
 use crate::kernels::product::engine::Engine;
 use crate::kernels::product::strip::Panels;
 use crate::kernels::product::{CHUNK, abreast, bands, narrow};
-use crate::parallel::{Near, may_share};
+use crate::parallel::{Near, would_share};
 use crate::simd::cpu::{self, LINE, second_level_cache};
 use crate::simd::{Isa, Native};
 use crate::tensor::{Format, Frozen, Matrix};
@@ -88,8 +88,8 @@ fn has_no_use_for_a_plan(isa: Isa, dtype: DType, a: &Matrix, cols: usize, frozen
     // A plan shares columns and fetches weights. It gives the same bits, so the threads and other weights may have a say.
     // Sharing takes twice the usual work to repay the plan as well.
     let is_alone = || {
-        !may_share(engine.nanoseconds([rows, cols, depth]) / 2.0)
-            && Frozen::bytes_of_all_copies() <= second_level_cache()
+        Frozen::bytes_of_all_copies() <= second_level_cache()
+            && !would_share(engine.nanoseconds([rows, cols, depth]) / 2.0)
     };
     !may_roll && (shares_rows || (frozen && is_alone()))
 }
@@ -151,7 +151,7 @@ pub(super) fn suits_chunks(engine: &Engine, [a, b]: [&Matrix; 2], frozen: bool, 
     }
     if frozen {
         // A plan keeps no copy that is mostly padding. It gives the same bits, so the threads may have a say.
-        return 2 * cols >= engine.lanes && !may_share(engine.nanoseconds([rows, cols, depth]));
+        return 2 * cols >= engine.lanes && !would_share(engine.nanoseconds([rows, cols, depth]));
     }
     // A plan has streams for AVX2's few rows, and pairs of bf16 for more outputs.
     let prefers_streams = is_far || (engine.lanes == 8 && (rows == 1 || bands::spaces(engine, rows, b)));
