@@ -25,8 +25,9 @@ const TALLEST_STRIP: usize = 4 * TALL_STRIP;
 /// The depth up to which a product waits for its output, from so many columns on.
 const SHALLOW: usize = 128;
 const WIDE: usize = 512;
-/// Bytes in a block of the right operand that many rows pass over, at least; and the most columns in any block.
-const LARGE_BLOCK: usize = 512 << 10;
+/// Bytes in a block of the right operand that many rows pass over: at least, and at most unless that is under a third of the cache.
+const LARGE_BLOCK: [usize; 2] = [512 << 10, 640 << 10];
+/// The most columns in any block.
 const WIDEST_BLOCK: usize = 2048;
 /// Rows of a plain right operand that a product of few rows reads side by side; more would defeat the prefetchers.
 const BAND: usize = 16;
@@ -124,7 +125,10 @@ impl Plan {
             () if holds_rows => block_cols(engine, chunk, packed, 6).min(WIDEST_BLOCK),
             () if rolls => even_step(cols, rolling::most_cols(engine, chunk, packed), engine.panel),
             // Rows are staged again for each block, which costs more than reading a part of it from the next cache.
-            () => even_step(cols, ((cache / 3).max(LARGE_BLOCK) / (chunk * packed)).min(WIDEST_BLOCK), engine.panel),
+            () => {
+                let bytes = (cache / 3).max((cache / 2).clamp(LARGE_BLOCK[0], LARGE_BLOCK[1]));
+                even_step(cols, (bytes / (chunk * packed)).min(WIDEST_BLOCK), engine.panel)
+            }
         }
         .next_multiple_of(engine.panel);
         let transposes = !problem.a.cols().is_contiguous() || !problem.out[1].is_contiguous();
