@@ -143,6 +143,7 @@ impl<const BARE: bool> Grid<'_, BARE> {
     /// The engine is AMX, or it [masks](Engine::masks), or it is [`Engine::in_vectors`] and the columns are whole vectors.
     /// The sink takes all the rows, from the first of `cols` to the last.
     #[inline(always)]
+    #[cfg_attr(not(target_arch = "x86_64"), expect(unused_mut))]
     unsafe fn run(&mut self, mut cols: Range<usize>, sink: Sink) {
         if !BARE && self.engine.is_amx() {
             // SAFETY: the caller's promise.

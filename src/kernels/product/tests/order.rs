@@ -65,6 +65,34 @@ fn assert_row_stands_alone(isa: Isa, rng: &mut Rng, [m, n, k]: [usize; 3], dtype
     assert_eq!(among[row * n..][..n], product(isa, rng, [&alone.view(), &other_b.view], None, dtype, DType::F32));
 }
 
+/// Sizes around the tall tiles and the tails, and around the narrow tiles that shuffle.
+#[test]
+fn tiles_of_every_shape_keep_the_order() {
+    for_cases(100, |isa, rng| {
+        let rows = if rng.bool() { rng.usize(5..24) } else { rng.usize(24..110) };
+        let cols =
+            if rng.bool() { rng.usize(13..=48) } else { pick(rng, &[64, 128]) + pick(rng, &[0, 0, 9, 13, 16, 32]) };
+        // Deep enough to leave the way of a tiny product, and sometimes for a second chunk.
+        let depth = (600_000 / (rows * cols)).min(600) + rng.usize(..4);
+        assert_documented_order(isa, rng, [rows, cols, depth]);
+    });
+}
+
+/// The first product of a small weight may decide the dtype of its copy.
+#[test]
+fn a_frozen_weight_gives_the_same_bits_whichever_product_came_first() {
+    for_cases(60, |isa, rng| {
+        let (dtype, [m, n, k]) = (pick(rng, &FLOATS), [rng.usize(4..40), rng.usize(13..100), rng.usize(1..80)]);
+        let [many, one, b] = [[1, m, k], [1, 1, k], [1, k, n]].map(|shape| Sample::random(rng, DType::F32, &shape));
+        let mut in_turn = |inputs: [&Sample; 2]| {
+            let b = Frozen::new(b.view().cast(dtype));
+            inputs.map(|a| product(isa, rng, [&a.view().cast(dtype), &b.view], None, dtype, DType::F32))
+        };
+        let ([many_first, one_later], [one_first, many_later]) = (in_turn([&many, &one]), in_turn([&one, &many]));
+        assert!(many_first == many_later && one_first == one_later, "{m} x {n} x {k} in {dtype}");
+    });
+}
+
 /// This is what makes `avx2`, `avx512` and `neon` agree.
 #[test]
 fn a_frozen_product_is_chains_of_fused_multiply_adds() {
