@@ -26,8 +26,8 @@ pub fn may_share(nanoseconds: f32) -> bool {
     nanoseconds >= 2.0 * WORK_PER_THREAD && thread_count() > 1
 }
 
-/// Whether such work would be shared now, for a call that has a quicker way to do it alone. It may ask twice, so each time counts
-/// for half towards waking a worker.
+/// Whether brief work is worth preparing to share, for a call that has a quicker way to do it alone: a worker is awake, or such
+/// calls have followed each other for long enough. A call may ask twice, so each time counts for half of its work.
 #[inline]
 pub fn would_share(nanoseconds: f32) -> bool {
     #[inline(never)]

@@ -25,7 +25,8 @@ const TALLEST_STRIP: usize = 4 * TALL_STRIP;
 /// The depth up to which a product waits for its output, from so many columns on.
 const SHALLOW: usize = 128;
 const WIDE: usize = 512;
-/// Bytes in a block of the right operand that many rows pass over: at least, and at most unless that is under a third of the cache.
+/// A block of the right operand that many rows pass over fills half the cache, within these bounds in bytes, or a third of a
+/// larger cache.
 const LARGE_BLOCK: [usize; 2] = [512 << 10, 640 << 10];
 /// The most columns in any block.
 const WIDEST_BLOCK: usize = 2048;

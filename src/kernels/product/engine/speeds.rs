@@ -23,6 +23,13 @@ impl Engine {
         gains.then(|| slim_tile(self.lanes, cols))
     }
 
+    /// Whether slim tiles of so many `cols` gain too little to repay a wider copy of a deep weight, or the way to them from a
+    /// tiny product.
+    #[inline(always)]
+    pub fn is_barely_slim(&self, cols: usize) -> bool {
+        (15..=SLIM_COLS).contains(&cols) && self.waits_for_loads()
+    }
+
     /// How many times as long a multiply-add takes in a tile that is one vector wide, which makes a load for each and has
     /// few sums in flight.
     #[inline(always)]

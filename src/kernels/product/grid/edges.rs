@@ -23,7 +23,7 @@ pub fn is_bare(engine: &Engine, [rows, cols]: [usize; 2]) -> bool {
     let is_usual = match engine.masks() {
         true => {
             let slim = engine.slim_rows(cols - engine.cols_before_slim(cols));
-            cols == engine.lanes || slim.is_none_or(|height| rows < height)
+            cols == engine.lanes || engine.is_barely_slim(cols) || slim.is_none_or(|height| rows < height)
         }
         false => {
             let has_tail = rows >= TAILED_ROWS && cols > engine.lanes && cols & (engine.panel - 1) != 0;
@@ -42,7 +42,7 @@ pub(super) fn may_be_tall(engine: &Engine, dtype: DType, [rows, width]: [usize; 
 }
 
 /// Whether a product that [is bare](is_bare) had better go to [`super::multiply`] after all, for the tall tiles or the tail that
-/// AVX-512 has there. Its panels are in `dtype`.
+/// AVX-512 has there. It computes in `dtype`, and 16-bit panels that are widened go there anyway.
 #[inline(always)]
 pub fn repays_shapes(engine: &Engine, dtype: DType, [rows, cols, depth]: [usize; 3]) -> bool {
     if rows < TALL_ROWS[1] || !engine.waits_for_loads() {
@@ -52,7 +52,8 @@ pub fn repays_shapes(engine: &Engine, dtype: DType, [rows, cols, depth]: [usize;
     // About as many columns of tall tiles would gain the same.
     let worth = match dtype {
         DType::F32 if last == engine.lanes && cols > engine.panel && rows >= TAILED_ROWS => 2 * engine.panel,
-        _ if !may_be_tall(engine, dtype, [rows, last]) => 0,
+        _ if !may_be_tall(engine, dtype, [rows, last]) || rows == TALL_ROWS[1] + 1 => 0,
+        DType::Bf16 | DType::F16 if last == 3 * engine.lanes => 0,
         DType::Bf16 => last / 4,
         _ if last == engine.panel => cols,
         _ => last,

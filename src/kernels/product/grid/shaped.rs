@@ -1,7 +1,7 @@
 //! Tiles of other shapes than the usual ones, which make fewer loads or conversions for each multiply-add.
 //!
-//! A tail is the last panel and the one vector after it, which alone would make a load for each. Tall tiles serve two or three
-//! vectors where [loads are slow](crate::kernels::product::engine::Engine::waits_for_loads). There they also take each half of
+//! A tail is the last panel and the one vector after it, which alone would make a load for each. Tall tiles serve two vectors, or
+//! three of f32, where [loads are slow](crate::kernels::product::engine::Engine::waits_for_loads). There they also take each half of
 //! a panel of f16, which two low tiles would both have to widen.
 
 use super::Grid;

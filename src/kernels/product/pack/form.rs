@@ -41,12 +41,13 @@ impl Form {
     /// The form of a copy that is kept, of an operand in `dtype`. Slim kernels do not widen, and their operand is small.
     #[inline(always)]
     pub fn lasting(engine: &Engine, dtype: DType, size @ [depth, cols]: [usize; 2]) -> Self {
-        let is_slim = depth <= SLIM_DEPTH && engine.slim_rows(cols).is_some();
+        let deepest = if engine.is_barely_slim(cols) { CHUNK } else { SLIM_DEPTH };
+        let is_slim = depth <= deepest && engine.slim_rows(cols).is_some();
         Self { dtype: if is_slim { engine.operand() } else { dtype }, size }
     }
 
     /// The same for a single small product of so many `rows`. Where widening takes the turns of multiply-adds, a few rows gain up to
-    /// two fifths by a copy in f32. One row may lose as much, and only one copy is pinned, so the tensor's first product decides.
+    /// two fifths by a copy in f32. One row may lose as much, and only one copy is pinned, so once there is one, it decides.
     #[inline(always)]
     pub fn small(engine: &Engine, dtype: DType, [rows, cols, depth]: [usize; 3], frozen: Frozen) -> Self {
         let is_small = match dtype {
@@ -63,7 +64,7 @@ impl Form {
         Self::lasting(engine, dtype, [depth, cols])
     }
 
-    /// That of the tensor's pinned copy, if that is of such an operand.
+    /// The form that such an operand has if it is the one that the tensor has pinned. Without any pinned copy, there is none.
     #[inline(always)]
     pub fn pinned(dtype: DType, size: [usize; 2], frozen: Frozen) -> Option<Self> {
         let is_wide = frozen.pinned_recipe()?[0] == DType::F32 as usize;

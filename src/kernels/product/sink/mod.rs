@@ -12,9 +12,10 @@ use crate::tensor::{Format, Matrix, MatrixMut};
 use columns::Columns;
 pub use far::FarLines;
 
-/// The fewest rows of a task whose sums are worth [`FarLines`], and the fewest sums. Fewer rows wait for the right operand instead,
-/// and fewer sums stay in the second-level cache.
-const FAR: [usize; 2] = [64, 32 << 10];
+/// The fewest sums of a task that are worth [`FarLines`]. Fewer stay in the second-level cache.
+const FAR_SUMS: usize = 32 << 10;
+/// The same of its rows. Fewer wait for the right operand instead.
+const FAR_ROWS: usize = 64;
 
 /// The addresses of matrices with adjacent columns. Whoever runs a kernel vouches for their size.
 #[derive(Clone, Copy)]
@@ -70,7 +71,7 @@ impl Sink {
     /// For a part of a task whose output has this size.
     #[inline(always)]
     pub fn in_task_of(self, [rows, cols]: [usize; 2]) -> Self {
-        Self { is_far: rows >= FAR[0] && rows * cols >= FAR[1] && cpu::gains_from_fetching_outputs(), ..self }
+        Self { is_far: rows >= FAR_ROWS && rows * cols >= FAR_SUMS && cpu::gains_from_fetching_outputs(), ..self }
     }
 
     /// For tiles that end so many columns short of whole vectors, on an engine that [masks](super::engine::Engine::masks).

@@ -33,8 +33,8 @@ const WORTH_PAIRING: usize = 3;
 const WORTH_RAGGED: usize = 64;
 /// Multiply-adds for which widening bf16 in [a leading tile](Engine::leads) repays leaving the way of a tiny product.
 const LED_WORK: usize = 640 << 10;
-/// The fewest rows that repay it in any small product.
-const LED_ROWS: usize = 32;
+/// The fewest rows, and the least depth, that repay it in any small product.
+const LED_SIDE: usize = 32;
 /// The fewest elements of a left operand that [may repay a plan](repays_plan).
 const WORTH_PLAN: usize = 1 << 10;
 /// The greatest depth at which dot products never repay summing their lanes.
@@ -110,7 +110,8 @@ pub fn is_surely_grid([rows, cols, depth]: [usize; 3], is_across: bool, is_cast:
 #[inline(always)]
 pub fn widens(engine: &Engine, dtype: DType, [rows, cols, depth]: [usize; 3], frozen: bool) -> bool {
     let repays = frozen || depth >= WORTH_RAGGED || cols < engine.panel || engine.padded_cols(cols) == cols;
-    repays && (dtype != DType::Bf16 || rows >= LED_ROWS) && engine.widens_apart(dtype, [rows, cols])
+    let is_worth = dtype != DType::Bf16 || rows >= TALL_STRIP || rows.min(depth) >= LED_SIDE;
+    repays && is_worth && engine.widens_apart(dtype, [rows, cols])
 }
 
 /// Whether a tiny product would lose more on the way to a grid that [`widens`] than it would gain there.
@@ -122,10 +123,11 @@ pub fn is_brief(dtype: DType, [rows, cols, depth]: [usize; 3]) -> bool {
 /// Whether a tiny product on AVX-512 had better widen a plain row-major operand in `format` itself, in a pass of its own.
 #[inline(always)]
 pub fn widens_on_stack(engine: &Engine, format: Format, [rows, cols, depth]: [usize; 3]) -> bool {
-    let fewest = match format.dtype {
-        DType::F16 if engine.padded_cols(cols) == cols => 16,
-        DType::F16 => 32,
-        DType::Bf16 => 48,
+    // Unless its rows are whole vectors, those of the copy straddle twice as many cache lines.
+    let fewest = match (format.dtype, engine.padded_cols(cols) == cols) {
+        (DType::F16, true) => 16,
+        (DType::F16, false) => 32,
+        (DType::Bf16, true) => 48,
         _ => return false,
     };
     let fits = format.is_plain() && cols > 2 * engine.lanes && cols * depth <= STACKED;

@@ -63,7 +63,7 @@ impl Tiny<'_> {
     fn as_it_lies<S: Simd, const PAIRS: bool>(&self, isa: Isa) -> Option<()> {
         let (engine, [rows, cols, depth]) = (&engine::<S, PAIRS>(isa), self.size);
         let is_ready = S::MASKS || cols & (S::LANES - 1) == 0;
-        if rows > FEW_ROWS && !self.suits_many_rows(engine) {
+        if rows > FEW_ROWS && !self.suits_many_rows::<S, PAIRS>(isa) {
             return None;
         }
         let panels = match self.frozen {
@@ -80,17 +80,21 @@ impl Tiny<'_> {
     /// Whether the general way has nothing that repays its overhead: no threads and, unless the left operand is short, no other
     /// tiles and no widening of the right one.
     #[inline(always)]
-    fn suits_many_rows(&self, engine: &Engine) -> bool {
-        let [rows, cols, depth] = self.size;
-        if self.may_share(engine) {
-            return false;
-        }
+    fn suits_many_rows<S: Simd, const PAIRS: bool>(&self, isa: Isa) -> bool {
+        let (engine, [rows, cols, _]) = (&engine::<S, PAIRS>(isa), self.size);
         let is_short =
             self.a.len() <= SHORT && (engine.masks() || rows <= PADDED_ROWS || cols & (engine.lanes - 1) == 0);
+        !self.may_share(engine) && (is_short || self.needs_only_usual_tiles::<S, PAIRS>(isa))
+    }
+
+    /// In line, it would cost the tiniest products a twentieth of their time.
+    #[inline(never)]
+    fn needs_only_usual_tiles<S: Simd, const PAIRS: bool>(&self, isa: Isa) -> bool {
+        let (engine, [rows, cols, depth]) = (&engine::<S, PAIRS>(isa), self.size);
         let pinned = self.frozen.and_then(|frozen| Form::pinned(self.dtype, [depth, cols], frozen));
         let dtype = pinned.map_or(self.b.format().dtype, |form| form.dtype);
-        let widens = || !small::is_brief(dtype, self.size) && small::widens(engine, dtype, self.size, pinned.is_some());
-        is_short || (grid::is_bare(engine, [rows, cols]) && !widens())
+        let widens = !small::is_brief(dtype, self.size) && small::widens(engine, dtype, self.size, pinned.is_some());
+        grid::is_bare(engine, [rows, cols]) && !widens
     }
 
     #[inline(always)]
