@@ -81,9 +81,15 @@ impl<T: Default> Lock<T> {
             if let Some(guard) = self.try_lock() {
                 return guard;
             }
-            wait_until(|| self.holder.load(Ordering::Relaxed) != generation());
+            wait_for_release(&self.holder);
         }
     }
+}
+
+#[cold]
+#[inline(never)]
+fn wait_for_release(holder: &AtomicU32) {
+    wait_until(|| holder.load(Ordering::Relaxed) != generation());
 }
 
 impl<T> Deref for Guard<'_, T> {

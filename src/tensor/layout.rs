@@ -139,6 +139,7 @@ impl Shape {
     }
 
     /// The shape that both broadcast to, aligned at their last dimensions.
+    #[inline(never)]
     pub fn broadcast(a: &[usize], b: &[usize]) -> Option<Self> {
         let (long, short) = if a.len() >= b.len() { (a, b) } else { (b, a) };
         let mut shape = Self::of(long);
@@ -233,9 +234,14 @@ impl Layout {
         let whole =
             |input: &&Self| input.rank() == shape.len() && input.axes().all(|axis| axis.size <= 1 || axis.stride != 0);
         match inputs.into_iter().find(whole) {
-            Some(input) if !input.is_row_major() => Self::dense(shape, input.order().iter().copied()),
+            Some(input) if !input.is_row_major() => input.in_same_order(shape),
             _ => Self::row_major(shape),
         }
+    }
+
+    #[inline(never)]
+    fn in_same_order(&self, shape: &Shape) -> Self {
+        Self::dense(shape, self.order().iter().copied())
     }
 
     /// A compact layout for an injective one, with a gap wherever that has one. Kernels choose their order of

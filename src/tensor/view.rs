@@ -103,9 +103,9 @@ impl<'a, A: Copy> View<'a, A> {
     pub fn restrided(&self, offset: isize, layout: Layout) -> Self {
         let start = self.start.offset(offset);
         // SAFETY: the new view is checked to lie within this one.
-        let view = unsafe { Self::new(start.address, self.dtype(), &layout) }.expect("a view of a view can be counted");
+        let view = unsafe { counted(start.address, self.dtype(), &layout) };
         require(view.is_empty() || self.covers(offset, view.reach));
-        Self { start, frozen: self.frozen, ..view }
+        Self { start, layout: view.layout, reach: view.reach, frozen: self.frozen }
     }
 
     #[inline(always)]
@@ -208,6 +208,17 @@ impl<'a> ViewMut<'a> {
 /// The `len` bytes at `data` are as [`View::new`] needs them.
 pub(super) unsafe fn inside<'a, A: Copy>(data: *mut u8, len: usize, dtype: DType, layout: &Layout) -> View<'a, A> {
     // SAFETY: the view is returned only if it lies within those bytes.
-    let view = unsafe { View::new(data, dtype, layout) };
-    view.filter(|view| view.reach.0 >= 0 && view.bytes().end <= data.addr() + len).expect("the layout fits its bytes")
+    let view = unsafe { counted(data, dtype, layout) };
+    assert!(view.reach.0 >= 0 && view.bytes().end <= data.addr() + len, "the layout fits its bytes");
+    View { start: Start::new(data, view.format()), layout: view.layout, reach: view.reach, frozen: None }
+}
+
+/// [`View::new`], compiled once for the library's own layouts.
+///
+/// # Safety
+/// As for that.
+#[inline(never)]
+unsafe fn counted<'a>(data: *mut u8, dtype: DType, layout: &Layout) -> View<'a> {
+    // SAFETY: the caller's promise.
+    unsafe { View::new(data, dtype, layout) }.expect("the library's own layouts can be counted")
 }

@@ -3,7 +3,7 @@
 use super::Sweep;
 use super::window::Window;
 use crate::dtype::{DType, with_dtype};
-use crate::process::checks::require;
+use crate::process::checks::{fail, require};
 
 use crate::kernels::product::finish::{Finish, add};
 use crate::simd::{Isa, Simd, each, enter, hidden, unrolled, with_token};
@@ -92,10 +92,11 @@ impl<'a> Source<'a> {
     /// Sends the tile's sums to a simple `finish`, which is at least a vector wide. `weights` is in f32, with a row
     /// for each tap, and then one with the bias if there is one.
     pub fn convolve(&self, isa: Isa, weights: &Matrix, finish: &Finish) {
-        fn on<S: Simd>(s: S, source: &Source, weights: &Matrix, finish: &Finish) {
-            with_dtype!(source.dtype, |DTYPE| if const { S::SPECIALISES || matches!(DTYPE, DType::F32) } {
-                source.by_lines::<S, { DTYPE as u8 }>(s, weights, finish);
-            });
+        fn kernels<S: Simd>(_: S, dtype: DType) -> [Kernel; 2] {
+            with_dtype!(dtype, |DTYPE| match const { S::SPECIALISES || matches!(DTYPE, DType::F32) } {
+                true => [by_channels::<S, { DTYPE as u8 }, 1>, by_channels::<S, { DTYPE as u8 }, PIXELS>],
+                false => fail(),
+            })
         }
         let (channels, taps) = (finish.out.cols().size, self.sweeps[0].taps * self.sweeps[1].taps);
         require(
@@ -104,10 +105,7 @@ impl<'a> Source<'a> {
                 && weights.cols() == Axis::new(channels, 1),
         );
         require(weights.format() == Format::plain(DType::F32));
-        with_token!(isa, |s| on(s, self, weights, finish));
-    }
-
-    fn by_lines<S: Simd, const DTYPE: u8>(&self, s: S, weights: &Matrix, finish: &Finish) {
+        let [single, grouped] = with_token!(isa, |s| kernels(s, self.dtype));
         let ([down, across], [lines, cols]) = (self.sweeps, self.tile.clone());
         let interior = across.interior();
         let interior = interior.start.max(cols.start)..interior.end.min(cols.end);
@@ -121,29 +119,9 @@ impl<'a> Source<'a> {
                 weights,
                 finish,
             };
-            self.by_channels::<S, DTYPE, 1>(s, &run(&borders[0]));
-            self.by_channels::<S, DTYPE, PIXELS>(s, &run(&interior));
-            self.by_channels::<S, DTYPE, 1>(s, &run(&borders[1]));
-        }
-    }
-
-    #[inline(never)]
-    fn by_channels<S: Simd, const DTYPE: u8, const GROUP: usize>(&self, s: S, run: &Run) {
-        let (channels, mut at) = (if run.cols.is_empty() { 0 } else { run.weights.cols().size }, 0);
-        while at < channels {
-            at += match channels - at {
-                left if const { S::SPECIALISES && (S::REGISTERS >= 32 || GROUP == 1) } && left >= 4 * S::LANES => {
-                    enter!(s, self.by_groups::<S, GROUP, 4>(s, DType::numbered(DTYPE), run, at))
-                }
-                left if const { S::SPECIALISES } && left >= 2 * S::LANES => {
-                    enter!(s, self.by_groups::<S, GROUP, 2>(s, DType::numbered(DTYPE), run, at))
-                }
-                // The last vector may overlap the one before.
-                _ => enter!(
-                    s,
-                    self.by_groups::<S, GROUP, 1>(s, DType::numbered(DTYPE), run, at.min(channels - S::LANES))
-                ),
-            };
+            single(isa, self, &run(&borders[0]));
+            grouped(isa, self, &run(&interior));
+            single(isa, self, &run(&borders[1]));
         }
     }
 
@@ -229,6 +207,28 @@ impl<'a> Source<'a> {
             }
         }
         sums
+    }
+}
+
+/// Finishes a run of outputs, in groups of one pixel or of several.
+type Kernel = fn(Isa, &Source, &Run);
+
+fn by_channels<S: Simd, const DTYPE: u8, const GROUP: usize>(isa: Isa, source: &Source, run: &Run) {
+    let s = isa.token::<S>();
+    let (channels, mut at) = (if run.cols.is_empty() { 0 } else { run.weights.cols().size }, 0);
+    while at < channels {
+        at += match channels - at {
+            left if const { S::SPECIALISES && (S::REGISTERS >= 32 || GROUP == 1) } && left >= 4 * S::LANES => {
+                enter!(s, source.by_groups::<S, GROUP, 4>(s, DType::numbered(DTYPE), run, at))
+            }
+            left if const { S::SPECIALISES } && left >= 2 * S::LANES => {
+                enter!(s, source.by_groups::<S, GROUP, 2>(s, DType::numbered(DTYPE), run, at))
+            }
+            // The last vector may overlap the one before.
+            _ => {
+                enter!(s, source.by_groups::<S, GROUP, 1>(s, DType::numbered(DTYPE), run, at.min(channels - S::LANES)))
+            }
+        };
     }
 }
 
