@@ -24,8 +24,10 @@ use std::ops::Range;
 const MAX_ROWS: usize = 32;
 /// The most columns in a task.
 pub const MAX_COLS: usize = 1536;
-/// The most elements of a row that are summed before the lanes are.
+/// The most elements of a row that several passes sum before the lanes are.
 const MAX_DEPTH: usize = 4096;
+/// The same of one pass, and the most in all its rows. Each cut breaks the streams, which costs up to two fifths from memory.
+const ONE_PASS: [usize; 2] = [32 << 10, 64 << 10];
 
 /// How many bytes further along its rows a single pass prefetches. Widening values from memory needs the longer lead, as
 /// it leaves fewer loads in flight. On Intel's cores, so does all that comes from there. AVX2's few rows gain from the shorter.
@@ -47,10 +49,20 @@ pub fn can_take(engine: &Engine, rows: usize, b: &Matrix) -> bool {
     rows <= MAX_ROWS && b.rows().size >= turn && b.rows().stride == 1 && is_readable
 }
 
-/// Elements from one staged row to the next: an odd number of cache lines.
-fn stage_stride(engine: &Engine, depth: usize) -> usize {
+/// The most elements in a span of so many `rows`, against a right operand in `format`.
+#[inline(never)]
+fn longest_span(engine: &Engine, format: Format, [rows, depth]: [usize; 2]) -> usize {
+    let is_one_pass = || !format.is_recast() && rows <= micro_dots::select(engine, format, [rows, depth]).size[0];
+    match depth > MAX_DEPTH && is_one_pass() {
+        true => even_step(depth, ONE_PASS[0].min(ONE_PASS[1] / rows), LONGEST_TURN),
+        false => depth.min(MAX_DEPTH),
+    }
+}
+
+/// Elements from one staged row of a span to the next: an odd number of cache lines.
+fn stage_stride(engine: &Engine, len: usize) -> usize {
     let line = LINE >> engine.operand().size().ilog2();
-    (depth.min(MAX_DEPTH).next_multiple_of(LONGEST_TURN) + line - 1) & !(line - 1) | line
+    (len.next_multiple_of(LONGEST_TURN) + line - 1) & !(line - 1) | line
 }
 
 /// The same of the sums, which have room for the last tile and the vector that it is stored in.
@@ -65,7 +77,7 @@ fn recast_bytes(format: Format, depth: usize) -> usize {
 
 /// For a right operand in `format`.
 pub fn scratch_bytes(engine: &Engine, format: Format, [rows, cols, depth]: [usize; 3]) -> usize {
-    let stage = rows * stage_stride(engine, depth) * engine.operand().size();
+    let stage = rows * stage_stride(engine, longest_span(engine, format, [rows, depth])) * engine.operand().size();
     stage + 3 * room_for(4 * rows * sums_stride(cols)) + recast_bytes(format, depth)
 }
 
@@ -91,10 +103,10 @@ pub fn multiply(
     let spreads = (far || depth > MAX_DEPTH || elements > ADJACENT) && !is_revisited && !recasts;
     let longest = match is_revisited && depth > (2 * REVISITED) >> b.dtype().size().ilog2() {
         true => even_step(depth, REVISITED / b.dtype().size(), LONGEST_TURN),
-        false => MAX_DEPTH,
+        false => longest_span(engine, b.format(), a.size()),
     };
     let (b, stride) = (&b.some_cols(cols), sums_stride(count));
-    let stage = carve(&mut scratch, rows * stage_stride(engine, depth) * engine.operand().size());
+    let stage = carve(&mut scratch, rows * stage_stride(engine, longest) * engine.operand().size());
     let [sums, later, spread] = [(); 3].map(|()| carve(&mut scratch, 4 * rows * stride));
     let recast = carve(&mut scratch, recast_bytes(b.format(), depth));
     let dots = Dots { engine, tiles, b: b.transposed(), far, fetches, spreads };
@@ -190,7 +202,11 @@ impl Dots<'_> {
             _ => step.wrapping_mul(longest as isize),
         };
         let is_spared = || rows == 1 && !self.far && engine.spares_prefetches(rows, &b);
-        let prefetches = (self.fetches && !is_spared()) || ((rows > 3 || engine.isa.reads_far_ahead()) && self.far);
+        // Zen 5 keeps up with long rows by itself where they need no conversion.
+        let is_followed =
+            rows == 1 && engine.native.is_some() && engine.hides_loads() && size == 2 && bytes >= cpu::PAGE;
+        let prefetches =
+            (self.fetches && !is_followed && !is_spared()) || ((rows > 3 || engine.isa.reads_far_ahead()) && self.far);
         let (null, overlap, pace) = (std::ptr::null(), overlap * size, pace as isize);
         let mut run =
             Run { tiles: 0, step, a: [null; _], b: [null; _], bytes, overlap, prefetches, ahead, pace, stride };
