@@ -164,6 +164,11 @@ pub fn gains_from_fetching_outputs() -> bool {
     is_intel()
 }
 
+/// Whether the tiles of a large product gain from prefetching their output and their carry. Zen 5 gains a hundredth or two.
+pub fn gains_from_fetching_sums() -> bool {
+    Core::is_among(Core::Zen5..=Core::IceLake)
+}
+
 /// Whether tiles of 512-bit vectors wait for a panel in the second-level cache, unless they prefetch it. Skylake gains up to
 /// a tenth, and Ice Lake nothing. Other cores have not been measured.
 pub fn gains_from_fetching_panels() -> bool {

@@ -14,6 +14,7 @@ use super::{CHUNK, dots, streams};
 use crate::dtype::DType;
 use crate::kernels::even_step;
 use crate::parallel::{TASKS_FOR_THREAD, room_for};
+use crate::simd::Native;
 use crate::simd::cpu::{LINE, second_level_cache};
 
 /// The most bytes of f32 sums that a task carries from chunk to chunk.
@@ -43,8 +44,8 @@ const BANDED_TILES: usize = 4;
 /// often, which the memory of a few threads can afford.
 const SMALL_CACHE: usize = 512 << 10;
 const FEW_THREADS: usize = 4;
-/// The most rows that a task holds on AMX if it carries sums. More would leave it too few columns to repay staging them.
-const AMX_ROWS: usize = 256;
+/// The most rows of bf16 that a task stages and holds if it carries sums. More would leave it too few columns to repay that.
+const CAST_ROWS: usize = 256;
 
 impl Plan {
     /// The sizes of the loops for `problem`, which is already swapped if this plan is, and whether a task stages all
@@ -76,6 +77,7 @@ impl Plan {
             && rows <= TALL_STRIP
             && cols >= 2 * SQUARE
             && cols.saturating_mul(depth) > 4 * COMPACT;
+        let is_paired = engine.native.is_some_and(Native::is_pairs);
         blocking.chunk = match self.way {
             _ if problem.frozen => CHUNK,
             Way::Dots | Way::Streams => depth,
@@ -91,6 +93,8 @@ impl Plan {
                 };
                 even_step(depth, most, 64)
             }
+            // A step of pairs is two terms, so a tile of the usual length would come to its carry twice as soon.
+            _ if is_paired && rows >= TALL_STRIP => even_step(depth, 2 * CHUNK, 64),
             _ => even_step(depth, CHUNK, 64),
         };
         let chunk = blocking.chunk.min(depth).max(1);
@@ -102,7 +106,10 @@ impl Plan {
         let mut holds_rows = !self.way.is_tiled() || self.way == Way::Relay || streams_weight;
         if engine.is_amx() && carries {
             // A narrow product waits for its rows, which had better come back for their next chunk soon.
-            (held, holds_rows) = (held.min(AMX_ROWS), holds_rows || (self.way == Way::Frozen && cols <= 128));
+            (held, holds_rows) = (held.min(CAST_ROWS), holds_rows || (self.way == Way::Frozen && cols <= 128));
+        }
+        if is_paired && carries && streams_weight && !problem.reads_a_in_place(engine) {
+            held = held.min(CAST_ROWS);
         }
         // Rows that roll cost nothing to stage again, so each block of the right operand stays in the cache instead.
         let rolls = engine.lanes == 8
@@ -148,10 +155,12 @@ impl Plan {
             () if problem.reads_a_in_place(engine) => TALL_STRIP,
             () => strip_of(if engine.lanes == 16 && engine.in_vectors { 3 * STRIP_BYTES } else { STRIP_BYTES }),
         };
+        // Zen 5 prefetches sums in time from its third-level cache, and so stages the rows less often.
+        let held_sums = if engine.hides_loads() { MAX_SUMS } else { MAX_SUMS / 2 };
         let [most_rows, most_cols] = match () {
             () if self.way == Way::Dots => [rows, dots::MAX_COLS],
             () if self.way == Way::Streams => [rows, streams::MAX_SUMS / rows],
-            () if holds_rows => [held, if carries { MAX_SUMS / 4 / 2 / rows.min(held) } else { cols }],
+            () if holds_rows => [held, if carries { held_sums / 4 / rows.min(held) } else { cols }],
             () => [if carries { MAX_SUMS / 4 / blocking.block.min(cols) } else { rows }, blocking.block],
         };
         let units = self.units([rows, cols]);

@@ -1,7 +1,7 @@
 //! The micro kernels of [`super::grid::shaped`], whose tiles have other shapes than those of [`super::micro`]. A sum is the same chain.
 
 use super::engine::{Engine, TALL_ROWS, panel_vectors};
-use super::method::{Method, Widening};
+use super::method::{Method, Pairs, Widening};
 use super::micro::{Micro, Operands, shuffled_rows};
 use crate::dtype::{DType, with_dtype};
 use crate::simd::avx2::Avx2;
@@ -24,6 +24,9 @@ const fn shaped<S: Simd, const DTYPE: u8, const ROWS: usize, const VECTORS: usiz
 pub fn tail(engine: &Engine, dtype: DType) -> Option<Shaped> {
     match engine.lanes {
         8 => Some(with_dtype!(dtype, |DTYPE| const { shaped::<Avx2, { DTYPE as u8 }, 4, 3>() })),
+        16 if const { IS_BUILT } && engine.native.is_some() => {
+            Some(const { Shaped { kernel: kernel::<Pairs<false>, 5, 5>(), rows: 5 } })
+        }
         16 if const { IS_BUILT } && dtype == DType::F32 => {
             Some(const { shaped::<Avx512, { DType::F32 as u8 }, 5, 5>() })
         }
@@ -78,18 +81,15 @@ unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize>(s: M::Simd, o
         (strip.starts::<ROWS>(top), b.wrapping_offset(b_next_panel), [[s.zero(); VECTORS]; ROWS]);
     operands.sink.fetch_carry::<M, ROWS, VECTORS>(corner);
     macro_rules! step {
-        ($at:expr, $word:expr, $quad:expr) => {{
+        (|$row:ident| $word:expr) => {{
             let values: [_; VECTORS] = each!(s, |v| match v {
                 _ if v == panel => M::load(s, last),
                 _ if v | 1 < VECTORS => M::load_of_two(s, b.add((v & !1) * vector), v & 1),
                 _ => M::load(s, b.add(v * vector)),
             });
-            unrolled!(ROWS, at most 12, |row| {
-                let word = match $quad {
-                    Some(quad) if row == 0 => s.splat_of_quad(quad, $word),
-                    _ => s.load_splat(a[row].add($at + 4 * $word)),
-                };
-                unrolled!(VECTORS, at most 6, |v| sums[row][v] = M::multiply(s, word, values[v], sums[row][v]));
+            unrolled!(ROWS, at most 12, |$row| {
+                let word = $word;
+                unrolled!(VECTORS, at most 6, |v| sums[$row][v] = M::multiply(s, word, values[v], sums[$row][v]));
             });
             (b, last) = (b.wrapping_offset(b_step), last.wrapping_offset(b_next_step));
         }};
@@ -110,16 +110,22 @@ unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize>(s: M::Simd, o
                 loop {
                     let shuffles = const { shuffled_rows::<M>(ROWS, VECTORS) > 0 };
                     let quad = if shuffles { Some(s.settle(s.load_quad(DType::F32, a[0].add(at)))) } else { None };
-                    unrolled!(turn::<M>(ROWS, VECTORS), at most 4, |word| step!(at, word, quad));
+                    unrolled!(turn::<M>(ROWS, VECTORS), at most 4, |word| step!(|row| match quad {
+                        Some(quad) if row == 0 => s.splat_of_quad(quad, word),
+                        _ => s.load_splat(a[row].add(at + 4 * word)),
+                    }));
                     at = hidden!(reg, at + bytes);
                     if at >= stop {
                         break;
                     }
                 }
             }
-            while at < end {
-                step!(at, 0, None);
+            while at + 2 * usize::from(M::PAIRS) < end {
+                step!(|row| s.load_splat(a[row].add(at)));
                 at += 4;
+            }
+            if const { M::PAIRS } && at < end {
+                step!(|row| s.splat(f32::from_bits(a[row].add(at).cast::<u16>().read_unaligned().into())));
             }
         }
         reread(operands).sink.take::<M, ROWS, VECTORS>(s, sums, corner, panel * M::Simd::LANES);

@@ -14,6 +14,8 @@ pub const TILE_ROWS: usize = 6;
 pub const NARROW_TILE_ROWS: usize = 8;
 /// The same for `vdpbf16ps`, whose latency is longer.
 pub const TALLEST_TILE: usize = 12;
+/// Rows in its tile of two vectors. With twelve sums, Zen 5 would reach only seven eighths of its peak.
+pub const HALF_TILE_OF_PAIRS: usize = 8;
 
 /// Rows in the tall tiles of a core that [waits for loads](Engine::waits_for_loads). Those of f32 have the second number alone.
 /// More would lack registers for their addresses.
@@ -174,7 +176,11 @@ impl Engine {
     /// The most rows in a tile of a product that is `cols` wide.
     #[inline(always)]
     pub fn tile_rows_for(&self, cols: usize) -> usize {
-        if cols <= self.lanes { self.narrow_rows } else { self.tile_rows }
+        match () {
+            () if cols <= self.lanes => self.narrow_rows,
+            () if cols <= 2 * self.lanes && self.native.is_some_and(Native::is_pairs) => HALF_TILE_OF_PAIRS,
+            () => self.tile_rows,
+        }
     }
 
     /// The most columns in a tile of a product of so many rows.

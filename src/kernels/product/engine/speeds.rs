@@ -89,6 +89,12 @@ impl Engine {
         if self.lanes == 16 { self.can_read(format) } else { self.widens(format) }
     }
 
+    /// Whether rows that slim tiles of `cols` could cast had better be staged for the usual ones. Zen 5 gains up to a quarter.
+    #[inline(always)]
+    pub fn repays_staging(&self, cols: usize, depth: usize) -> bool {
+        self.hides_loads() && self.native.is_none() && cols > 14 && !self.repays_slim_tiles([0, cols], depth, 1)
+    }
+
     /// Whether a run of so many elements is the four words that slim kernels need at least.
     #[inline(always)]
     pub fn is_slim_depth(&self, depth: usize) -> bool {
@@ -132,16 +138,29 @@ impl Engine {
         self.masks() && self.native.is_none() && cpu::loads_delay_multiplies()
     }
 
+    /// Whether AVX-512 had better take a last vector along with the panel before it.
+    #[inline(always)]
+    pub fn has_tails(&self) -> bool {
+        self.waits_for_loads() || (self.masks() && self.hides_loads())
+    }
+
     /// Whether a tile can pack a panel from `format` as it multiplies. A cast to bf16 takes too many instructions to gain by it.
     #[inline(always)]
     pub fn can_lead(&self, format: Format) -> bool {
         self.masks() && self.native.is_none() && self.can_read(format) && format.rounding != DType::Bf16
     }
 
-    /// Whether the first tile of an output of this size packs the whole panels, where it [can](Self::can_lead).
+    /// Whether an output of this size gains by panels that its first tile packs, where it [can](Self::can_lead).
     #[inline(always)]
-    pub fn leads(&self, [rows, cols]: [usize; 2]) -> bool {
-        let suits = self.can_lead(Format::plain(DType::F32)) && cpu::widening_delays_multiplies();
+    pub fn leads(&self, size: [usize; 2]) -> bool {
+        cpu::widening_delays_multiplies() && self.leads_packing(size)
+    }
+
+    /// Whether that tile packs the panels that must be packed anyway. Zen 5 hides that among its multiply-adds.
+    #[inline(always)]
+    pub fn leads_packing(&self, [rows, cols]: [usize; 2]) -> bool {
+        let suits =
+            self.can_lead(Format::plain(DType::F32)) && (cpu::widening_delays_multiplies() || self.hides_loads());
         suits && rows >= TILE_ROWS && cols >= self.panel
     }
 

@@ -14,8 +14,9 @@ use std::ops::Range;
 
 /// The fewest rows for which the last panel and the vector after it have tiles of their own.
 pub const TAILED_ROWS: usize = 16;
-/// The fewest multiply-adds in tiles of other shapes that [repay](repays_shapes) the way to them.
-const WORTH_SHAPES: usize = 256 << 10;
+/// The fewest multiply-adds in tiles of other shapes that [repay](repays_shapes) the way to them, and the same from
+/// a tiny product on Zen 5, whose usual tiles lose less.
+const WORTH_SHAPES: [usize; 2] = [256 << 10, 1 << 20];
 
 /// Whether [`super::store`] is as fast as [`super::multiply`] for an output of this size, which has no use for slim tiles or a tail.
 #[inline(always)]
@@ -44,21 +45,22 @@ pub(super) fn may_be_tall(engine: &Engine, dtype: DType, [rows, width]: [usize; 
 /// Whether a product that [is bare](is_bare) had better go to [`super::multiply`] after all, for the tall tiles or the tail that
 /// AVX-512 has there. It computes in `dtype`, and 16-bit panels that are widened go there anyway.
 #[inline(always)]
-pub fn repays_shapes(engine: &Engine, dtype: DType, [rows, cols, depth]: [usize; 3]) -> bool {
-    if rows < TALL_ROWS[1] || !engine.waits_for_loads() {
+pub fn repays_shapes(engine: &Engine, dtype: DType, [rows, cols, depth]: [usize; 3], is_tiny: bool) -> bool {
+    if rows < TALL_ROWS[1] || !engine.has_tails() {
         return false;
     }
     let last = ((engine.padded_cols(cols) - 1) & (engine.panel - 1)) + 1;
+    let is_ready = dtype == engine.operand();
     // About as many columns of tall tiles would gain the same.
     let worth = match dtype {
-        DType::F32 if last == engine.lanes && cols > engine.panel && rows >= TAILED_ROWS => 2 * engine.panel,
+        _ if is_ready && last == engine.lanes && cols > engine.panel && rows >= TAILED_ROWS => 2 * engine.panel,
         _ if !may_be_tall(engine, dtype, [rows, last]) || rows == TALL_ROWS[1] + 1 => 0,
         DType::Bf16 | DType::F16 if last == 3 * engine.lanes => 0,
         DType::Bf16 => last / 4,
         _ if last == engine.panel => cols,
         _ => last,
     };
-    (rows * worth).saturating_mul(depth) >= WORTH_SHAPES
+    (rows * worth).saturating_mul(depth) >= WORTH_SHAPES[usize::from(is_tiny && engine.hides_loads())]
 }
 
 impl<const BARE: bool> Grid<'_, BARE> {

@@ -24,7 +24,7 @@ impl<const BARE: bool> Grid<'_, BARE> {
         let last = panels.cols_from(engine, (col >> engine.panel.ilog2()) + 1);
         let suits = match engine.lanes {
             8 => last > 4 && engine.isa.specialises(),
-            _ => engine.waits_for_loads() && last > 8 && (panels.is_packed() || last == engine.lanes),
+            _ => engine.has_tails() && last > 8 && (panels.is_packed() || last == engine.lanes),
         };
         if suits && last <= engine.lanes { micro_shaped::tail(engine, panels.dtype()) } else { None }
     }

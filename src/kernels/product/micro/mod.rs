@@ -6,7 +6,7 @@ mod turns;
 pub use turns::shuffled_rows;
 pub use turns::{tile, unroll};
 
-use super::engine::{TALLEST_TILE, TILE_ROWS, panel_vectors};
+use super::engine::{HALF_TILE_OF_PAIRS, TALLEST_TILE, TILE_ROWS, panel_vectors};
 use super::method::{Method, Widening};
 use super::sink::Sink;
 use super::strip::{Segment, Strip};
@@ -124,6 +124,7 @@ const fn exists<M: Method>(rows: usize, vectors: usize) -> bool {
     let widest = widest(rows, panel);
     let fits = vectors == widest
         || (M::Simd::SPECIALISES && rows == 1 && vectors == self::widest(2, panel))
+        || (M::PAIRS && vectors == 2 && rows <= HALF_TILE_OF_PAIRS)
         || (vectors < widest && vectors <= panel);
     rows <= M::NARROW_ROWS && fits
 }

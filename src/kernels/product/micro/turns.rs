@@ -33,6 +33,12 @@ pub const fn shuffled_rows<M: Method>(rows: usize, vectors: usize) -> usize {
     }
 }
 
+/// Zen 5 gains up to a seventh by [`shuffled_rows`], but a tiny product would wait for its first shuffles.
+#[inline(always)]
+fn repays_shuffles(operands: &Operands) -> bool {
+    cpu::loads_delay_multiplies() || (operands.rows.len() > 16 && cpu::is_amd_since_zen5())
+}
+
 /// Whether the words of a step stay in registers, rather than its vectors. That is the shorter side, unless there is room to
 /// keep conversions of f16 apart: four in a row cost Zen 5 a twenty-fifth of its multiply-adds.
 const fn holds_rows<M: Method>(rows: usize, vectors: usize) -> bool {
@@ -241,7 +247,7 @@ pub unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize, const MAY
             turns!(fetching: true);
         } else if const { M::Simd::LANES != 8 && MAY_FETCH && can_fetch::<M>(ROWS, VECTORS) } && fetching.is_some() {
             turns!(fetching: true);
-        } else if const { MAY_FETCH && shuffled_rows::<M>(ROWS, VECTORS) > 0 } && cpu::loads_delay_multiplies() {
+        } else if const { MAY_FETCH && shuffled_rows::<M>(ROWS, VECTORS) > 0 } && repays_shuffles(operands) {
             turns!(fetching: false, shuffling: shuffled_rows::<M>(ROWS, VECTORS));
         } else {
             turns!(fetching: false);

@@ -90,7 +90,7 @@ pub fn pack(engine: &Engine, b: &Matrix, dtype: DType, to: &mut [u8]) {
 /// How many columns of a block of this size a first strip of so many `rows` is to fill, if it [can](Engine::can_lead).
 #[inline(always)]
 fn led_cols(engine: &Engine, rows: usize, [depth, cols]: [usize; 2]) -> usize {
-    if depth >= LED_DEPTH && engine.leads([rows, cols]) { cols & !(engine.panel - 1) } else { 0 }
+    if depth >= LED_DEPTH && engine.leads_packing([rows, cols]) { cols & !(engine.panel - 1) } else { 0 }
 }
 
 /// `b` as panels in `room`, for a first strip of so many `rows`. That may have to [fill](Panels::to_fill) them.

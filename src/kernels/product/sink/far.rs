@@ -23,7 +23,7 @@ impl FarLines {
 
     /// Whether a tile of this size has the instructions for it. Large products spend their time in these.
     pub const fn suit<M: Method>(rows: usize, vectors: usize) -> bool {
-        4 * vectors * M::Simd::LANES == LINES * LINE && rows > 4 && !M::PAIRS
+        4 * vectors * M::Simd::LANES == LINES * LINE && rows > 4
     }
 
     #[inline(always)]

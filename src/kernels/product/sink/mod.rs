@@ -71,7 +71,7 @@ impl Sink {
     /// For a part of a task whose output has this size.
     #[inline(always)]
     pub fn in_task_of(self, [rows, cols]: [usize; 2]) -> Self {
-        Self { is_far: rows >= FAR_ROWS && rows * cols >= FAR_SUMS && cpu::gains_from_fetching_outputs(), ..self }
+        Self { is_far: rows >= FAR_ROWS && rows * cols >= FAR_SUMS && cpu::gains_from_fetching_sums(), ..self }
     }
 
     /// For tiles that end so many columns short of whole vectors, on an engine that [masks](super::engine::Engine::masks).

@@ -63,7 +63,7 @@ impl Small {
             && (widens(&engine, if frozen { form.dtype } else { b.dtype() }, [rows, cols, depth], frozen)
                 || (!frozen && packs_ragged(&engine, [rows, cols])));
         let is_bare = finish.bias.is_none() && finish.activation.is_none() && grid::is_bare(&engine, [rows, cols]);
-        let is_bare = is_bare && !grid::repays_shapes(&engine, dtype, [rows, cols, depth]);
+        let is_bare = is_bare && !grid::repays_shapes(&engine, dtype, [rows, cols, depth], false);
         Some(Self { engine, form, way, repacks, is_bare, is_far: among == Among::Far })
     }
 

@@ -85,6 +85,35 @@ fn products_that_end_in_one_vector_are_exact() {
     });
 }
 
+/// So it does with AVX-512 on some cores. An odd depth ends in half a pair.
+#[test]
+fn products_that_end_in_one_wide_vector_are_exact() {
+    for_cases(30, |isa, rng| {
+        let depth = pick(rng, &[60, 130, 510]) + rng.usize(..6);
+        let sizes = [rng.usize(16..70), 64 * rng.usize(1..3) + pick(rng, &[3, 9, 15, 16]), depth];
+        assert_exact(isa, rng, sizes);
+    });
+}
+
+/// Tiles of pairs are taller for two vectors, and Zen 5 stages shallow rows for one.
+#[test]
+fn products_of_one_or_two_wide_vectors_are_exact() {
+    for_cases(120, |isa, rng| {
+        let rows = pick(rng, &[1, 1, 1100]) + rng.usize(..26);
+        let sizes = [rows, pick(rng, &[15, 16, 17, 31, 32, 96]), size(rng, if rows < 30 { 600 } else { 44 })];
+        assert_exact(isa, rng, sizes);
+    });
+}
+
+/// Many rows of pairs take a plain weight in longer chunks.
+#[test]
+fn many_deep_rows_are_exact() {
+    for_cases(8, |isa, rng| {
+        let sizes = [rng.usize(94..100), rng.usize(65..84), pick(rng, &[1022, 2046]) + rng.usize(..5)];
+        assert_exact(isa, rng, sizes);
+    });
+}
+
 /// Each tile stages the next. The last rows, and the last terms of each, are not whole.
 #[test]
 fn many_rows_by_a_few_whole_panels_are_exact() {
@@ -152,6 +181,12 @@ fn some_rows_against_long_ones_are_exact() {
     for_cases(30, |isa, rng| {
         let (cols, depth) = pick(rng, &[(14, 9000), (40, 4200), (70, 2100), (300, 260)]);
         let sizes = [pick(rng, &[1, 3, 7, 9]), cols - rng.usize(..10), depth + rng.usize(..70)];
+        assert_exact(isa, rng, sizes);
+    });
+    // One pass takes longer spans.
+    for_cases(6, |isa, rng| {
+        let [rows, depth] = pick(rng, &[[1, 32_760], [2, 32_760], [3, 21_830], [4, 16_370]]);
+        let sizes = [rows, rng.usize(13..20), depth + rng.usize(..40)];
         assert_exact(isa, rng, sizes);
     });
     // In f32, the last piece is one term.

@@ -60,8 +60,7 @@ impl Tiny<'_> {
             return self.as_narrow(&narrow);
         }
         match Way::of(isa, self.dtype, [&a, &b], frozen, Among::None)? {
-            (Way::Grid, None) => with_token!(isa, |s| self.by_many_tiles(s, isa)),
-            (Way::Grid, native) => self.as_grid(isa, native),
+            (Way::Grid, native) => with_token!(isa, |s| self.by_many_tiles(s, isa, native)),
             (Way::Abreast, native) => self.abreast(isa, native),
             (Way::Direct(direct), _) => {
                 direct.multiply(isa, &a, &b, &self.finish());

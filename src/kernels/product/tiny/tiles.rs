@@ -37,20 +37,20 @@ impl Tiny<'_> {
         }
     }
 
-    /// The same with fused multiply-adds, for a product that is long enough to repay looking for other ways.
+    /// The same for a product that is long enough to repay looking for other ways.
     #[inline(always)]
-    pub(super) fn by_many_tiles<S: Simd>(&self, s: S, isa: Isa) -> Option<()> {
-        let engine = &engine::<S, false>(isa);
+    pub(super) fn by_many_tiles<S: Simd>(&self, s: S, isa: Isa, native: Option<Native>) -> Option<()> {
         if const { S::MASKS } {
-            let is_across = self.frozen.is_none() && !self.is_transposed;
-            if is_across && small::widens_on_stack(engine, self.b.format(), self.size) && !self.may_share(engine) {
+            let (engine, is_across) = (&engine::<S, false>(isa), self.frozen.is_none() && !self.is_transposed);
+            let widens = native.is_none() && is_across && small::widens_on_stack(engine, self.b.format(), self.size);
+            if widens && !self.may_share(engine) {
                 return self.prepared::<S, false>(isa);
             }
-            if grid::repays_shapes(engine, self.dtype, self.size) {
+            if grid::repays_shapes(&Engine { native, ..*engine }, self.dtype, self.size, true) {
                 return None;
             }
         }
-        self.by_tiles(s, isa, None)
+        self.by_tiles(s, isa, native)
     }
 
     #[inline(always)]
