@@ -151,6 +151,12 @@ impl Bands<'_> {
                 let height = (SHORT_BAND / apart).clamp(16, 64) & !(engine.group - 1);
                 [height, height * apart]
             }
+            // Rows of up to a page are no streams either. Zen 5 gains up to three times by prefetching the next band.
+            (false, true) if engine.hides_loads() && (1..=cpu::PAGE).contains(&apart) => {
+                let height = (SHORT_BAND / apart).max(self.a.rows().size.min(16)).next_multiple_of(4);
+                [height, height * apart]
+            }
+            (false, true) if engine.hides_loads() && apart.is_multiple_of(cpu::PAGE) => [8, 1024],
             (false, true) => [8 * engine.group, 1024],
             _ if engine.hides_loads() && self.parts[0].0.dtype() == DType::F32 && self.a.rows().size <= 4 => [16, 256],
             _ if apart <= CLOSE || engine.isa.reads_ahead() => [32, 256],

@@ -30,7 +30,8 @@ const MAX_DEPTH: usize = 4096;
 const ONE_PASS: [usize; 2] = [32 << 10, 64 << 10];
 
 /// How many bytes further along its rows a single pass prefetches. Widening values from memory needs the longer lead, as
-/// it leaves fewer loads in flight. On Intel's cores, so does all that comes from there. AVX2's few rows gain from the shorter.
+/// it leaves fewer loads in flight. So do the multiply-adds of several rows on Zen 5, and on Intel's cores all that comes from there.
+/// AVX2's few rows gain from the shorter.
 const AHEAD: [isize; 2] = [256, 1024];
 /// Bytes of either operand that stay in the first-level cache beside the other.
 const NEAR: usize = 8 << 10;
@@ -197,6 +198,7 @@ impl Dots<'_> {
             }
         };
         let is_starved = size == 2 && engine.native.is_none() && (rows > 3 || engine.isa.reads_ahead());
+        let is_starved = is_starved || (engine.hides_loads() && rows * size > 6);
         let ahead = match passes {
             1 => AHEAD[usize::from(self.far && (is_starved || cpu::gains_from_many_streams()))],
             _ => step.wrapping_mul(longest as isize),
