@@ -16,6 +16,8 @@ const COLLIDING_TILES: [(usize, usize); 2] = [(COLLIDING, 3), (cpu::PAGE, 8)];
 const COLLIDING: usize = 512;
 /// The least depth and the fewest columns that repay several passes of streams, whose sums are in memory.
 const WORTH_PASSES: [usize; 2] = [48, 384];
+/// On Zen 5, the depth that repays each further pass over pairs, and the least that repays any more casts.
+const PASS_DEPTH: [usize; 2] = [64, 256];
 /// The most rows for which AVX2 had better cast the right operand in two passes of streams than pack it.
 const MOST_CAST_STREAMS: usize = 10;
 /// The fewest columns that repay a relay, and the least depth without a cast and with one.
@@ -100,7 +102,8 @@ impl Problem<'_> {
             // One row has nothing to gain from pairing two of the operand's.
             false => {
                 let most = match engine.native.is_some() && format.is_plain() {
-                    true => 3 + usize::from(engine.hides_loads() && !self.collides(cpu::PAGE)),
+                    _ if engine.hides_loads() => self.most_passes_of_zen5(engine),
+                    true => 3,
                     false
                         if format.rounding == DType::F16 && depth >= WORTH_PASSES[0] && engine.leads([rows, cols]) =>
                     {
@@ -115,12 +118,34 @@ impl Problem<'_> {
         }
     }
 
+    /// How often Zen 5's streams may pass over a right operand that they pair or cast, and still beat packing it. Each pass
+    /// loads and stores all its sums for every band, and multiplies the columns of a last unit twice.
+    fn most_passes_of_zen5(&self, engine: &Engine) -> usize {
+        let ([_, cols, depth], format) = (self.size(), self.b.format());
+        let is_wasteful = 4 * cols <= 3 * cols.next_multiple_of(streams::unit(engine));
+        match format.is_plain() {
+            true if is_wasteful || (self.is_far() && !self.has_short_rows()) => 2,
+            true => (1 + depth / PASS_DEPTH[0]).min(4 - usize::from(self.collides(cpu::PAGE))),
+            false if is_wasteful || depth < PASS_DEPTH[1] => 1,
+            false if self.is_far() || self.collides(cpu::PAGE) || cols.min(depth) < WORTH_PASSES[1] => 2,
+            false => 3 + usize::from(format.rounding == DType::Bf16),
+        }
+    }
+
+    /// Whether the right operand's rows are under a page. From memory, Zen 5's bands then read it faster than its tiles do.
+    #[inline(always)]
+    fn has_short_rows(&self) -> bool {
+        self.b.cols().size < cpu::PAGE / self.b.dtype().size()
+    }
+
     /// How often streams may pass over a plain right operand, and still beat tiles in place. AVX2's tiles are at most a line
     /// wide, and wait for each one, unless it also serves the next tile across.
     fn most_passes(&self, engine: &Engine) -> usize {
         let ([_, cols, depth], size) = (self.size(), self.b.dtype().size());
         let is_large = depth >= 128 && cols.saturating_mul(depth).saturating_mul(size) > 4 * COMPACT;
         match () {
+            // From memory, Zen 5's tiles over 16 bits are up to three fifths faster than a second pass.
+            () if engine.hides_loads() && size == 2 && !self.has_short_rows() => 1,
             () if engine.lanes != 8 || depth < WORTH_PASSES[0] || cols < WORTH_PASSES[1] => {
                 1 + usize::from(self.is_far())
             }
