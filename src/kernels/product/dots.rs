@@ -204,9 +204,9 @@ impl Dots<'_> {
             _ => step.wrapping_mul(longest as isize),
         };
         let is_spared = || rows == 1 && !self.far && engine.spares_prefetches(rows, &b);
-        // Zen 5 keeps up with long rows by itself where they need no conversion.
+        // From memory, Zen 5 keeps up with long rows of pairs by itself.
         let is_followed =
-            rows == 1 && engine.native.is_some() && engine.hides_loads() && size == 2 && bytes >= cpu::PAGE;
+            rows == 1 && self.far && bytes >= cpu::PAGE && engine.native.is_some() && engine.hides_loads() && size == 2;
         let prefetches =
             (self.fetches && !is_followed && !is_spared()) || ((rows > 3 || engine.isa.reads_far_ahead()) && self.far);
         let (null, overlap, pace) = (std::ptr::null(), overlap * size, pace as isize);
