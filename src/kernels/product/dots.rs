@@ -197,18 +197,8 @@ impl Dots<'_> {
                 (rows.div_ceil(passes), (NEAR / (width * padded * size)).max(1), LINE.div_ceil(passes), bytes / passes)
             }
         };
-        let is_starved = size == 2 && engine.native.is_none() && (rows > 3 || engine.isa.reads_ahead());
-        let is_starved = is_starved || (engine.hides_loads() && rows * size > 6);
-        let ahead = match passes {
-            1 => AHEAD[usize::from(self.far && (is_starved || cpu::gains_from_many_streams()))],
-            _ => step.wrapping_mul(longest as isize),
-        };
-        let is_spared = || rows == 1 && !self.far && engine.spares_prefetches(rows, &b);
-        // From memory, Zen 5 keeps up with long rows of pairs by itself.
-        let is_followed =
-            rows == 1 && self.far && bytes >= cpu::PAGE && engine.native.is_some() && engine.hides_loads() && size == 2;
-        let prefetches =
-            (self.fetches && !is_followed && !is_spared()) || ((rows > 3 || engine.isa.reads_far_ahead()) && self.far);
+        let ahead = if passes == 1 { self.lead(rows) } else { step.wrapping_mul(longest as isize) };
+        let prefetches = self.prefetches(rows, bytes);
         let (null, overlap, pace) = (std::ptr::null(), overlap * size, pace as isize);
         let mut run =
             Run { tiles: 0, step, a: [null; _], b: [null; _], bytes, overlap, prefetches, ahead, pace, stride };
@@ -245,6 +235,27 @@ impl Dots<'_> {
             }
             index += run.tiles;
         }
+    }
+
+    /// See [`AHEAD`].
+    #[inline(always)]
+    fn lead(&self, rows: usize) -> isize {
+        let (engine, size) = (self.engine, self.b.dtype().size());
+        let widens = size == 2 && engine.native.is_none() && (rows > 3 || engine.isa.reads_ahead());
+        let is_starved = widens || (engine.hides_loads() && rows * size > 6) || cpu::gains_from_many_streams();
+        AHEAD[usize::from(self.far && is_starved)]
+    }
+
+    /// Whether so many `rows` prefetch `b`, of whose rows they read so many `bytes`.
+    #[inline(always)]
+    fn prefetches(&self, rows: usize, bytes: usize) -> bool {
+        let Self { engine, b, far, .. } = self;
+        let is_spared = || match far {
+            // From memory, Zen 5 keeps up with long rows of pairs by itself.
+            true => engine.hides_loads() && engine.native.is_some() && b.dtype() == DType::Bf16 && bytes >= cpu::PAGE,
+            false => engine.spares_prefetches(rows, b),
+        };
+        (self.fetches && !(rows == 1 && is_spared())) || ((rows > 3 || engine.isa.reads_far_ahead()) && *far)
     }
 
     /// Writes a row of results that are [spread](Self::spreads) to `sums`, in the order of the columns.

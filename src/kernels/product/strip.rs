@@ -67,12 +67,10 @@ impl<'a> Strip<'a> {
     pub fn for_slim_tiles(engine: &Engine, matrix: &Matrix<'a>, cols: usize) -> Option<Self> {
         let ([rows, depth], height) = (matrix.size(), engine.slim_rows(cols)?);
         let is_whole = rows.is_multiple_of(height) && engine.is_slim_depth(depth);
-        (is_whole
-            && !engine.repays_staging(cols, depth)
-            && engine.slim_reads(matrix.format())
-            && matrix.cols().is_contiguous())
-        .then(|| Self::strided(engine, matrix, rows, Some(matrix.format())))
-        .filter(|strip| !strip.thrashes(engine, height))
+        let is_readable = engine.slim_reads(matrix.format()) && matrix.cols().is_contiguous();
+        (is_whole && is_readable && !engine.repays_staging(cols, depth))
+            .then(|| Self::strided(engine, matrix, rows, Some(matrix.format())))
+            .filter(|strip| !strip.thrashes(engine, height))
     }
 
     #[inline(always)]

@@ -1,5 +1,5 @@
 //! Panels that are widened or packed by their first tile. On Intel's cores, a pass of its own would wait four cycles for each
-//! store, and widening in every tile would take the turns of multiply-adds.
+//! store, and widening in every tile would take the turns of multiply-adds. Zen 5 packs beside those.
 
 use super::Grid;
 use crate::kernels::product::engine::TILE_ROWS;
@@ -46,7 +46,7 @@ mod tests {
     use crate::kernels::transfer::transfer;
     use crate::tensor::{Matrix, MatrixMut};
 
-    /// Only Intel's cores ask for a leading tile, so the other tests may not reach one.
+    /// Only some cores ask for a leading tile, so the other tests may not reach one.
     #[test]
     fn a_leading_tile_packs_as_a_pass_does_and_leaves_the_same_sums() {
         for_cases(60, |isa, rng| {

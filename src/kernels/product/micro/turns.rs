@@ -21,8 +21,8 @@ pub const fn unroll<M: Method>(rows: usize, vectors: usize) -> usize {
     }
 }
 
-/// How many rows of a narrow tile load four words at once, and shuffle each across the vector, where
-/// [loads are slow](cpu::loads_delay_multiplies). It then has about as many loads as cycles of arithmetic.
+/// How many rows of a narrow tile load four words at once, and shuffle each across the vector, where that
+/// [repays](repays_shuffles). It then has about as many loads as cycles of arithmetic.
 pub const fn shuffled_rows<M: Method>(rows: usize, vectors: usize) -> usize {
     match (vectors, rows, M::BYTES) {
         _ if M::Simd::LANES != 16 || M::PAIRS => 0,

@@ -101,15 +101,11 @@ impl Problem<'_> {
             true => passes(format) <= self.most_passes(engine) && (is_large || tiles_wait),
             // One row has nothing to gain from pairing two of the operand's.
             false => {
-                let most = match engine.native.is_some() && format.is_plain() {
-                    _ if engine.hides_loads() => self.most_passes_of_zen5(engine),
-                    true => 3,
-                    false
-                        if format.rounding == DType::F16 && depth >= WORTH_PASSES[0] && engine.leads([rows, cols]) =>
-                    {
-                        1
-                    }
-                    false => 2,
+                let most = match () {
+                    () if engine.hides_loads() => self.most_passes_of_zen5(engine),
+                    () if engine.native.is_some() && format.is_plain() => 3,
+                    () if format.rounding == DType::F16 && depth >= WORTH_PASSES[0] && engine.leads([rows, cols]) => 1,
+                    () => 2,
                 };
                 passes(format) <= most
                     && (engine.lanes != 8 || rows <= MOST_CAST_STREAMS)
