@@ -16,7 +16,7 @@ const COLLIDING_TILES: [(usize, usize); 2] = [(COLLIDING, 3), (cpu::PAGE, 8)];
 const COLLIDING: usize = 512;
 /// The least depth and the fewest columns that repay several passes of streams, whose sums are in memory.
 const WORTH_PASSES: [usize; 2] = [48, 384];
-/// On Zen 5, the depth that repays each further pass over pairs, and the least that repays any more casts.
+/// On Zen 5, the depth that repays each further pass over pairs, and a second cast of rows that share the cache's sets.
 const PASS_DEPTH: [usize; 2] = [64, 256];
 /// The most rows for which AVX2 had better cast the right operand in two passes of streams than pack it.
 const MOST_CAST_STREAMS: usize = 10;
@@ -118,11 +118,12 @@ impl Problem<'_> {
     /// loads and stores all its sums for every band, and multiplies the columns of a last unit twice.
     fn most_passes_of_zen5(&self, engine: &Engine) -> usize {
         let ([_, cols, depth], format) = (self.size(), self.b.format());
-        let is_wasteful = 4 * cols <= 3 * cols.next_multiple_of(streams::unit(engine));
+        let is_wasteful = (streams::unit(engine) + 1..=streams::unit(engine) * 3 / 2).contains(&cols);
+        let shallowest = if self.collides(cpu::PAGE / 2) { PASS_DEPTH[1] } else { WORTH_PASSES[0] };
         match format.is_plain() {
             true if is_wasteful || (self.is_far() && !self.has_short_rows()) => 2,
             true => (1 + depth / PASS_DEPTH[0]).min(4 - usize::from(self.collides(cpu::PAGE))),
-            false if is_wasteful || depth < PASS_DEPTH[1] => 1,
+            false if is_wasteful || depth < shallowest => 1,
             false if self.is_far() || self.collides(cpu::PAGE) || cols.min(depth) < WORTH_PASSES[1] => 2,
             false => 3 + usize::from(format.rounding == DType::Bf16),
         }
