@@ -10,7 +10,7 @@ use super::sweep::{self, Crossings, Kind, SHORTEST_STRETCH, Sweep, TURN, WIDE};
 use crate::dtype::DType;
 use crate::kernels::pieces;
 use crate::kernels::transfer::transfer;
-use crate::simd::{Isa, MAX_LANES};
+use crate::simd::{Isa, MAX_LANES, unbounded};
 use crate::tensor::{Axis, Format, Matrix, MatrixMut};
 
 /// The longest row that is repeated in a stage.
@@ -124,7 +124,9 @@ impl<const N: usize> Mapper<'_, N> {
 
     fn part(&mut self, plan: &Plan<N>, inputs: &[Matrix; N], out: &MatrixMut, run: &dyn Fn(&Sweep<N>)) {
         let (isa, size @ [rows, period]) = (self.isa, out.size());
-        for i in 0..N {
+        // Unrolled, these loops would be most of the code here.
+        let count = unbounded(inputs).len();
+        for i in 0..count {
             let from = match plan.treatments[i] {
                 Treatment::InPlace => continue,
                 Treatment::Staged => inputs[i],
@@ -141,7 +143,7 @@ impl<const N: usize> Mapper<'_, N> {
             }
         }
         let mut sources = [(Kind::WIDE, inputs[0]); N];
-        for i in 0..N {
+        for i in 0..count {
             let (input, values) = (&inputs[i], self.stages.get(i));
             let in_each_line = || {
                 Matrix::of_f32(values, [1, values.len()]).broadcast([if plan.joins { 1 } else { rows }, values.len()])
@@ -160,7 +162,7 @@ impl<const N: usize> Mapper<'_, N> {
         }
         let crossings = self.crossings.as_ref().map_or(&[0.0; _], |(_, table)| table);
         let target = if plan.stages_out { MatrixMut::over_f32(self.out.get_mut(0, rows * period), size) } else { *out };
-        run(&Sweep { inputs: sources, format: plan.format, out: joined(plan.joins, &target), period, crossings });
+        run(&Sweep::new(&sources, plan.format, &joined(plan.joins, &target), (period, crossings)));
         if plan.stages_out {
             transfer(isa, &target.reading(), out);
         }

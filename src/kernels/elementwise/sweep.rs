@@ -3,7 +3,7 @@
 use super::{Lanewise, Loops};
 use crate::dtype::DType;
 use crate::process::checks::require;
-use crate::simd::{Isa, MAX_LANES, Simd, each, enter, unrolled, with_token};
+use crate::simd::{Isa, MAX_LANES, Simd, each, enter, unbounded, unrolled, with_token};
 use crate::tensor::{Format, Matrix, MatrixMut, Row, Span, for_spans};
 
 /// The most elements in a turn of the loop.
@@ -32,15 +32,39 @@ impl Kind {
     pub const STRETCHED: Self = Self { stretched: true, ..Self::WIDE };
 }
 
+/// Lines whose inputs have been checked to reach as far as their kinds are read.
 pub struct Sweep<'a, const N: usize> {
-    /// Each has a row for each line.
-    pub inputs: [(Kind, Matrix<'a>); N],
-    pub format: Format,
-    pub out: MatrixMut<'a>,
-    /// Elements in a row of the tile.
-    pub period: usize,
-    /// What [`crossings`] made for the period. It is needed only if a line has several rows and an input is stretched.
-    pub crossings: &'a Crossings,
+    /// With the start of each, and the bytes from line to line.
+    inputs: [(Kind, *const u8, isize); N],
+    format: Format,
+    out: MatrixMut<'a>,
+    period: usize,
+    crossings: &'a Crossings,
+}
+
+impl<'a, const N: usize> Sweep<'a, N> {
+    /// Each input has a row for each line, and a row of the tile has `period` elements. The [`crossings`] of that are needed only if a
+    /// line has several rows and an input is stretched.
+    #[inline(always)]
+    pub fn new(
+        inputs: &[(Kind, Matrix<'a>); N],
+        format: Format,
+        out: &MatrixMut<'a>,
+        (period, crossings): (usize, &'a Crossings),
+    ) -> Self {
+        let (out, [lines, len]) = (out.adjacent(), out.size());
+        let mut sweep = Self { inputs: [(Kind::WIDE, std::ptr::null(), 0); N], format, out, period, crossings };
+        for (checked, &(kind, input)) in sweep.inputs.iter_mut().zip(unbounded(inputs)) {
+            let (wanted, reach) = match kind {
+                _ if N == 1 || kind.direct => (format, len),
+                _ if kind.stretched => (WIDE, lines + if len > period { len / period } else { 0 } + MAX_LANES),
+                _ => (WIDE, if kind.repeated { period + TURN } else { len }),
+            };
+            require(input.format() == wanted && input.rows().size == lines && input.adjacent().cols().size >= reach);
+            *checked = (kind, input.data().cast_const(), input.rows().stride * wanted.dtype.size() as isize);
+        }
+        sweep
+    }
 }
 
 /// Room for [`crossings`].
@@ -97,6 +121,7 @@ pub fn run<const N: usize, Op: Lanewise<N>>(isa: Isa, op: &Op, sweep: &Sweep<N>)
         loops!(F32 F32 F32, Bf16 F32 Bf16, F16 F32 F16, Bf16 F32 F32, F16 F32 F32);
         unreachable!("a sweep has a format that there is a loop for");
     }
+    require(!sweep.inputs[..Op::WHOLE].iter().any(|(kind, ..)| kind.stretched));
     with_token!(isa, |s| on(s, op, sweep));
 }
 
@@ -136,17 +161,7 @@ fn by_lines<S: Simd, const N: usize, const V: usize, Op: Lanewise<N>>(
     let (out, period, turn) = (sweep.out.adjacent().known_as(Format::plain(out)), sweep.period, V * S::LANES);
     let ([lines, len], crossings) = (out.size(), sweep.crossings.as_ptr());
     let step = if period > turn { (0, turn) } else { (turn / period, turn % period) };
-    let mut inputs = [(Kind::DIRECT, std::ptr::null(), 0); N];
-    unrolled!(N, at most 3, |i| {
-        let (kind, input) = (sweep.inputs[i].0, sweep.inputs[i].1.adjacent());
-        let (wanted, reach) = match kind {
-            _ if N == 1 || kind.direct => (format, len),
-            _ if i >= Op::WHOLE && kind.stretched => (WIDE, lines + if len > period { len / period } else { 0 } + S::LANES),
-            _ => (WIDE, if kind.repeated { period + turn } else { len }),
-        };
-        require(input.format() == wanted && input.rows().size == lines && input.cols().size >= reach);
-        inputs[i] = (kind, input.data().cast_const(), input.rows().stride * wanted.dtype.size() as isize);
-    });
+    let mut inputs = sweep.inputs;
     for line in 0..lines {
         let (out, mut cursor) = (out.row(line), Cursor { row: line, col: 0, step, period });
         for_spans!(S, len, by V, |span| {
@@ -156,7 +171,7 @@ fn by_lines<S: Simd, const N: usize, const V: usize, Op: Lanewise<N>>(
             unrolled!(N, at most 3, |i| values[i] = unsafe {
                 let (kind, start, _) = inputs[i];
                 match () {
-                    () if N == 1 || kind.direct => load(s, start, format, span),
+                    () if N == 1 || (format != WIDE && kind.direct) => load(s, start, format, span),
                     () if i >= Op::WHOLE && kind.stretched => load_stretched(s, start, span, cursor, crossings),
                     () => load(s, start, WIDE, span.moved_to(if kind.repeated { cursor.col } else { span.at() })),
                 }
