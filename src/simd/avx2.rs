@@ -280,6 +280,7 @@ impl Simd for Avx2 {
         fn select(self, mask: F, yes: F, no: F) -> F { _mm256_blendv_ps(no, yes, mask) }
         fn shift_into_exponent(self, a: F) -> F { cast(_mm256_slli_epi32::<23>(cast(a))) }
         fn largest(self, a: F) -> f32 { largest_of_eight(a) }
+        fn lookup_in_quad(self, quad: F, indices: F) -> F { _mm256_permutevar_ps(quad, cast(indices)) }
         fn lookup(self, table: F, indices: F) -> F { _mm256_permutevar8x32_ps(table, cast(indices)) }
 
         fn unzip(self, both: [F; 2]) -> [F; 2] {

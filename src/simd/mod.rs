@@ -178,6 +178,12 @@ pub trait Simd: Copy + Send + Sync + 'static {
         self.lookup(quad, self.splat(f32::from_bits(index as u32)))
     }
 
+    /// As [`Simd::lookup`] in a quad, by indices below 4. No value leaves its 128 bits, which is quicker.
+    #[inline(always)]
+    fn lookup_in_quad(self, quad: Self::F, indices: Self::F) -> Self::F {
+        self.lookup(quad, indices)
+    }
+
     /// `LANES` values of bf16, for a loop that has no register to spare.
     #[inline(always)]
     unsafe fn load_bf16_sparingly(self, from: *const u8) -> Self::F {

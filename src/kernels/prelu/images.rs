@@ -2,7 +2,8 @@
 
 use super::Prelu;
 use super::lines::{self, LONGEST_STEP, along_rows, repeat, rows_in_whole_steps};
-use super::loops::{self, SHORTEST_PERIOD};
+use super::loops;
+use super::slopes::SHORTEST_PERIOD;
 use crate::kernels::elementwise::{Lanewise, Room, STAGE, Stages, tasks_for};
 use crate::kernels::stores::Stores;
 use crate::kernels::transfer::transfer;

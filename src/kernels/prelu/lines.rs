@@ -1,7 +1,8 @@
 //! Brings a tile into the long lines that [`loops`] takes, and stages its slopes.
 #![forbid(unsafe_code)]
 
-use super::loops::{self, SHORTEST_PERIOD, Slopes};
+use super::loops;
+use super::slopes::{LONG_PERIOD, SHORTEST_PERIOD, Slopes};
 use crate::kernels::elementwise::{STAGE, Stages};
 use crate::kernels::stores::Stores;
 use crate::kernels::transfer::transfer;
@@ -64,7 +65,7 @@ pub fn apply(isa: Isa, [input, slopes]: &[Matrix; 2], out: &MatrixMut, stores: S
 /// a slope for each, and then a longest step of anything.
 pub fn along_rows(isa: Isa, input: &Matrix, values: &[f32], out: &MatrixMut, stores: Stores) {
     let ([rows, period], step) = (out.size(), loops::step(isa));
-    let steps = if rows * period >= WORTH_A_TABLE { 2 } else { 1 };
+    let steps = if rows * period >= WORTH_A_TABLE { LONG_PERIOD } else { 1 };
     let slopes = match (SHORTEST_PERIOD..steps * step).contains(&period) {
         true => Slopes::Short { values, period },
         false => Slopes::Stretched { values: &values[..rows], period: period.max(step) },

@@ -3,6 +3,7 @@
 mod images;
 mod lines;
 mod loops;
+mod slopes;
 mod steps;
 #[cfg(test)]
 mod tests;

@@ -53,6 +53,35 @@ fn a_dense_batch_of_small_images_is_exact() {
     });
 }
 
+/// Each plane has its own cycle of places, which a long line goes round several times.
+#[test]
+fn every_short_plane_meets_its_own_slope() {
+    for (isa, dtype) in
+        isas().into_iter().filter(|isa| isa.specialises()).flat_map(|isa| FLOATS.map(|dtype| (isa, dtype)))
+    {
+        for size @ [rows, plane] in (8..=64).map(|plane| [if is_emulated() { 2100 / plane + 1 } else { 261 }, plane]) {
+            let (slopes, mut bytes) =
+                ((0..rows).map(|row| (row % 251) as f32).collect::<Vec<_>>(), vec![0; 4 * rows * plane]);
+            let (input, out) = (vec![-1.0; rows * plane], MatrixMut::over_mut(&mut bytes, dtype, size, plane));
+            let inputs = [Matrix::of_f32(&input, size), Matrix::of_f32(&slopes, [rows, 1]).broadcast(size)];
+            lines::apply(
+                isa,
+                &inputs.map(|it| it.cast(dtype)),
+                &out,
+                Stores::Plain,
+                &mut Stages::new(&mut Room::new()),
+            );
+            for at in 0..rows * plane {
+                assert_eq!(
+                    out.row(at / plane).exact(at % plane),
+                    -f64::from(slopes[at / plane]),
+                    "{at} in planes of {plane}"
+                );
+            }
+        }
+    }
+}
+
 /// Lines of any length, down to those that only a thread's last tile has.
 #[test]
 fn lines_are_exact_in_place() {

@@ -219,6 +219,7 @@ impl Simd for Avx512 {
         }
         fn shift_into_exponent(self, a: F) -> F { _mm512_castsi512_ps(_mm512_slli_epi32::<23>(_mm512_castps_si512(a))) }
         fn sum(self, a: F) -> f32 { _mm512_reduce_add_ps(a) }
+        fn lookup_in_quad(self, quad: F, indices: F) -> F { _mm512_permutevar_ps(quad, cast(indices)) }
         fn lookup(self, table: F, indices: F) -> F { _mm512_permutexvar_ps(_mm512_castps_si512(indices), table) }
 
         fn unzip(self, both: [F; 2]) -> [F; 2] { [self.by_table(both, Table::Even), self.by_table(both, Table::Odd)] }
@@ -234,6 +235,21 @@ impl Simd for Avx512 {
             };
             // If it knew the mask, the compiler would make a second shuffle of the blend.
             self.add(others, _mm512_mask_blend_ps(opaque_mask(upper), a, b))
+        }
+
+        // Only the last two rounds cross the 128 bits, and none needs a table.
+        fn fold_two(self, round: usize, both: [F; 2]) -> F {
+            let [a, b] = both;
+            match round {
+                0 | 1 => self.add(self.settle(_mm512_shuffle_ps::<0x88>(a, b)), _mm512_shuffle_ps::<0xdd>(a, b)),
+                _ => self.add(self.settle(_mm512_shuffle_f32x4::<0x88>(a, b)), _mm512_shuffle_f32x4::<0xdd>(a, b)),
+            }
+        }
+
+        fn sum_quads(self, vectors: [F; 4]) -> F {
+            let [a, b, c, d] = vectors;
+            let sums = self.fold_two(1, [self.fold_two(0, [a, b]), self.fold_two(0, [c, d])]);
+            _mm512_permutexvar_ps(_mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15), self.settle(sums))
         }
 
         fn largest(self, a: F) -> f32 {
