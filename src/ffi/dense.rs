@@ -57,6 +57,16 @@ pub unsafe fn input<'a, const MATRIX: bool>(tensor: *const ac_tensor) -> Option<
     Some(unsafe { checked::<_, MATRIX>(tensor) }?.0)
 }
 
+/// Whether it may be a [`weight`]. A batch is spared the other checks by this.
+///
+/// # Safety
+/// As for [`checked`].
+#[inline(always)]
+pub unsafe fn is_matrix(tensor: *const ac_tensor) -> bool {
+    // SAFETY: the caller's promise.
+    unsafe { read(tensor) }.is_some_and(|(tensor, _)| tensor.ndim == 2)
+}
+
 /// A matrix that is row-major or column-major. `shape` is room for its sizes.
 ///
 /// # Safety

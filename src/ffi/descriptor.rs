@@ -4,10 +4,12 @@ use super::boundary::read;
 use super::constants::{dtype_code, known_dtype};
 use super::{AC_DTYPE_NONE, AC_TENSOR_EXPANDED, ac_tensor};
 use crate::dtype::DType;
-use crate::error::{Result, ensure, error};
+use crate::error::{Error, Result, ensure, error};
 use crate::ops::Output;
+use crate::simd::unbounded;
 use crate::tensor::registry::{Entry, Handle, Role};
-use crate::tensor::{Dims, Layout, MAX_DIMS, Shape, View};
+use crate::tensor::{Axis, Dims, Layout, MAX_DIMS, Shape, View, are_row_major};
+use std::mem::MaybeUninit;
 
 impl ac_tensor {
     #[inline(always)]
@@ -25,25 +27,21 @@ impl ac_tensor {
         self.data.is_null() && self.dtype == 0 && self.ndim == 0 && dims == 0 && self.flags | self.handle == 0
     }
 
-    /// The shape and strides of the argument `name`.
+    /// Of one whose rank is sound.
     #[inline(always)]
-    pub(super) fn layout(&self, name: &str) -> Result<Layout> {
-        self.checked_rank(name).map(|rank| self.layout_of(rank))
+    fn is_row_major(&self) -> bool {
+        let axes = unbounded(&self.shape[..self.ndim as usize]).iter().zip(&self.strides);
+        are_row_major(axes.map(|(&size, &stride)| Axis::new(size as usize, stride as isize)))
     }
 
-    /// The rank, if it and the sizes can be a tensor's.
-    #[inline(always)]
-    fn checked_rank(&self, name: &str) -> Result<usize> {
+    /// The shape and strides of the argument `name`.
+    #[inline(never)]
+    pub(super) fn layout(&self, name: &str) -> Result<Layout> {
         let rank = rank_from(self.ndim, name)?;
         let sizes = &self.shape[..rank];
         ensure!(sizes.iter().all(|&size| size >= 0), Argument, "{name} has a negative size in its shape, {sizes:?}");
-        Ok(rank)
-    }
-
-    #[inline(always)]
-    fn layout_of(&self, rank: usize) -> Layout {
         let shape = Shape::from_array(self.shape.map(|size| size as usize), rank);
-        Layout { shape, strides: Dims::from_array(self.strides.map(|stride| stride as isize), rank) }
+        Ok(Layout { shape, strides: Dims::from_array(self.strides.map(|stride| stride as isize), rank) })
     }
 
     /// Checks all that can be checked about the argument `name`, but for its handle.
@@ -60,36 +58,49 @@ impl ac_tensor {
                 error!(Argument, "{name} has dtype {code}, not AC_F32, AC_BF16, AC_F16 or AC_F64; is it initialised?")
             }
         })?;
-        let (layout, flags) = (self.layout_of(self.checked_rank(name)?), self.flags);
-        let Layout { shape, strides } = &layout;
+        let (rank, flags) = (rank_from(self.ndim, name)?, self.flags);
         ensure!(flags & !AC_TENSOR_EXPANDED == 0, Argument, "{name} has unknown flags, {flags:#x}; is it initialised?");
+        let parts = (rank, bytemuck::cast_ref(&self.shape), bytemuck::cast_ref(&self.strides));
         // SAFETY: the caller vouches for the elements.
-        let view = unsafe { View::new(self.data.cast(), dtype, &layout) };
-        let view = view
-            .ok_or_else(|| error!(Argument, "the extent of {name} overflows: shape {shape:?}, strides {strides:?}"))?;
-        ensure!(view.is_empty() || !self.data.is_null(), Argument, "{name} has shape {shape:?} but its data is NULL");
+        let view = unsafe { View::new(self.data.cast(), dtype, parts) }.ok_or_else(|| self.uncountable(name))?;
+        if self.data.is_null() || view.bytes().len() == dtype.size() {
+            self.check_odd(name)?;
+        }
+        Ok(view)
+    }
+
+    /// Why there is no view of the argument `name`, whose rank is sound.
+    #[cold]
+    fn uncountable(&self, name: &str) -> Error {
+        match self.layout(name) {
+            Ok(Layout { shape, strides }) => {
+                error!(Argument, "the extent of {name} overflows: shape {shape:?}, strides {strides:?}")
+            }
+            Err(error) => error,
+        }
+    }
+
+    /// Checks an argument that has no data, or one element of it.
+    #[inline(never)]
+    fn check_odd(&self, name: &str) -> Result {
+        let layout @ Layout { shape, .. } = &self.layout(name)?;
+        ensure!(shape.has(0) || !self.data.is_null(), Argument, "{name} has shape {shape:?} but its data is NULL");
         ensure!(
-            flags & AC_TENSOR_EXPANDED != 0 || !lacks_strides(&layout),
+            self.flags & AC_TENSOR_EXPANDED != 0 || !lacks_strides(layout),
             Argument,
             "{name} has shape {shape:?} but its strides are all zero; set them, or use ac_tensor_wrap; \
              if one value is meant to repeat, set AC_TENSOR_EXPANDED in its flags"
         );
-        Ok(view)
+        Ok(())
     }
 
-    /// Checks all that can be checked about the argument `name`.
-    ///
-    /// # Safety
-    /// The elements are as [`View::new`] needs them, unless the handle is stale.
+    /// The entry of its handle, if it has one. That vouches for `view`.
     #[inline(always)]
-    unsafe fn checked<'a, A: Copy>(&self, name: &str) -> Result<(View<'a, A>, Option<Entry>)> {
-        // SAFETY: the caller vouches for the elements, and a stale handle's view is not returned.
-        let mut view = unsafe { self.view(name) }?;
-        let entry = if self.handle == 0 { None } else { Some(Entry::vouch_for(self.handle, name, &mut view)?) };
-        Ok((view, entry))
+    fn entry<A: Copy>(&self, name: &str, view: &mut View<A>) -> Result<Option<Entry>> {
+        if self.handle == 0 { Ok(None) } else { Entry::vouch_for(self.handle, name, view).map(Some) }
     }
 
-    /// As [`Self::checked`], for the functions that are not operations. They have time to look the handle up again.
+    /// As [`input`], with its entry, for the functions that are not operations. They have time to look the handle up again.
     ///
     /// # Safety
     /// As for that.
@@ -97,7 +108,7 @@ impl ac_tensor {
     pub(super) unsafe fn inspected<'a>(&self, name: &str) -> Result<(View<'a>, Option<Entry>)> {
         // SAFETY: the caller's promise.
         let mut view = unsafe { input(self, name) }?;
-        let entry = (self.handle != 0).then(|| Entry::vouch_for(self.handle, name, &mut view)).transpose()?;
+        let entry = self.entry(name, &mut view)?;
         Ok((view, entry))
     }
 }
@@ -109,20 +120,52 @@ pub fn rank_from(ndim: i32, name: &str) -> Result<usize> {
 }
 
 /// Whether there are several elements, and every stride is zero.
-#[inline(always)]
+#[inline(never)]
 fn lacks_strides(layout: &Layout) -> bool {
     layout.strides.iter().all(|&stride| stride == 0)
-        && !layout.shape.contains(&0)
+        && !layout.shape.has(0)
         && layout.shape.iter().any(|&size| size > 1)
+}
+
+/// The descriptor where it lies, or a copy in `room` if it is not aligned.
+///
+/// # Safety
+/// `tensor` is null, or is readable and is not written for `'a`.
+#[inline(always)]
+unsafe fn borrow<'a>(
+    tensor: *const ac_tensor,
+    name: &str,
+    room: &'a mut MaybeUninit<ac_tensor>,
+) -> Result<&'a ac_tensor> {
+    // SAFETY: the caller vouches for a pointer that is not null.
+    unsafe { Ok(if tensor.is_aligned() && !tensor.is_null() { &*tensor } else { room.write(read(tensor, name)?) }) }
 }
 
 /// # Safety
 /// `tensor` is as the header's preamble says of an input.
 #[inline(never)]
 pub unsafe fn input<'a>(tensor: *const ac_tensor, name: &str) -> Result<View<'a>> {
-    // SAFETY: the caller vouches for the descriptor and its elements.
-    unsafe { Ok(read(tensor, name)?.checked(name)?.0) }
+    let mut room = MaybeUninit::uninit();
+    // SAFETY: the caller vouches for the descriptor.
+    let tensor = unsafe { borrow(tensor, name, &mut room) }?;
+    // SAFETY: the caller vouches for the elements, and a stale handle's view is not returned.
+    let mut view = unsafe { tensor.view(name) }?;
+    tensor.entry(name, &mut view)?;
+    Ok(view)
 }
+
+/// [`input`] of an argument with the variable's name, or with `?` its [`optional_input`], borrowed to the end of the statement.
+/// A moved view would take a call of `memcpy`, which waits for the stores that have just made it.
+macro_rules! view {
+    ($tensor:ident) => {
+        &*$crate::error::in_place(&mut $crate::ffi::descriptor::input($tensor, stringify!($tensor)))?
+    };
+    ($tensor:ident?) => {
+        $crate::error::in_place(&mut $crate::ffi::descriptor::optional_input($tensor, stringify!($tensor)))?.as_ref()
+    };
+}
+
+pub(super) use view;
 
 /// # Safety
 /// As for [`input`].
@@ -133,7 +176,7 @@ pub unsafe fn optional_input<'a>(tensor: *const ac_tensor, name: &str) -> Result
     // SAFETY: the caller vouches for the descriptor and its elements.
     unsafe {
         ensure!(
-            !read(tensor, name)?.is_zeroed(),
+            !borrow(tensor, name, &mut MaybeUninit::uninit())?.is_zeroed(),
             Argument,
             "{name} is zeroed: it was freed or never filled in; for no {name}, pass NULL"
         );
@@ -144,8 +187,9 @@ pub unsafe fn optional_input<'a>(tensor: *const ac_tensor, name: &str) -> Result
 /// # Safety
 /// `tensor` is as the header's preamble says of an output.
 pub unsafe fn output<'a>(tensor: *const ac_tensor, name: &'static str) -> Result<Output<'a>> {
+    let mut room = MaybeUninit::uninit();
     // SAFETY: the caller vouches for the descriptor.
-    let tensor = unsafe { read(tensor, name) }?;
+    let tensor = unsafe { borrow(tensor, name, &mut room) }?;
     if tensor.dtype == AC_DTYPE_NONE {
         ensure!(
             tensor.is_zeroed(),
@@ -166,8 +210,9 @@ pub unsafe fn output<'a>(tensor: *const ac_tensor, name: &'static str) -> Result
         "{name} has a dtype but its data is NULL; zero all of it for the library to allocate the result, or describe \
          your buffer with ac_tensor_wrap"
     );
-    // SAFETY: the caller vouches for the elements.
-    let (view, entry) = unsafe { tensor.checked(name) }?;
+    // SAFETY: the caller vouches for the elements, and a stale handle's view is not returned.
+    let mut view = unsafe { tensor.view(name) }?;
+    let entry = tensor.entry(name, &mut view)?;
     match entry.map(|entry| entry.role()) {
         Some(Role::Result) => return Ok(Output::allocated(name, entry)),
         Some(Role::Frozen) => {
@@ -176,12 +221,11 @@ pub unsafe fn output<'a>(tensor: *const ac_tensor, name: &'static str) -> Result
         Some(Role::ReadOnly) => return Err(error!(Argument, "{name} is read-only; use another {name}")),
         Some(Role::Buffer) | None => {}
     }
+    let (shape, strides) = (&tensor.shape[..view.rank()], &tensor.strides[..view.rank()]);
     ensure!(
-        view.layout().is_injective(),
+        tensor.is_row_major() || tensor.layout(name)?.is_injective(),
         Argument,
-        "elements of {name} may coincide: shape {:?}, strides {:?}",
-        view.shape(),
-        &tensor.strides[..view.rank()]
+        "elements of {name} may coincide: shape {shape:?}, strides {strides:?}"
     );
     Ok(Output::given(name, view))
 }

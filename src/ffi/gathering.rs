@@ -1,7 +1,7 @@
 //! Concatenation and the lookup of rows.
 
 use super::boundary::{array, operation};
-use super::descriptor;
+use super::descriptor::{self, view};
 use super::{ac_status, ac_tensor};
 use crate::error::{Result, Text, error};
 use crate::ops;
@@ -51,7 +51,7 @@ pub unsafe extern "C" fn ac_embedding(
     // SAFETY: the caller vouches for the pointers.
     unsafe {
         operation("ac_embedding", out, |call, out| {
-            ops::embedding(call, &descriptor::input(weight, "weight")?, array(indices, count, "indices")?, out)
+            ops::embedding(call, view!(weight), array(indices, count, "indices")?, out)
         })
     }
 }

@@ -2,7 +2,7 @@
 
 use super::boundary::operation;
 use super::constants::numbered;
-use super::descriptor;
+use super::descriptor::view;
 use super::{ac_status, ac_tensor};
 use crate::ops::{self, GeluForm};
 
@@ -18,29 +18,21 @@ pub const AC_GELU_TANH: i32 = 1;
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ac_add(a: *const ac_tensor, b: *const ac_tensor, out: *mut ac_tensor) -> ac_status {
     // SAFETY: the caller vouches for the descriptors.
-    unsafe {
-        operation("ac_add", out, |call, out| {
-            ops::add(call, &descriptor::input(a, "a")?, &descriptor::input(b, "b")?, out)
-        })
-    }
+    unsafe { operation("ac_add", out, |call, out| ops::add(call, view!(a), view!(b), out)) }
 }
 
 /// `a * b`, with the broadcasting and the dtypes of `ac_add`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ac_mul(a: *const ac_tensor, b: *const ac_tensor, out: *mut ac_tensor) -> ac_status {
     // SAFETY: the caller vouches for the descriptors.
-    unsafe {
-        operation("ac_mul", out, |call, out| {
-            ops::mul(call, &descriptor::input(a, "a")?, &descriptor::input(b, "b")?, out)
-        })
-    }
+    unsafe { operation("ac_mul", out, |call, out| ops::mul(call, view!(a), view!(b), out)) }
 }
 
 /// `x < 0 ? 0 : x`, so NaN and -0 stay, as in PyTorch.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ac_relu(input: *const ac_tensor, out: *mut ac_tensor) -> ac_status {
     // SAFETY: the caller vouches for the descriptors.
-    unsafe { operation("ac_relu", out, |call, out| ops::relu(call, &descriptor::input(input, "input")?, out)) }
+    unsafe { operation("ac_relu", out, |call, out| ops::relu(call, view!(input), out)) }
 }
 
 /// GELU, in the `form` `AC_GELU_ERF` or `AC_GELU_TANH`.
@@ -53,7 +45,7 @@ pub unsafe extern "C" fn ac_gelu(input: *const ac_tensor, form: i32, out: *mut a
     unsafe {
         operation("ac_gelu", out, |call, out| {
             let form = numbered(&[GeluForm::Erf, GeluForm::Tanh], form, "form", "AC_GELU_*")?;
-            ops::gelu(call, &descriptor::input(input, "input")?, form, out)
+            ops::gelu(call, view!(input), form, out)
         })
     }
 }

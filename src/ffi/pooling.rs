@@ -1,7 +1,7 @@
 //! Max pooling and its parameters.
 
 use super::boundary::{operation, read};
-use super::descriptor;
+use super::descriptor::view;
 use super::{ac_status, ac_tensor};
 use crate::error::{Result, ensure};
 use crate::kernels::pool::Window;
@@ -70,8 +70,8 @@ pub unsafe extern "C" fn ac_max_pool2d(
     // SAFETY: the caller vouches for the pointers.
     unsafe {
         operation("ac_max_pool2d", out, |call, out| {
-            let (input, params) = (descriptor::input(input, "input")?, read(params, "params")?);
-            ops::max_pool2d(call, &input, &params.windows()?, params.ceil_mode != 0, out)
+            let params = read(params, "params")?;
+            ops::max_pool2d(call, view!(input), &params.windows()?, params.ceil_mode != 0, out)
         })
     }
 }

@@ -1,7 +1,7 @@
 //! PReLU and its backward pass.
 
 use super::boundary::{guarded, operation_or_shortcut};
-use super::descriptor::{self, output, write_back};
+use super::descriptor::{self, output, view, write_back};
 use super::{ac_status, ac_tensor, dense};
 use crate::error::ensure;
 use crate::ops::{self, Call};
@@ -21,9 +21,7 @@ pub unsafe extern "C" fn ac_prelu(input: *const ac_tensor, weight: *const ac_ten
                 |isa, out| ops::dense::prelu(isa, &dense::input::<false>(input)?, &dense::input::<false>(weight)?, out),
             )
         };
-        operation_or_shortcut("ac_prelu", out, shortcut, |call, out| {
-            ops::prelu(call, &descriptor::input(input, "input")?, &descriptor::input(weight, "weight")?, out)
-        })
+        operation_or_shortcut("ac_prelu", out, shortcut, |call, out| ops::prelu(call, view!(input), view!(weight), out))
     }
 }
 

@@ -1,10 +1,10 @@
 //! Matmul and the layers with weights.
 
 use super::boundary::{general, guarded, guarded_in_line, operation, read};
-use super::descriptor::{input, optional_input};
+use super::descriptor::{self, view};
 use super::{ac_status, ac_tensor, dense};
 use crate::autocast::Op;
-use crate::error::{Result, ensure};
+use crate::error::{Result, ensure, in_place};
 use crate::ops::{self, ConvParams, Layer};
 
 /// cbindgen:ignore
@@ -55,11 +55,11 @@ unsafe fn any_product(
 ) -> Result {
     // SAFETY: the caller's promise.
     unsafe {
-        if shortcut::<false>(op, tensors, slope, out).is_some() {
+        if dense::is_matrix(b) && shortcut::<false>(op, tensors, slope, out).is_some() {
             return Ok(());
         }
         general(function, out, &|call, out| match op {
-            Op::Matmul => ops::matmul(call, &input(a, "a")?, &input(b, "b")?, out),
+            Op::Matmul => ops::matmul(call, view!(a), view!(b), out),
             _ => with_layer(tensors, slope, |layer| ops::linear(call, layer, out)),
         })
     }
@@ -98,15 +98,18 @@ unsafe fn shortcut<const MATRIX: bool>(
 /// As for [`product`].
 #[inline(always)]
 unsafe fn with_layer(
-    [x, weight, bias]: [Descriptor; 3],
+    [input, weight, bias]: [Descriptor; 3],
     slope: Option<Descriptor>,
     run: impl FnOnce(&Layer) -> Result,
 ) -> Result {
     // SAFETY: the caller vouches for the descriptors.
     unsafe {
-        let (x, weight, bias) = (input(x, "input")?, input(weight, "weight")?, optional_input(bias, "bias")?);
-        let slope = slope.map(|slope| input(slope, "slope")).transpose()?;
-        run(&Layer { input: &x, weight: &weight, bias: bias.as_ref(), slope: slope.as_ref() })
+        run(&Layer {
+            input: view!(input),
+            weight: view!(weight),
+            bias: view!(bias?),
+            slope: in_place(&mut slope.map(|slope| descriptor::input(slope, "slope")).transpose())?.as_ref(),
+        })
     }
 }
 

@@ -1,7 +1,7 @@
 //! Norms, softmax and means.
 
 use super::boundary::{array, operation};
-use super::descriptor::{self, optional_input};
+use super::descriptor::view;
 use super::{ac_status, ac_tensor};
 use crate::ops;
 
@@ -25,10 +25,13 @@ pub unsafe extern "C" fn ac_batch_norm(
     // SAFETY: the caller vouches for the descriptors.
     unsafe {
         operation("ac_batch_norm", out, |call, out| {
-            let input = descriptor::input(input, "input")?;
-            let (mean, variance) = (descriptor::input(mean, "mean")?, descriptor::input(variance, "variance")?);
-            let (weight, bias) = (optional_input(weight, "weight")?, optional_input(bias, "bias")?);
-            ops::batch_norm(call, [&input, &mean, &variance], [weight.as_ref(), bias.as_ref()], eps, out)
+            ops::batch_norm(
+                call,
+                [view!(input), view!(mean), view!(variance)],
+                [view!(weight?), view!(bias?)],
+                eps,
+                out,
+            )
         })
     }
 }
@@ -51,9 +54,7 @@ pub unsafe extern "C" fn ac_layer_norm(
     // SAFETY: the caller vouches for the descriptors.
     unsafe {
         operation("ac_layer_norm", out, |call, out| {
-            let input = descriptor::input(input, "input")?;
-            let (weight, bias) = (optional_input(weight, "weight")?, optional_input(bias, "bias")?);
-            ops::layer_norm(call, &input, trailing_dims, [weight.as_ref(), bias.as_ref()], eps, out)
+            ops::layer_norm(call, view!(input), trailing_dims, [view!(weight?), view!(bias?)], eps, out)
         })
     }
 }
@@ -66,9 +67,7 @@ pub unsafe extern "C" fn ac_layer_norm(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ac_softmax(input: *const ac_tensor, dim: i32, out: *mut ac_tensor) -> ac_status {
     // SAFETY: the caller vouches for the descriptors.
-    unsafe {
-        operation("ac_softmax", out, |call, out| ops::softmax(call, &descriptor::input(input, "input")?, dim, out))
-    }
+    unsafe { operation("ac_softmax", out, |call, out| ops::softmax(call, view!(input), dim, out)) }
 }
 
 /// The mean over the `count` distinct dimensions in `dims`, or over all if `count` is 0. They are removed, or keep size
@@ -86,7 +85,7 @@ pub unsafe extern "C" fn ac_mean(
     // SAFETY: the caller vouches for the pointers.
     unsafe {
         operation("ac_mean", out, |call, out| {
-            ops::mean(call, &descriptor::input(input, "input")?, array(dims, count, "dims")?, keepdim != 0, out)
+            ops::mean(call, view!(input), array(dims, count, "dims")?, keepdim != 0, out)
         })
     }
 }
@@ -102,9 +101,5 @@ pub unsafe extern "C" fn ac_mse_loss(
     out: *mut ac_tensor,
 ) -> ac_status {
     // SAFETY: the caller vouches for the descriptors.
-    unsafe {
-        operation("ac_mse_loss", out, |call, out| {
-            ops::mse_loss(call, &descriptor::input(input, "input")?, &descriptor::input(target, "target")?, out)
-        })
-    }
+    unsafe { operation("ac_mse_loss", out, |call, out| ops::mse_loss(call, view!(input), view!(target), out)) }
 }

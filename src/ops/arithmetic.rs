@@ -36,7 +36,7 @@ fn binary(call: &mut Call, op: Op, function: &impl Lanewise<2>, [a, b]: [&View; 
         (1.., 0) => cast.dtype(a),
         _ => cast.dtype(a).widest(cast.dtype(b)),
     };
-    let inputs = [&cast.apply(a).with_rank(shape.len()), &cast.apply(b).with_rank(shape.len())];
+    let inputs = [&a.cast_with_rank(cast.dtype(a), shape.len()), &b.cast_with_rank(cast.dtype(b), shape.len())];
     let layout = Layout::following(&shape, &[a.layout(), b.layout()]);
     out.write(call, dtype, &layout, Reads::InStep(&inputs), |isa, out| {
         map(isa, function, inputs, out);

@@ -81,7 +81,7 @@ fn check_shapes(layer: &Layer, groups: usize) -> Result {
 pub fn conv2d(call: &mut Call, layer: &Layer, params: &ConvParams, out: &mut Output) -> Result {
     let dtypes @ [dtype, _] = layer.dtypes(call, Op::Conv2d)?;
     check_shapes(layer, params.groups)?;
-    let (input, weight) = (layer.input.cast(dtype).with_rank(4), layer.weight.cast(dtype));
+    let (input, weight) = (layer.input.cast_with_rank(dtype, 4), layer.weight.cast(dtype));
     let sweep = |dim: usize| params.sweep(dim, input.shape()[2 + dim], weight.shape()[2 + dim]);
     let sweeps = [sweep(0)?, sweep(1)?];
     // As in PyTorch, an input without channels gives a result without channels.

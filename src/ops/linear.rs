@@ -35,8 +35,8 @@ pub fn linear(call: &mut Call, layer: &Layer, out: &mut Output) -> Result {
     }
 
     let rank = input.rank().max(2);
-    let a = input.cast(dtype).with_rank(rank);
-    let b = weight.cast(dtype).with_rank(rank).transposed(rank - 2, rank - 1);
+    let a = input.cast_with_rank(dtype, rank);
+    let b = weight.cast_with_rank(dtype, rank).transposed(rank - 2, rank - 1);
     let bias = bias.map(|bias| as_matrices(bias.cast(dtype), has_features, rank));
     let features = has_features.then(|| shape.len() - 1);
     layer.write(

@@ -19,8 +19,11 @@ pub fn matmul(call: &mut Call, a: &View, b: &View, out: &mut Output) -> Result {
     );
     // A vector is a matrix of one row on the left, and of one column on the right.
     let rank = a.rank().max(b.rank()).max(2);
-    let left = a.cast(dtype).with_rank(rank);
-    let right = if b.rank() == 1 { b.cast(dtype).unsqueezed(1) } else { b.cast(dtype) }.with_rank(rank);
+    let left = a.cast_with_rank(dtype, rank);
+    let right = match b.rank() {
+        1 => b.unsqueezed(1).cast_with_rank(dtype, rank),
+        _ => b.cast_with_rank(dtype, rank),
+    };
     let (inner, other) = (left.shape()[rank - 1], right.shape()[rank - 2]);
     ensure!(
         inner == other,

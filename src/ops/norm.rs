@@ -89,7 +89,8 @@ pub fn layer_norm(
         ensure!(**found == *line, Shape, "{name} has shape {found:?}, but input of shape {shape:?} ends in {line:?}");
     }
     let (dtype, layout) = (cast.dtype(input), Layout::following(shape, &[input.layout()]));
-    let (input, affine) = (&cast.apply(input), affine.map(|view| Some(cast.apply(view?).with_rank(rank))));
+    let (input, affine) =
+        (&cast.apply(input), affine.map(|view| view.map(|view| view.cast_with_rank(cast.dtype(view), rank))));
     let affine = affine.each_ref().map(Option::as_ref);
     let inputs = [input, affine[0].unwrap_or(input), affine[1].unwrap_or(input)];
     out.write(call, dtype, &layout, Reads::InStep(&inputs), |isa, out| {

@@ -27,7 +27,7 @@ pub fn max_pool2d(call: &mut Call, input: &View, windows: &[Window; 2], ceil_mod
         windows.map(|window| window.padding),
         windows.map(|window| window.extent())
     );
-    let (layout, input) = (Layout::ordered_like(&shape, [input.layout()]), &input.cast(dtype).with_rank(4));
+    let (layout, input) = (Layout::ordered_like(&shape, [input.layout()]), &input.cast_with_rank(dtype, 4));
     out.write(call, dtype, &layout, Reads::Anywhere(&[input]), |isa, out| {
         pool::max_pool2d(isa, input, windows, &out.with_rank(4))
     })

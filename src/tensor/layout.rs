@@ -2,7 +2,7 @@
 #![forbid(unsafe_code)]
 
 use crate::process::checks::sure;
-use crate::simd::unbounded;
+use crate::simd::{rarely, unbounded};
 use std::fmt;
 use std::ops::{Deref, DerefMut};
 
@@ -62,12 +62,11 @@ impl<T: Copy + Default> Dims<T> {
         }
     }
 
-    /// Puts `value` in front until there are `len`, which is no fewer than now.
+    /// With `value` in front until there are `len`, which is no fewer than now.
     #[inline(never)]
-    pub fn pad_to(&mut self, len: usize, value: T) {
-        let (earlier, added) = (self.items, len - self.len);
-        *self = Self::filled(value, len);
-        self[added..].iter_mut().zip(earlier).for_each(|(to, item)| *to = item);
+    pub fn padded_to(&self, len: usize, value: T) -> Self {
+        let added = len - self.len;
+        Self::from_array(std::array::from_fn(|at| *self.items.get(at.wrapping_sub(added)).unwrap_or(&value)), len)
     }
 
     pub fn remove(&mut self, index: usize) -> T {
@@ -215,13 +214,12 @@ impl Layout {
     /// A layout without gaps, whose dimensions lie in `order` from the outermost to the innermost. Its strides mean
     /// nothing unless [`Shape::fits`] holds.
     pub fn dense(shape: &Shape, order: impl DoubleEndedIterator<Item = usize>) -> Self {
-        let mut layout = Self { shape: *shape, strides: Dims::filled(0, shape.len()) };
-        let mut stride = 1isize;
+        let (mut strides, mut stride) = (Dims::filled(0, shape.len()), 1isize);
         for dim in order.rev() {
-            layout.strides[dim] = stride;
+            strides[dim] = stride;
             stride = stride.wrapping_mul(shape[dim].max(1) as isize);
         }
-        layout
+        Self { shape: *shape, strides }
     }
 
     /// The dense layout of `shape` that follows the first of `inputs` that is not broadcast, or else row-major.
@@ -282,8 +280,7 @@ impl Layout {
 
     #[inline(never)]
     pub fn is_row_major(&self) -> bool {
-        let step = |span: isize, axis: Axis| (axis.size == 1 || axis.stride == span).then(|| span * axis.size as isize);
-        self.axes().rev().try_fold(1, step).is_some()
+        are_row_major(self.axes())
     }
 
     /// Whether, taken by rising stride, each dimension steps over all of those before it. Then no elements coincide.
@@ -307,13 +304,25 @@ impl Layout {
     }
 }
 
-/// The lowest and the highest offset along `axes`, none of which is empty, unless they overflow.
+/// Of axes whose sizes [fit](Shape::fits).
 #[inline(always)]
-pub fn reach(axes: impl IntoIterator<Item = Axis>) -> Option<(isize, isize)> {
-    axes.into_iter().try_fold((0isize, 0isize), |(low, high), axis| {
-        let span = axis.stride.checked_mul(isize::try_from(axis.size - 1).ok()?)?;
-        Some((low.checked_add(span.min(0))?, high.checked_add(span.max(0))?))
-    })
+pub fn are_row_major(axes: impl DoubleEndedIterator<Item = Axis>) -> bool {
+    let step = |span: isize, axis: Axis| (axis.size == 1 || axis.stride == span).then(|| span * axis.size as isize);
+    axes.rev().try_fold(1, step).is_some()
+}
+
+/// The lowest and the highest offset of some elements.
+pub type Reach = (isize, isize);
+
+/// That of the same elements at each step of `axis`, unless that is empty or they overflow.
+#[inline(always)]
+pub fn reach_along((low, high): Reach, axis: Axis) -> Option<Reach> {
+    let span = axis.stride.checked_mul(isize::try_from(axis.size.wrapping_sub(1)).ok()?)?;
+    if span < 0 {
+        rarely();
+        return Some((low.checked_add(span)?, high));
+    }
+    Some((low, high.checked_add(span)?))
 }
 
 #[cfg(test)]

@@ -15,26 +15,23 @@ pub struct Matrix<'a, A = Read> {
 
 pub type MatrixMut<'a> = Matrix<'a, Write>;
 
-/// Matrices of one size and layout, evenly spaced.
-#[derive(Clone, Copy, Debug)]
-pub struct Stack<'a, A = Read> {
-    pub(super) first: Matrix<'a, A>,
-    pub(super) along: Axis,
-}
-
-impl<'a, A: Copy> Stack<'a, A> {
-    #[inline(always)]
-    pub fn get(&self, index: usize) -> Matrix<'a, A> {
-        require(index < self.along.size);
-        Matrix { start: self.first.start.offset(index as isize * self.along.stride), ..self.first }
-    }
-}
-
 impl<'a, A: Copy> Matrix<'a, A> {
     /// The caller has checked that every element lies in the memory that `start` stands for.
     #[inline(always)]
     pub(super) fn within(start: Start<'a, A>, rows: Axis, cols: Axis) -> Self {
         Self { start, rows, cols }
+    }
+
+    /// The same matrix, so many `elements` further on. The caller has checked the same of it.
+    #[inline(always)]
+    pub(super) fn moved(&self, elements: isize) -> Self {
+        Self { start: self.start.offset(elements), ..*self }
+    }
+
+    /// The same from the same start, with other `rows`. The caller has checked the same of it.
+    #[inline(always)]
+    pub(super) fn with_rows(&self, rows: Axis) -> Self {
+        Self { rows, ..*self }
     }
 
     /// The caller has checked the same of the `len` bytes at `data`.

@@ -12,18 +12,20 @@ mod nest;
 pub mod registry;
 mod result;
 mod row;
+mod stack;
 mod view;
 pub mod weights;
 
 pub use dense::Dense;
 pub use edits::{dim_index, distinct_dims};
 pub use frozen::{CopyKey, Frozen, Packed};
-pub use layout::{Axis, CHANNEL, Dims, Layout, MAX_DIMS, Shape};
-pub use matrix::{Matrix, MatrixMut, Stack};
+pub use layout::{Axis, CHANNEL, Dims, Layout, MAX_DIMS, Shape, are_row_major};
+pub use matrix::{Matrix, MatrixMut};
 pub use nest::{Loop, Nest};
 pub use result::{Owned, PendingResult, Stored, dense_bytes, overlaps};
 pub(crate) use row::for_spans;
 pub use row::{Row, RowMut, Span};
+pub use stack::{Stack, StackMut};
 pub use view::{View, ViewMut};
 
 use crate::dtype::DType;

@@ -36,6 +36,17 @@ impl<const N: usize> Loop<N> {
         let follows = |outer: isize, stride: isize| outer == stride.wrapping_mul(inner.size as isize);
         follows(self.lead, inner.lead) && (0..N).all(|i| follows(self.others[i], inner.others[i]))
     }
+
+    /// The one loop that a [`Nest`] would make of both, if there is such. This one has several steps.
+    #[inline(never)]
+    pub fn merged(&self, other: &Self) -> Option<Self> {
+        let inner = match () {
+            () if other.size == 1 || other.continues(self) => self,
+            () if self.continues(other) => other,
+            () => return None,
+        };
+        Some(Self { size: self.size * other.size, ..*inner })
+    }
 }
 
 /// Loops from the outermost to the innermost: ordered by the leading tensor's strides, without those of size 1, and
@@ -59,11 +70,21 @@ impl<const N: usize> Nest<N> {
     #[inline(always)]
     pub fn of(loops: impl Iterator<Item = Loop<N>>) -> Self {
         let mut nest = Self::default();
-        loops.filter(|each| each.size != 1).for_each(|each| nest.loops.push(each));
-        if nest.loops.len() > 1 {
-            nest.sort_and_merge();
-        }
+        nest.extend(loops);
         nest
+    }
+
+    /// As [`Nest::of`], in place. Moving a nest would take a call of `memcpy`.
+    #[inline(always)]
+    pub fn extend(&mut self, loops: impl Iterator<Item = Loop<N>>) {
+        for each in loops {
+            if each.size != 1 {
+                self.loops.push(each);
+            }
+        }
+        if self.loops.len() > 1 {
+            self.sort_and_merge();
+        }
     }
 
     #[inline(never)]

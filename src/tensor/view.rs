@@ -1,9 +1,10 @@
 //! A tensor's elements, borrowed for the length of a call.
 
-use super::layout::reach;
-use super::{Axis, Dims, Format, Frozen, Layout, Matrix, Read, Shape, Stack, Start, Write};
+use super::layout::{Reach, reach_along};
+use super::{Axis, Dims, Format, Frozen, Layout, MAX_DIMS, Matrix, Read, Shape, Stack, Start, Write};
 use crate::dtype::DType;
 use crate::process::checks::require;
+use crate::simd::unbounded;
 use std::ops::Range;
 
 #[derive(Clone, Copy, Debug)]
@@ -11,12 +12,15 @@ pub struct View<'a, A = Read> {
     start: Start<'a, A>,
     /// An axis that is never stepped along, being of size 1 or in an empty tensor, has stride 0.
     layout: Layout,
-    /// The lowest and the highest offset of an element; an empty range if there is none.
-    reach: (isize, isize),
+    /// An empty range if there is no element.
+    reach: Reach,
     frozen: Option<Frozen>,
 }
 
 pub type ViewMut<'a> = View<'a, Write>;
+
+/// A rank, and arrays that start with so many sizes and strides.
+pub type Parts<'a> = (usize, &'a [usize; MAX_DIMS], &'a [isize; MAX_DIMS]);
 
 impl<'a, A: Copy> View<'a, A> {
     /// Fails if the elements cannot be counted, or would leave the address space.
@@ -26,19 +30,22 @@ impl<'a, A: Copy> View<'a, A> {
     /// writes them. Views cut from it are checked against its range of bytes, so kernels must see to it themselves
     /// that they skip any gaps in that range.
     #[inline(always)]
-    pub unsafe fn new(data: *mut u8, dtype: DType, layout: &Layout) -> Option<Self> {
-        if !layout.shape.fits(1) {
-            return None;
-        }
-        let empty = layout.shape.contains(&0);
-        let (low, high) = if empty { (0, -1) } else { reach(layout.axes())? };
+    pub unsafe fn new(data: *mut u8, dtype: DType, (rank, shape, strides): Parts) -> Option<Self> {
+        let sizes = unbounded(&shape[..rank]);
+        let step = |(elements, reach): (isize, Reach), (&size, &stride): (&usize, &isize)| {
+            Some((elements.checked_mul(size.try_into().ok()?)?, reach_along(reach, Axis::new(size, stride))?))
+        };
+        let (reach @ (low, high), strides) = match sizes.iter().zip(strides).try_fold((1, (0, 0)), step) {
+            Some((_, reach)) => (reach, strides),
+            None if is_countably_empty(sizes) => ((0, -1), &[0; MAX_DIMS]),
+            None => return None,
+        };
         let size = dtype.size() as isize;
         let bytes = high.checked_sub(low)?.checked_add(1)?.checked_mul(size)?;
         data.addr().checked_add_signed(low * size)?.checked_add_signed(bytes)?;
-        let stride = |dim: usize| if empty || layout.shape.array()[dim] == 1 { 0 } else { layout.strides.array()[dim] };
-        let layout =
-            Layout { shape: layout.shape, strides: Dims::from_array(std::array::from_fn(stride), layout.rank()) };
-        Some(Self { start: Start::new(data, Format::plain(dtype)), layout, reach: (low, high), frozen: None })
+        let strides = std::array::from_fn(|dim| if shape[dim] == 1 { 0 } else { strides[dim] });
+        let layout = Layout { shape: Dims::from_array(*shape, rank), strides: Dims::from_array(strides, rank) };
+        Some(Self { start: Start::new(data, Format::plain(dtype)), layout, reach, frozen: None })
     }
 
     #[inline(always)]
@@ -109,8 +116,15 @@ impl<'a, A: Copy> View<'a, A> {
     }
 
     #[inline(always)]
-    fn covers(&self, offset: isize, (low, high): (isize, isize)) -> bool {
+    fn covers(&self, offset: isize, (low, high): Reach) -> bool {
         offset.saturating_add(low) >= self.reach.0 && offset.saturating_add(high) <= self.reach.1
+    }
+
+    /// Whether it covers such a matrix from each of the `corners`, which are `offset` elements on.
+    #[inline(always)]
+    fn has(&self, offset: isize, corners: Reach, [rows, cols]: [Axis; 2]) -> bool {
+        let reach = reach_along(corners, rows).and_then(|reach| reach_along(reach, cols));
+        reach.map_or(rows.size == 0 || cols.size == 0, |reach| self.covers(offset, reach))
     }
 
     /// The same elements with a dimension of size 1 before `dim`.
@@ -125,8 +139,8 @@ impl<'a, A: Copy> View<'a, A> {
     #[inline(always)]
     pub fn with_rank(mut self, rank: usize) -> Self {
         if self.rank() < rank {
-            self.layout.shape.pad_to(rank, 1);
-            self.layout.strides.pad_to(rank, 0);
+            self.layout.shape = self.layout.shape.padded_to(rank, 1);
+            self.layout.strides = self.layout.strides.padded_to(rank, 0);
         }
         self
     }
@@ -160,17 +174,14 @@ impl<'a, A: Copy> View<'a, A> {
     /// The matrix that starts `offset` elements on.
     #[inline(never)]
     pub fn matrix(&self, offset: isize, rows: Axis, cols: Axis) -> Matrix<'a, A> {
-        require(
-            rows.size == 0 || cols.size == 0 || reach([rows, cols]).is_some_and(|reach| self.covers(offset, reach)),
-        );
+        require(self.has(offset, (0, 0), [rows, cols]));
         Matrix::within(self.start.offset(offset), rows, cols)
     }
 
     /// Such matrices `along` an axis that is not empty.
     #[inline(never)]
     pub fn stack(&self, offset: isize, [along, rows, cols]: [Axis; 3]) -> Stack<'a, A> {
-        let is_empty = rows.size == 0 || cols.size == 0;
-        require(is_empty || reach([along, rows, cols]).is_some_and(|reach| self.covers(offset, reach)));
+        require(reach_along((0, 0), along).is_some_and(|corners| self.has(offset, corners, [rows, cols])));
         Stack { first: Matrix::within(self.start.offset(offset), rows, cols), along }
     }
 }
@@ -178,9 +189,20 @@ impl<'a, A: Copy> View<'a, A> {
 impl<'a> View<'a> {
     /// The same elements, rounded to `dtype` as they are loaded.
     #[inline(always)]
-    pub fn cast(mut self, dtype: DType) -> Self {
-        self.start.format = Format::cast(self.dtype(), dtype);
-        self
+    pub fn cast(&self, dtype: DType) -> Self {
+        self.cast_with_rank(dtype, 0)
+    }
+
+    /// [`View::cast`] and [`View::with_rank`]. It copies the view once, where they would take three calls of `memcpy`.
+    #[inline(never)]
+    pub fn cast_with_rank(&self, dtype: DType, rank: usize) -> Self {
+        let (start, Layout { shape, strides }) =
+            (Start::new(self.data(), Format::cast(self.dtype(), dtype)), &self.layout);
+        let (shape, strides) = match self.rank() < rank {
+            true => (&shape.padded_to(rank, 1), &strides.padded_to(rank, 0)),
+            false => (shape, strides),
+        };
+        Self { start, layout: Layout { shape: *shape, strides: *strides }, ..*self }
     }
 
     #[inline(always)]
@@ -220,5 +242,13 @@ pub(super) unsafe fn inside<'a, A: Copy>(data: *mut u8, len: usize, dtype: DType
 #[inline(never)]
 unsafe fn counted<'a>(data: *mut u8, dtype: DType, layout: &Layout) -> View<'a> {
     // SAFETY: the caller's promise.
-    unsafe { View::new(data, dtype, layout) }.expect("the library's own layouts can be counted")
+    unsafe { View::new(data, dtype, (layout.rank(), layout.shape.array(), layout.strides.array())) }
+        .expect("the library's own layouts can be counted")
+}
+
+/// Whether one of the sizes is zero, and the others [fit](Shape::fits).
+#[cold]
+fn is_countably_empty(sizes: &[usize]) -> bool {
+    let shape = Shape::of(sizes);
+    shape.has(0) && shape.fits(1)
 }
