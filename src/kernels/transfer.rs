@@ -6,7 +6,7 @@ use super::transpose::transpose;
 use crate::dtype::{DType, with_dtype};
 use crate::process::checks::sure;
 use crate::simd::{Isa, Patience, Simd, dispatch};
-use crate::tensor::{Axis, Format, Matrix, MatrixMut, for_spans};
+use crate::tensor::{Axis, Format, Matrix, MatrixMut, Stack, StackMut, for_spans};
 
 /// Rows of at least this many bytes are left to `memcpy` when nothing is converted.
 const LONG_ROW: usize = 2048;
@@ -64,6 +64,15 @@ pub fn transfer_short(isa: Isa, from: &Matrix, to: &MatrixMut) {
     match is_dense(from.rows(), from.cols()) && is_dense(to.rows(), to.cols()) {
         true => transfer_rows(isa, &sure(from.adjacent().flattened()), &sure(to.adjacent().flattened())),
         false => transfer_rows(isa, from, to),
+    }
+}
+
+/// [`transfer_short`] of each matrix.
+#[inline(never)]
+pub fn transfer_stack(isa: Isa, from: &Stack, to: &StackMut) {
+    match (from.joined(), to.joined()) {
+        (Some(from), Some(to)) => transfer_short(isa, &from, &to),
+        _ => (0..to.len()).for_each(|index| transfer_short(isa, &from.get(index), &to.get(index))),
     }
 }
 

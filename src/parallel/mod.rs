@@ -72,6 +72,9 @@ pub fn run_with_scratch(
     work: &(dyn Fn(&mut Tasks, &mut [u8]) + Sync),
 ) -> Result {
     let threads = threads.min(tasks).max(1);
+    if threads == 1 {
+        return with_scratch(bytes, |scratch| work(&mut Tasks::alone(tasks), scratch));
+    }
     let scratch = Scratch::new(threads, bytes, 0)?;
     // SAFETY: no two threads have the same seat, and each calls this once.
     run(threads, tasks, &|tasks: &mut Tasks| work(tasks, unsafe { &mut *scratch.share(tasks.seat()) }));

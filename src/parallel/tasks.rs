@@ -79,6 +79,13 @@ impl<'a> Tasks<'a> {
         self.seat
     }
 
+    /// The next task, and those after it that this thread has claimed.
+    #[inline]
+    pub fn next_run(&mut self) -> Option<Range<usize>> {
+        let first = self.next()?;
+        Some(first..std::mem::take(&mut self.claimed).end)
+    }
+
     #[inline(never)]
     fn claim(&mut self, counters: &Counters) -> Option<usize> {
         while self.finished < counters.used {

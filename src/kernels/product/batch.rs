@@ -6,7 +6,8 @@ use super::finish::{Activation, Finish};
 use super::matmul::Product;
 use super::pack::{Form, allocate};
 use crate::error::Result;
-use crate::tensor::{Axis, CopyKey, Dims, Frozen, Loop, Matrix, Nest, Packed, Stack, View, ViewMut, Write};
+use crate::tensor::{Axis, CopyKey, Dims, Frozen, Loop, Matrix, Nest, Packed, Stack, StackMut, View, ViewMut};
+use std::ops::Range;
 
 /// The places of the operands among a batch loop's strides. The last counts the matrices of `b`.
 const A: usize = 0;
@@ -15,7 +16,7 @@ const BIAS: usize = 2;
 const PACKED: usize = 3;
 
 /// See [`Among::Far`].
-const FAR: usize = 2 << 20;
+pub const FAR: usize = 2 << 20;
 
 /// The other products of a batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,11 +42,11 @@ pub struct Item<'a> {
 pub struct Items<'a> {
     pub first: Item<'a>,
     pub frozen: Option<Frozen>,
-    pub batch: Option<&'a Batch<'a>>,
+    pub batch: Option<Batch<'a>>,
 }
 
 /// The loops over the batch, of which the innermost is apart, and over the rows of each product.
-pub struct Batch<'a> {
+struct Loops<'a> {
     product: &'a Product<'a>,
     out: &'a ViewMut<'a>,
     outer: Nest<4>,
@@ -56,26 +57,38 @@ pub struct Batch<'a> {
 }
 
 /// The products along a batch's innermost loop. Their places are checked once for them all.
-struct Line<'a> {
-    /// The number of the first in the batch, and of its matrix of `b`.
-    first: usize,
-    matrix: isize,
-    operands: [Stack<'a>; 2],
+pub struct Line<'a> {
+    pub a: Stack<'a>,
+    pub b: Stack<'a>,
     bias: Option<Stack<'a>>,
     activation: Option<Activation<Matrix<'a>>>,
-    out: Stack<'a, Write>,
+    pub out: StackMut<'a>,
+    /// The first product's [`Item::matrix`], and how much each next one adds to it.
+    matrices: [usize; 2],
 }
 
-/// Finds the products of a batch, and is quickest if they are asked for in order.
-pub struct Cursor<'a> {
-    batch: &'a Batch<'a>,
-    line: Line<'a>,
+/// Several products, in one line or more.
+#[derive(Clone, Copy)]
+pub struct Batch<'a> {
+    loops: &'a Loops<'a>,
+    pub first: &'a Line<'a>,
 }
 
-impl<'a> Batch<'a> {
+/// Gives `work` the products that write `out`. They stay in this frame, as moving them would take as long as making them.
+#[inline(never)]
+pub fn with_items<R>(product: &Product, out: &ViewMut, work: &dyn Fn(&Items) -> R) -> R {
+    let (inner, outer) = (Loop::default(), Nest::default());
+    let mut loops = Loops { product, out, outer, inner, rows: inner, slope_rows: 0 };
+    loops.arrange();
+    let first = &loops.line(0);
+    let batch = (loops.inner.size > 1).then_some(Batch { loops: &loops, first });
+    work(&Items { first: first.at(0), frozen: product.b.frozen(), batch })
+}
+
+impl<'a> Loops<'a> {
     #[inline(always)]
-    pub fn new(product: &'a Product<'a>, out: &'a ViewMut<'a>) -> Self {
-        let Product { a, b, bias, activation, .. } = product;
+    fn arrange(&mut self) {
+        let (Product { a, b, bias, activation, .. }, out) = (self.product, self.out);
         let last = out.rank() - 2;
         let stride = |view: &View, dim: usize| view.axis(dim).stride;
         let along = |dim: usize, b: isize, packed: isize| Loop {
@@ -83,49 +96,22 @@ impl<'a> Batch<'a> {
             lead: out.axis(dim).stride,
             others: [stride(a, dim), b, bias.map_or(0, |bias| stride(bias, dim)), packed],
         };
-        let slope_rows = activation.as_ref().map_or(0, |activation| stride(activation.slope, last));
-        let (outer, inner) = (Nest::default(), Loop::default());
-        let mut batch = Self { product, out, outer, inner, rows: along(last, 0, 0), slope_rows };
-        if last == 0 {
-            return batch;
-        }
+        self.slope_rows = activation.as_ref().map_or(0, |activation| stride(activation.slope, last));
+        self.rows = along(last, 0, 0);
         let mut matrices = 1;
-        batch.outer = Nest::of((0..last).rev().map(|dim| {
+        self.outer.extend((0..last).rev().filter(|&dim| out.axis(dim).size > 1).map(|dim| {
             let packed = if stride(b, dim) == 0 { 0 } else { matrices };
             matrices *= if packed == 0 { 1 } else { b.shape()[dim] as isize };
             along(dim, stride(b, dim), packed)
         }));
         // Products with the same right operand are more rows of one product, if the strides agree.
-        while let Some(inner) = batch.outer.loops.last().filter(|inner| inner.others[B] == 0 && slope_rows == 0) {
-            let [rows] = *Nest::of([*inner, batch.rows].into_iter()).loops else { break };
-            batch.rows = rows;
-            batch.outer.pop();
+        while let Some(inner) = self.outer.loops.last().filter(|inner| inner.others[B] == 0 && self.slope_rows == 0)
+            && let Some(rows) = inner.merged(&self.rows)
+        {
+            self.rows = rows;
+            self.outer.pop();
         }
-        batch.inner = batch.outer.pop();
-        batch
-    }
-
-    #[inline(always)]
-    pub fn items(&'a self) -> Items<'a> {
-        Items { first: self.at(0), frozen: self.product.b.frozen(), batch: Some(self).filter(|_| self.inner.size > 1) }
-    }
-
-    #[inline(always)]
-    pub fn at(&self, step: usize) -> Item<'a> {
-        self.line(if step == 0 { 0 } else { step / self.inner.size }).at(step, &self.inner)
-    }
-
-    #[inline(always)]
-    pub fn cursor(&'a self) -> Cursor<'a> {
-        Cursor { batch: self, line: self.line(0) }
-    }
-
-    /// Bytes in the distinct matrices of `b`.
-    #[inline(never)]
-    fn right_bytes(&self) -> usize {
-        let b = self.product.b;
-        let moving = (0..b.rank()).map(|dim| b.axis(dim)).filter(|axis| axis.stride != 0);
-        moving.fold(b.dtype().size(), |bytes, axis| bytes.saturating_mul(axis.size))
+        self.inner = self.outer.pop();
     }
 
     #[inline(never)]
@@ -134,51 +120,92 @@ impl<'a> Batch<'a> {
         let ((lead, offsets), last) = (self.outer.offsets(index), self.out.rank() - 1);
         let cols = |view: &View| Axis::new(self.out.shape()[last], view.axis(last).stride);
         Line {
-            first: index * inner.size,
-            matrix: offsets[PACKED],
-            operands: [
-                a.stack(offsets[A], [inner.axis(A), rows.axis(A), a.axis(last)]),
-                b.stack(offsets[B], [inner.axis(B), b.axis(last - 1), b.axis(last)]),
-            ],
+            a: a.stack(offsets[A], [inner.axis(A), rows.axis(A), a.axis(last)]),
+            b: b.stack(offsets[B], [inner.axis(B), b.axis(last - 1), b.axis(last)]),
             bias: bias.map(|bias| bias.stack(offsets[BIAS], [inner.axis(BIAS), rows.axis(BIAS), cols(bias)])),
             activation: activation
                 .map(|it| it.map(|slope| slope.matrix(0, Axis::new(rows.size, self.slope_rows), cols(slope)))),
             out: self.out.stack(lead, [inner.lead_axis(), rows.lead_axis(), self.out.axis(last)]),
+            matrices: [offsets[PACKED] as usize, inner.others[PACKED] as usize],
         }
     }
 }
 
-impl<'a> Cursor<'a> {
-    #[inline(always)]
-    pub fn at(&mut self, step: usize) -> Item<'a> {
-        let inner = &self.batch.inner;
-        if step.wrapping_sub(self.line.first) >= inner.size {
-            self.line = self.batch.line(step / inner.size);
-        }
-        self.line.at(step, inner)
+impl<'a> Batch<'a> {
+    #[inline(never)]
+    pub fn at(&self, step: usize) -> Item<'a> {
+        let len = self.loops.inner.size;
+        if step < len { self.first.at(step) } else { self.loops.line(step / len).at(step % len) }
+    }
+
+    /// Bytes in the distinct matrices of `b`.
+    #[inline(never)]
+    fn right_bytes(&self) -> usize {
+        let b = self.loops.product.b;
+        let moving = b.layout().axes().filter(|axis| axis.stride != 0);
+        moving.fold(b.dtype().size(), |bytes, axis| bytes.saturating_mul(axis.size))
     }
 }
 
 impl<'a> Line<'a> {
     #[inline(always)]
-    fn at(&self, step: usize, inner: &Loop<4>) -> Item<'a> {
-        let (Self { operands: [a, b], bias, activation, out, matrix, .. }, index) = (self, step - self.first);
-        let bias = bias.as_ref().map(|bias| bias.get(index));
-        let finish = Finish { carry: None, bias, activation: *activation, out: out.get(index) };
-        let matrix = (matrix + index as isize * inner.others[PACKED]) as usize;
-        Item { a: a.get(index), b: b.get(index), finish, matrix }
+    pub fn at(&self, index: usize) -> Item<'a> {
+        let bias = self.bias.as_ref().map(|bias| bias.get(index));
+        let finish = Finish { carry: None, bias, activation: self.activation, out: self.out.get(index) };
+        Item { a: self.a.get(index), b: self.b.get(index), finish, matrix: self.matrix(index) }
+    }
+
+    /// See [`Item::matrix`].
+    #[inline(always)]
+    pub fn matrix(&self, index: usize) -> usize {
+        self.matrices[0] + index * self.matrices[1]
+    }
+
+    /// Whether all have one right operand.
+    #[inline(always)]
+    pub fn shares_right(&self) -> bool {
+        self.matrices[1] == 0
+    }
+
+    /// Whether the sums are stored as they are, in adjacent columns.
+    #[inline(always)]
+    pub fn is_bare(&self) -> bool {
+        self.bias.is_none() && self.activation.is_none() && self.out.first().cols().is_contiguous()
     }
 }
 
 impl<'a> Items<'a> {
     #[inline(always)]
     pub fn count(&self) -> usize {
-        self.batch.map_or(1, |batch| batch.outer.steps() * batch.inner.size)
+        self.batch.map_or(1, |batch| batch.loops.outer.steps() * batch.loops.inner.size)
     }
 
     #[inline(always)]
     pub fn among(&self) -> Among {
         self.batch.map_or(Among::None, |batch| if batch.right_bytes() > FAR { Among::Far } else { Among::Near })
+    }
+
+    /// Calls `work` on each line that has some of the products at these `steps`, with their places in it.
+    #[inline(never)]
+    pub fn for_lines(&self, mut steps: Range<usize>, work: &mut dyn FnMut(&Line, Range<usize>)) {
+        let Some(Batch { loops, first }) = self.batch else {
+            let Item { a, b, finish: Finish { bias, activation, out, .. }, .. } = &self.first;
+            let ([a, b], bias, out) = ([a, b].map(Stack::of), bias.as_ref().map(Stack::of), Stack::of(out));
+            return work(&Line { a, b, bias, activation: *activation, out, matrices: [0; 2] }, steps);
+        };
+        let len = loops.inner.size;
+        while !steps.is_empty() {
+            let later;
+            let (line, start) = if steps.start < len {
+                (first, steps.start)
+            } else {
+                later = loops.line(steps.start / len);
+                (&later, steps.start % len)
+            };
+            let count = steps.len().min(len - start);
+            work(line, start..start + count);
+            steps.start += count;
+        }
     }
 
     /// [`Items::copy`] in `form`.
@@ -195,7 +222,7 @@ impl<'a> Items<'a> {
         let moving = |b: &View<'_>| {
             (0..b.rank() - 2).map(|dim| b.axis(dim)).filter(|axis| axis.stride != 0).collect::<Dims<_>>()
         };
-        let b = self.batch.map(|batch| batch.product.b).filter(|b| !moving(b).is_empty());
+        let b = self.batch.map(|batch| batch.loops.product.b).filter(|b| !moving(b).is_empty());
         let key = b.map_or_else(|| CopyKey::of_matrix(&self.first.b, recipe), |b| CopyKey::new(b, recipe));
         frozen.copy(&key, || {
             let axes = b.map(moving).unwrap_or_default();

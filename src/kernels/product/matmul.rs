@@ -1,6 +1,6 @@
 //! A batch of products: picks its way, and shares the tasks between threads.
 
-use super::batch::{Among, Batch, Item, Items};
+use super::batch::{Among, Item, Items, with_items};
 use super::block::{Right, Workspace};
 use super::finish::{Activation, Finish};
 use super::grid::rolling;
@@ -8,6 +8,7 @@ use super::left::Staged;
 use super::narrow::Narrow;
 use super::pack::Form;
 use super::plan::{Plan, Problem, Way};
+use super::shallow::Shallow;
 use super::small::Small;
 use super::{CACHED, bands, dots, spans, streams};
 use crate::dtype::DType;
@@ -37,12 +38,12 @@ pub fn multiply(isa: Isa, product: &Product, out: &ViewMut) -> Result<&'static s
 
 /// As [`multiply`], but cuts the work for so many threads if they are given.
 pub fn multiply_on(isa: Isa, product: &Product, out: &ViewMut, threads: Option<usize>) -> Result<&'static str> {
-    multiply_items(isa, product.dtype, &Batch::new(product, out).items(), threads)
+    with_items(product, out, &|items| multiply_items(isa, product.dtype, items, threads))
 }
 
 /// As [`multiply`], but never takes the order of a [`Narrow`] product, which is slow unless the rows of `a` are adjacent terms.
 pub fn multiply_in_order(isa: Isa, product: &Product, out: &ViewMut) -> Result<&'static str> {
-    in_order(isa, product.dtype, &Batch::new(product, out).items(), None)
+    with_items(product, out, &|items| in_order(isa, product.dtype, items, None))
 }
 
 /// Finishes one product in `dtype`, with the bits that [`multiply`] gives for views of the same elements.
@@ -69,6 +70,12 @@ fn multiply_items(isa: Isa, dtype: DType, items: &Items, threads: Option<usize>)
 fn in_order(isa: Isa, dtype: DType, items: &Items, threads: Option<usize>) -> Result<&'static str> {
     let Items { first: Item { a, b, finish, .. }, frozen, .. } = items;
     let among = items.among();
+    if frozen.is_none()
+        && let Some(shallow) = Shallow::of(isa, dtype, [a, b], among)
+    {
+        shallow.run(items, threads);
+        return Ok("shallow");
+    }
     if let Some(small) = Small::of(isa, dtype, &items.first, *frozen, among) {
         return run_small(&small, items, threads).map(|()| "small");
     }
@@ -102,11 +109,18 @@ fn run_small(small: &Small, items: &Items, threads: Option<usize>) -> Result {
         }
         return parallel::with_scratch(bytes, |scratch| small.multiply(&items.first, copy, scratch, &mut None));
     };
+    let groups = small.groups(batch.first, copy.is_some());
     // SAFETY: each task writes its own product, and the output overlaps no operand.
-    let batch = unsafe { Disjoint::new(batch) };
+    let items = unsafe { Disjoint::new(items) };
+    let bytes = if groups.is_some() { 0 } else { bytes };
     parallel::run_with_scratch(threads, count, bytes, &|tasks: &mut Tasks, scratch: &mut [u8]| {
-        let (mut cursor, mut packed, _held) = (batch.get().cursor(), None, small.engine.hold());
-        tasks.for_each(|task| small.multiply(&cursor.at(task), copy, scratch, &mut packed));
+        let (mut packed, _held) = (None, small.engine.hold());
+        while let Some(steps) = tasks.next_run() {
+            items.get().for_lines(steps, &mut |line, products| match &groups {
+                Some(groups) => small.by_groups(groups, (line, products), copy),
+                None => products.for_each(|index| small.multiply(&line.at(index), copy, scratch, &mut packed)),
+            });
+        }
     })
 }
 

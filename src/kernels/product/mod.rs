@@ -46,6 +46,7 @@ mod micro_tiles;
 mod narrow;
 pub mod pack;
 mod plan;
+mod shallow;
 mod sink;
 pub mod small;
 mod spans;

@@ -6,6 +6,7 @@ mod edges;
 mod lead;
 mod paced;
 pub mod relay;
+pub mod repeats;
 pub mod rolling;
 #[cfg(target_arch = "x86_64")]
 mod shaped;
@@ -25,6 +26,7 @@ use crate::kernels::transfer::transfer;
 use crate::process::checks::require;
 use crate::simd::{Native, cpu, with_token};
 use crate::tensor::{Format, Matrix, MatrixMut, Row};
+use repeats::Repeats;
 use std::ops::Range;
 
 /// Finishes the product of `strip` and `panels` as the part of `finish` from `corner` that is `cols` wide.
@@ -38,7 +40,7 @@ pub fn multiply(
     // Slim tiles go by the columns of the panels, so the output must have those.
     require(panels.matches(engine, strip, cols) && panels.cols_from(engine, 0) <= cols);
     let _held = engine.hold();
-    let (mut grid, down) = (Grid::<false> { engine, strip, panels, upcoming }, top..top + strip.rows());
+    let (mut grid, down) = (Grid::<false>::new(engine, (strip, panels), upcoming), top..top + strip.rows());
     let simple = engine.finishes_tiles() && engine.isa.specialises() && finish.is_simple();
     let direct = match () {
         () if !simple => 0,
@@ -76,7 +78,19 @@ pub fn multiply(
 /// Stores the product of `strip` and `panels` in `out`, whose columns are adjacent. They are whole vectors, unless the engine
 /// [masks](Engine::masks). `bias` is a row of f32.
 #[inline(always)]
-pub fn store(engine: &Engine, (strip, panels): (&Strip, &Panels), bias: Option<Row>, out: &MatrixMut) {
+pub fn store(engine: &Engine, operands: (&Strip, &Panels), bias: Option<Row>, out: &MatrixMut) {
+    store_with(engine, operands, bias, out, None);
+}
+
+/// The same for each product of the `repeats`, of which this is the first.
+#[inline(always)]
+fn store_with(
+    engine: &Engine,
+    (strip, panels): (&Strip, &Panels),
+    bias: Option<Row>,
+    out: &MatrixMut,
+    repeats: Option<&Repeats>,
+) {
     let ([rows, cols], mut sink) = (out.size(), Sink::of(out));
     let width = engine.padded_cols(cols);
     require(panels.matches(engine, strip, cols) && (engine.masks() || width == cols) && rows == strip.rows());
@@ -85,7 +99,7 @@ pub fn store(engine: &Engine, (strip, panels): (&Strip, &Panels), bias: Option<R
         require(bias.len() == cols);
         sink = sink.with_bias(bias.known_f32().address(0).cast());
     }
-    let mut grid = Grid::<true> { engine, strip, panels, upcoming: &mut Upcoming::idle() };
+    let mut grid = Grid::<true> { engine, strip, panels, upcoming: &mut Upcoming::idle(), repeats };
     grid.check_dtype(out.dtype());
     // SAFETY: the sink is made of these rows and columns, which are one tile across if they are at most a panel.
     unsafe {
@@ -102,9 +116,16 @@ struct Grid<'a, const BARE: bool> {
     strip: &'a Strip<'a>,
     panels: &'a Panels<'a>,
     upcoming: &'a mut Upcoming,
+    /// Only a bare one has any.
+    repeats: Option<&'a Repeats<'a>>,
 }
 
-impl<const BARE: bool> Grid<'_, BARE> {
+impl<'a, const BARE: bool> Grid<'a, BARE> {
+    #[inline(always)]
+    fn new(engine: &'a Engine, (strip, panels): (&'a Strip, &'a Panels), upcoming: &'a mut Upcoming) -> Self {
+        Self { engine, strip, panels, upcoming, repeats: None }
+    }
+
     /// A kernel for one 16-bit dtype does not store the other.
     #[inline(always)]
     fn check_dtype(&self, out: DType) {
@@ -263,14 +284,19 @@ impl<const BARE: bool> Grid<'_, BARE> {
         } else if height > most {
             (height, tall) = (height.div_ceil(2), 2 - height % 2);
         }
-        let mut run = rows.start..rows.start + tall * height;
+        let (mut run, repeats) = (rows.start..rows.start + tall * height, self.repeats.filter(|_| BARE));
         while !run.is_empty() {
             let kernel = select(engine, self.panels.dtype(), height, width >> engine.lanes.ilog2());
             let mut operands = self.operands(run.clone(), (place, width), sink);
             (operands.end, operands.next_tile, operands.apart) = (count * next_tile, next_tile, apart);
             // SAFETY: the strip and the panels were checked to be readable over the same depth, and these tiles are
             // parts of both. The engine exists only with its instructions, and the caller vouches for the sink.
-            unsafe { kernel(engine.isa, &mut operands) };
+            unsafe {
+                match repeats {
+                    Some(repeats) => repeats.run(engine.isa, kernel, operands),
+                    None => kernel(engine.isa, &mut operands),
+                }
+            };
             (sink, run, height) = (sink.moved(run.len(), 0), run.end..rows.end, height - 1);
         }
     }

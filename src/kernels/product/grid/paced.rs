@@ -28,7 +28,7 @@ impl<const BARE: bool> Grid<'_, BARE> {
     /// Whether these rows are to be [paced](Self::paced_tiles) over tiles of `width` columns.
     #[inline(always)]
     pub(super) fn is_paced(&self, rows: &Range<usize>, width: usize) -> bool {
-        let Self { engine, strip, panels, upcoming } = self;
+        let Self { engine, strip, panels, upcoming, .. } = self;
         upcoming.is_in_panels()
             && engine.masks()
             && width == engine.panel

@@ -44,7 +44,7 @@ pub fn multiply(engine: &Engine, (strip, b): (&Strip, &Matrix), room: &mut [u8],
             pack(engine, &b.some_cols(col..col + width), DType::F32, packed);
         }
         let panels = &Panels::packed(engine, packed, DType::F32, size);
-        let (mut grid, place) = (Grid::<true> { engine, strip, panels, upcoming }, panels.place(engine, 0, width));
+        let (mut grid, place) = (Grid::<true>::new(engine, (strip, panels), upcoming), panels.place(engine, 0, width));
         if col == 0 {
             grid.check_dtype(finish.out.dtype());
             sink = sink.with_bias(grid.widened_bias(finish, &mut stages));

@@ -96,7 +96,8 @@ pub fn multiply(
     }
     let (panels, finish) = (&panels.filled(), &finish);
     stage_first(&a);
-    let mut grid = Grid::<true> { engine, strip: &strip_of(0..STAGE_ROWS), panels, upcoming };
+    let strip = &strip_of(0..STAGE_ROWS);
+    let mut grid = Grid::<true>::new(engine, (strip, panels), upcoming);
     let (down, tiled) = (0..rows - left_over, finish.part(0..rows - left_over, across.clone()));
     // SAFETY: the kernel was chosen for these rows and panels, and the first tile is staged.
     unsafe { grid.roll(kernel, Rows { a, down, stage, is_cached }, &tiled, finish.out.size()) };

@@ -93,13 +93,18 @@ fn led_cols(engine: &Engine, rows: usize, [depth, cols]: [usize; 2]) -> usize {
     if depth >= LED_DEPTH && engine.leads_packing([rows, cols]) { cols & !(engine.panel - 1) } else { 0 }
 }
 
+/// Whether [`packed_for`] may leave some of `b` to a first strip of so many `rows`.
+#[inline(always)]
+pub fn is_led(engine: &Engine, rows: usize, b: &Matrix) -> bool {
+    led_cols(engine, rows, b.size()) > 0 && engine.can_lead(b.format()) && b.cols().stride == 1
+}
+
 /// `b` as panels in `room`, for a first strip of so many `rows`. That may have to [fill](Panels::to_fill) them.
 #[inline(never)]
 pub fn packed_for<'a>(engine: &Engine, rows: usize, b: &Matrix<'a>, room: &'a mut [u8]) -> Panels<'a> {
     let size @ [depth, cols] = b.size();
     let whole = led_cols(engine, rows, size);
-    let leads = whole > 0 && engine.can_lead(b.format());
-    let Some(from) = Panels::in_place(engine, &b.cast(DType::F32)).filter(|_| leads) else {
+    let Some(from) = Panels::in_place(engine, &b.cast(DType::F32)).filter(|_| is_led(engine, rows, b)) else {
         pack(engine, b, engine.operand(), room);
         return Panels::packed(engine, room, engine.operand(), size);
     };

@@ -90,6 +90,12 @@ impl Sink {
         Self { out: out.wrapping_add(col * self.dtype.size()), carry, bias, ..self }
     }
 
+    /// Goes on to an output that is so many `bytes` further.
+    #[inline(always)]
+    pub fn pass(&mut self, bytes: isize) {
+        self.out = self.out.wrapping_offset(bytes);
+    }
+
     /// For a kernel that only writes f32 sums, row after row without gaps.
     #[cfg(target_arch = "aarch64")]
     #[inline(always)]

@@ -1,6 +1,7 @@
 //! Products that are over in less time than planning them would take. Most are a single grid.
 #![forbid(unsafe_code)]
 
+mod groups;
 mod limits;
 mod way;
 
@@ -62,7 +63,10 @@ impl Small {
         let repacks = matches!(way, Way::Grid)
             && (widens(&engine, if frozen { form.dtype } else { b.dtype() }, [rows, cols, depth], frozen)
                 || (!frozen && packs_ragged(&engine, [rows, cols])));
-        let is_bare = finish.bias.is_none() && finish.activation.is_none() && grid::is_bare(&engine, [rows, cols]);
+        let is_bare = matches!(way, Way::Grid)
+            && finish.bias.is_none()
+            && finish.activation.is_none()
+            && grid::is_bare(&engine, [rows, cols]);
         let is_bare = is_bare && !grid::repays_shapes(&engine, dtype, [rows, cols, depth], false);
         Some(Self { engine, form, way, repacks, is_bare, is_far: among == Among::Far })
     }
@@ -156,7 +160,7 @@ impl Small {
         };
         let run = |panels: &Panels, left: usize, cols: usize| {
             if self.is_bare && cols == form.size[1] && panels.source().is_none() {
-                return grid::store(engine, (&strip, panels), None, &finish.out);
+                return grid::repeats::store_one(engine, (&strip, panels), &finish.out);
             }
             grid::multiply(engine, (&strip, panels), (finish, [0, left], cols), &mut Upcoming::idle());
         };

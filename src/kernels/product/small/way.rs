@@ -94,6 +94,7 @@ fn prefers_bands(engine: &Engine, b: &Matrix) -> bool {
 mod tests {
     use super::*;
     use crate::kernels::product::narrow::Narrow;
+    use crate::kernels::product::shallow::Shallow;
     use crate::kernels::product::small::is_surely_grid;
     use crate::kernels::testing::{FLOATS, for_cases, pick};
 
@@ -110,6 +111,7 @@ mod tests {
                 if is_transposed { dense([cols, depth]).transposed() } else { dense([depth, cols]) },
             );
             if is_surely_grid(size, frozen || !is_transposed, !frozen && !b.format().is_plain()) {
+                assert!(frozen || Shallow::of(isa, dtype, [&a, &b], Among::None).is_none(), "{size:?}");
                 assert!(Narrow::of(isa, dtype, [&a, &b], frozen).is_none(), "{size:?}");
                 let native = native_for(isa, dtype, size, frozen, is_transposed || !b.format().is_plain());
                 let way = Way::of(isa, dtype, [&a, &b], frozen, Among::None);

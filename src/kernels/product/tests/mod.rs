@@ -1,9 +1,8 @@
+mod batches;
 mod exact;
 mod order;
 mod values;
 
-use super::batch::{Among, Batch};
-use super::matmul::multiply_on;
 use super::{Activation, Product, multiply};
 use crate::dtype::DType;
 use crate::kernels::testing::{FLOATS, Frozen, Sample, assert_rounded, at, for_cases, indices, isas, pick, size};
@@ -141,31 +140,6 @@ fn large_products_cover_every_output() {
     }
 }
 
-/// Small whole numbers make the sums exact. The batch has two loops, as its strides do not let them merge.
-#[test]
-fn each_product_of_a_batch_has_its_own_operands() {
-    for_cases(100, |isa, rng| {
-        let (dtype, [m, n, k]) =
-            (pick(rng, &FLOATS), pick(rng, &[[7, 80, 70], [20; 3], [140, 12, 100]]).map(|limit| size(rng, limit)));
-        let ([outer, inner], mut values) = ([size(rng, 3), size(rng, 4)], rng.fork());
-        let shapes = [[m, k], [k, n], [1, n]]
-            .map(|[rows, cols]| [pick(rng, &[1, outer, outer]), pick(rng, &[1, inner, inner]), rows, cols]);
-        let samples = shapes.map(|shape| {
-            let stored = pick(rng, &[dtype, DType::F32]);
-            Sample::from_fn(rng, stored, &shape, |_| values.i8(-3..=3).into())
-        });
-        let [a, b, bias] = samples.each_ref().map(|sample| sample.view().cast(dtype));
-        let (frozen, mut out) = (Frozen::new(b), Sample::nans(rng, DType::F32, &[outer, inner, m, n]));
-        let product = Product { a: &a, b: pick(rng, &[&b, &frozen.view]), bias: Some(&bias), activation: None, dtype };
-        multiply_on(isa, &product, &out.view_mut(), Some(rng.usize(1..4))).unwrap();
-        for (index, got) in indices(&[outer, inner, m, n]).zip(out.into_values()) {
-            let [outer, inner, row, col] = index[..] else { unreachable!() };
-            let sum: f64 = (0..k).map(|i| at(&a, &[outer, inner, row, i]) * at(&b, &[outer, inner, i, col])).sum();
-            assert_eq!(got, sum + at(&bias, &index));
-        }
-    });
-}
-
 /// The last vector of a row is masked, or else stored over the start of the next where the rows follow each other.
 #[test]
 fn ragged_rows_end_where_the_output_does() {
@@ -189,40 +163,4 @@ fn ragged_rows_end_where_the_output_does() {
         let gaps = rows.chunks(stride * dtype.size()).flat_map(|row| &row[n * dtype.size()..]);
         assert!(gaps.chain(rest).all(|&byte| byte == 0xee), "{m} by {n} by {k}");
     });
-}
-
-/// The keys and values of such a batch are read in several streams, though each is small.
-#[test]
-fn a_batch_from_memory_has_the_sums_of_each_product() {
-    for_cases(20, |isa, rng| {
-        let (dtype, m, tokens) =
-            (pick(rng, &FLOATS), pick(rng, &[1, 1, 2, 3, 4, 7, 9]), pick(rng, &[200, 900]) + rng.usize(..260));
-        let width = if rng.bool() { 64 } else { rng.usize(60..140) };
-        let (batch, is_keys, mut values) = ((1 << 20) / (tokens * width) + 2, rng.bool(), rng.fork());
-        let [n, k] = if is_keys { [tokens, width] } else { [width, tokens] };
-        let [a, b] = [m * k, n * k].map(|len| dense(dtype, batch * len, || values.i8(-3..=3).into()));
-        let mut some = |first: usize, count: usize| {
-            let [a, b] = [(&a, [m, k]), (&b, [tokens, width])].map(|(bytes, [rows, cols])| {
-                let layout = Layout::row_major(&Shape::of(&[count, rows, cols]));
-                View::over(&bytes[first * rows * cols * dtype.size()..], dtype, layout)
-            });
-            product(isa, rng, [&a, &if is_keys { b.transposed(1, 2) } else { b }], None, dtype, DType::F32)
-        };
-        for (index, sums) in some(0, batch).chunks(m * n).enumerate() {
-            assert!(some(index, 1) == sums);
-        }
-    });
-}
-
-#[test]
-fn a_shared_right_operand_counts_once_towards_a_far_batch() {
-    let (bytes, mut sums) = (vec![0; 4 << 20], vec![0; 1 << 20]);
-    let layout = |shape: [usize; 4]| Layout::row_major(&Shape::of(&shape));
-    let (a, out) = (View::over(&bytes, DType::F32, layout([8, 8, 2, 256])), layout([8, 8, 2, 64]));
-    let out = ViewMut::over_mut(&mut sums, DType::F32, out);
-    for ([outer, inner], is_far) in [([8, 8], true), ([1, 8], false), ([8, 1], false)] {
-        let b = View::over(&bytes, DType::F32, layout([outer, inner, 256, 64]));
-        let product = Product { a: &a, b: &b, bias: None, activation: None, dtype: DType::F32 };
-        assert_eq!(Batch::new(&product, &out).items().among() == Among::Far, is_far);
-    }
 }

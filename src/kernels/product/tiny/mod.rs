@@ -13,6 +13,7 @@ use super::finish::Finish;
 use super::matmul::multiply_matrices;
 use super::narrow::Narrow;
 use super::pack::Form;
+use super::shallow::Shallow;
 use super::small::{self, Way};
 use crate::dtype::DType;
 use crate::error::Result;
@@ -58,6 +59,9 @@ impl Tiny<'_> {
         let (a, b, frozen) = (self.left().as_in_view(), self.right().as_in_view(), self.frozen.is_some());
         if let Some(narrow) = Narrow::of(isa, self.dtype, [&a, &b], frozen) {
             return self.as_narrow(&narrow);
+        }
+        if !frozen && Shallow::of(isa, self.dtype, [&a, &b], Among::None).is_some() {
+            return None;
         }
         match Way::of(isa, self.dtype, [&a, &b], frozen, Among::None)? {
             (Way::Grid, native) => with_token!(isa, |s| self.by_many_tiles(s, isa, native)),

@@ -1,0 +1,75 @@
+//! The same tiles on each of several small products, which cutting them anew would take as long as multiplying.
+
+use super::store_with;
+use crate::kernels::product::engine::Engine;
+use crate::kernels::product::micro::{Micro, Operands};
+use crate::kernels::product::pack::Form;
+use crate::kernels::product::strip::{Panels, Segment, Strip};
+use crate::process::checks::{require, sure};
+use crate::simd::Isa;
+use crate::tensor::{MatrixMut, Stack, StackMut};
+
+/// The most products that go together.
+pub const MOST: usize = 16;
+
+/// The right operands of some products.
+pub enum Rights<'a> {
+    /// The engine can read them [where they lie](Panels::in_place).
+    Plain(Stack<'a>),
+    /// Blocks of one chunk, which start so many bytes apart.
+    Packed { form: &'a Form, bytes: &'a [u8], step: usize },
+}
+
+/// Where the operands of each product are, beside those of the first.
+pub(super) struct Repeats<'a> {
+    /// For each, the rows of its left operand as a piece of the first one's.
+    segments: &'a [Segment],
+    /// Bytes from each right operand to the next, and from each output.
+    steps: [isize; 2],
+}
+
+impl Repeats<'_> {
+    /// # Safety
+    /// As for [`Micro`], where the `operands` are those of the first product.
+    #[inline(always)]
+    pub(super) unsafe fn run<'a>(&'a self, isa: Isa, kernel: Micro, mut operands: Operands<'a>) {
+        for segment in self.segments {
+            operands.segments = std::slice::from_ref(segment);
+            // SAFETY: each product was checked to be laid out as the first.
+            unsafe { kernel(isa, &mut operands) };
+            operands.b = operands.b.wrapping_offset(self.steps[0]);
+            operands.sink.pass(self.steps[1]);
+        }
+    }
+}
+
+/// As [`super::store`] without a bias, for each of up to [`MOST`] products. The engine can read the left operands where they lie,
+/// and none is before the first.
+#[inline(always)]
+pub fn store_each(engine: &Engine, a: &Stack, b: &Rights, out: &StackMut) {
+    let (count, [rows, depth]) = (out.len(), a.first().size());
+    let (strip, a_step) = (sure(Strip::of(engine, &a.first(), rows)), sure(usize::try_from(a.step()).ok()));
+    let (panels, b_step) = match *b {
+        Rights::Plain(b) => (sure(Panels::in_place(engine, &b.first()).filter(|_| b.len() == count)), b.step()),
+        Rights::Packed { form, bytes, step } => {
+            let first = sure(bytes.get(..bytes.len().wrapping_sub(step.saturating_mul(count - 1))));
+            (Panels::packed(engine, first, form.dtype, form.size), step as isize)
+        }
+    };
+    let (mut segments, bytes) = ([Segment::default(); MOST], depth * engine.operand().size());
+    let segments = sure(segments.get_mut(..count).filter(|_| a.len() == count));
+    segments.iter_mut().zip(0..).for_each(|(segment, at)| *segment = Segment { offset: at * a_step, bytes });
+    store_apart(engine, (&strip, &panels), &out.first(), &Repeats { segments, steps: [b_step, out.step()] });
+}
+
+/// The same for one product, in the same code.
+#[inline(always)]
+pub fn store_one(engine: &Engine, operands @ (strip, _): (&Strip, &Panels), out: &MatrixMut) {
+    require(strip.segments().len() == 1);
+    store_apart(engine, operands, out, &Repeats { segments: strip.segments(), steps: [0; 2] });
+}
+
+#[inline(never)]
+fn store_apart(engine: &Engine, operands: (&Strip, &Panels), out: &MatrixMut, repeats: &Repeats) {
+    store_with(engine, operands, None, out, Some(repeats));
+}

@@ -1,0 +1,53 @@
+//! The sizes at which a shallow product is the fastest way.
+#![forbid(unsafe_code)]
+
+use super::micro::WIDTH;
+use crate::dtype::DType;
+use crate::kernels::product::batch::{Among, FAR};
+use crate::kernels::product::dots::ADJACENT;
+use crate::kernels::product::engine::Engine;
+use crate::simd::cpu;
+use crate::tensor::Matrix;
+
+const MAX_ROWS: usize = 16;
+const MAX_DEPTH: usize = 256;
+/// The fewest columns of a single product. Fewer have direct ways, which are quicker to start.
+const FEWEST_ALONE: usize = 256;
+/// The most rows that never repay transposing the right operand, and the most columns that are slow to transpose.
+const FEW_ROWS: usize = 8;
+const FEW_COLS: usize = 48;
+
+/// A first test, which few products pass.
+#[inline(always)]
+pub fn may_suit([a, b]: [&Matrix; 2], among: Among) -> bool {
+    let ([depth, cols], fewest) = (b.size(), if among == Among::None { FEWEST_ALONE } else { WIDTH });
+    b.rows().stride == 1 && a.rows().size <= MAX_ROWS && depth <= MAX_DEPTH && cols >= fewest
+}
+
+/// Of a product that [may suit](may_suit), on tiles of this `height`.
+#[inline(always)]
+pub fn is_fastest(engine: &Engine, height: usize, [a, b]: [&Matrix; 2], among: Among) -> bool {
+    let (rows, [depth, cols], format) = (a.rows().size, b.size(), b.format());
+    // Further passes would cast again, and widening bf16 in order takes two instructions.
+    let deepest = match () {
+        () if !format.is_plain() && rows > height => 0,
+        () if format.dtype == DType::Bf16 && engine.native.is_none() && rows > 2 => MAX_DEPTH / 4,
+        () if rows > height || engine.lanes < 16 => MAX_DEPTH / 2,
+        () => MAX_DEPTH,
+    };
+    // Adding up the lanes of each output takes as long as about 32 terms.
+    let beats_transposing = match rows {
+        ..=4 => true,
+        _ if cols <= FEW_COLS => rows <= FEW_ROWS || cols >= 8,
+        _ => depth >= 64 && (rows <= FEW_ROWS || format.dtype == DType::F32),
+    };
+    // From memory, dot products read a large operand in several streams. Only Zen 5 is as fast with one, in 16 bits. Columns
+    // with gaps between them make no streams.
+    let bytes = cols.saturating_mul(depth * format.dtype.size());
+    let keeps_up = match b.cols().stride == depth as isize {
+        _ if bytes < ADJACENT || (among != Among::Far && bytes <= FAR) => true,
+        true => format.dtype.size() == 2 && cpu::is_amd_since_zen5(),
+        false => rows > 1,
+    };
+    depth <= deepest && beats_transposing && keeps_up
+}

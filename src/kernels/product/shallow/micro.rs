@@ -1,0 +1,184 @@
+//! The kernels of shallow products. One leaves each sum in a few lanes, and the other adds those up and stores whole vectors.
+
+use crate::dtype::{DType, with_dtype};
+use crate::kernels::product::method::{Method, Vector};
+use crate::process::checks::require;
+use crate::simd::cpu::LINE;
+use crate::simd::{Isa, MAX_LANES, Simd, each, entry, hidden, prefetch, rarely, unrolled};
+use crate::tensor::{Format, MatrixMut, Span};
+
+/// Columns in a tile, whose sums share one vector for each row.
+pub const WIDTH: usize = 4;
+/// The most rows in a tile.
+pub const TALLEST: usize = 4;
+
+/// Some rows against some columns.
+pub struct Run {
+    /// The first row and the first column, and the bytes from each to the next.
+    pub starts: [*const u8; 2],
+    pub strides: [isize; 2],
+    pub cols: usize,
+    pub depth: usize,
+    pub ahead: Option<Ahead>,
+}
+
+/// What to prefetch.
+#[derive(Clone, Copy)]
+pub struct Ahead {
+    /// How many bytes further on from each column: up to the `turn`, and from there on.
+    pub bytes: [isize; 2],
+    /// How many columns of the run are left at that point.
+    pub turn: isize,
+}
+
+/// Writes a vector for each row of each tile in turn. It has been through the first two [rounds](Simd::fold_two).
+///
+/// # Safety
+/// There is a column. The rows are as many as the tile has, in the dtype that it [reads](reads_words), and the columns are in the
+/// method's format. All are readable to the depth, which is whole words and at least a vector of them. `Isa` is the one that the
+/// kernel was chosen for.
+pub type Kernel = unsafe fn(Isa, &Run, &mut [f32]);
+
+/// Whether a tile of so many `rows` reads them in bf16, two terms to a lane, rather than in f32.
+pub const fn reads_words<M: Method>(rows: usize) -> bool {
+    M::PAIRS || (M::SPLITS && rows == 1)
+}
+
+entry!(pub(super) const fn kernel = tiles<M: Method, const ROWS>(run: &Run, partial: &mut [f32]));
+
+/// # Safety
+/// As for [`Kernel`].
+#[inline(always)]
+unsafe fn tiles<M: Method, const ROWS: usize>(s: M::Simd, run: &Run, partial: &mut [f32]) {
+    /// From any place on, it starts with as many set bits as there are left.
+    static SET_THEN_CLEAR: [[i32; MAX_LANES]; 2] = [[-1; MAX_LANES], [0; MAX_LANES]];
+    let (lanes, words) = (M::Simd::LANES, run.depth >> u32::from(reads_words::<M>(ROWS)));
+    require(partial.len() / (ROWS * lanes) >= run.cols.div_ceil(WIDTH));
+    let (first, mut left, mut to) = ((words - 1) % lanes + 1, run.cols as isize, partial.as_mut_ptr());
+    // Each operand is addressed from one register, which the compiler would not do if it saw through these.
+    let [down, mut across] = run.strides.map(|stride| [0, stride, stride.wrapping_mul(2), stride.wrapping_mul(3)]);
+    let ([top, mut start], down) = (run.starts, [0, down[1], down[2], hidden!(reg, down[3])]);
+    let bytes = if reads_words::<M>(ROWS) && !M::PAIRS { 4 } else { M::BYTES };
+    // Memory is up to a quarter faster if columns that follow each other are prefetched in order, rather than side by side.
+    let (gap, pace, skipped) = match run.strides[1] == (bytes * words) as isize {
+        true => (LINE as isize, WIDTH * bytes * lanes, (WIDTH * LINE).saturating_sub(WIDTH * bytes * lanes)),
+        false => (run.strides[1], bytes * lanes, LINE.saturating_sub(bytes * lanes)),
+    };
+    // A step that takes a part of a line prefetches only if it has none of these bits.
+    let (Ahead { bytes: ahead, turn }, skipped) =
+        run.ahead.map_or((Ahead { bytes: [0; 2], turn: 0 }, !0), |it| (it, skipped));
+    while left > 0 {
+        let mut later = start.wrapping_offset(if left > turn { ahead[0] } else { ahead[1] });
+        if left < WIDTH as isize {
+            // A last tile that is short of columns repeats one.
+            rarely();
+            across = [0, if left > 1 { across[1] } else { 0 }, if left > 2 { across[2] } else { 0 }, 0];
+        }
+        let (mut sums, mut a, mut b) = ([[s.zero(); WIDTH]; ROWS], top, start);
+        let (mut stop, end) =
+            (top.wrapping_add(4 * if first < lanes { first } else { words }), top.wrapping_add(4 * words));
+        // SAFETY: each step is inside the rows and the columns, for which the caller vouches. The table has a vector from each set
+        // word on, and there is room for each tile.
+        unsafe {
+            loop {
+                loop {
+                    if later.addr() & skipped == 0 {
+                        for two in [later, opaque(later.wrapping_offset(gap.wrapping_mul(2)))] {
+                            prefetch::<1>(two);
+                            prefetch::<1>(two.wrapping_offset(gap));
+                        }
+                    }
+                    later = opaque(later.wrapping_add(pace));
+                    step::<M, ROWS>(s, [(a, &down), (b, &across)], &mut sums);
+                    (a, b) = (opaque(a.wrapping_add(4 * lanes)), opaque(b.wrapping_add(bytes * lanes)));
+                    if a >= stop {
+                        break;
+                    }
+                }
+                if stop == end {
+                    break;
+                }
+                // The rest of a short first step comes again in the second.
+                rarely();
+                let kept = s.load(SET_THEN_CLEAR.as_flattened().as_ptr().add(MAX_LANES - first).cast());
+                unrolled!(ROWS, at most 4, |row| sums[row] = each!(s, |col| s.and(sums[row][col], kept)));
+                (a, b, stop) = (stop, start.add(bytes * first), opaque(end));
+            }
+            unrolled!(ROWS, at most 4, |row| {
+                let [a, b, c, d] = sums[row];
+                s.store(to.add(row * lanes).cast(), s.fold_two(1, [s.fold_two(0, [a, b]), s.fold_two(0, [c, d])]));
+            });
+            to = to.add(ROWS * lanes);
+        }
+        (start, left) = (start.wrapping_offset(across[1].wrapping_mul(WIDTH as isize)), left - WIDTH as isize);
+    }
+}
+
+#[inline(always)]
+fn opaque(address: *const u8) -> *const u8 {
+    address.with_addr(hidden!(reg, address.addr()))
+}
+
+/// Multiplies a vector of each row by one of each column. Both are given as the first, and the bytes from that to each.
+///
+/// # Safety
+/// The rows and the columns have those terms, and the CPU has the method's instructions.
+#[inline(always)]
+unsafe fn step<M: Method, const ROWS: usize>(
+    s: M::Simd,
+    [(a, down), (b, across)]: [(*const u8, &[isize; 4]); 2],
+    sums: &mut [[Vector<M>; WIDTH]; ROWS],
+) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let values: [_; ROWS] = each!(s, |row| s.settle(s.load(a.offset(down[row]))));
+        if const { M::SPLITS && reads_words::<M>(ROWS) } {
+            let [even, odd] = s.split_bf16(values[0]);
+            return unrolled!(WIDTH, at most 4, |col| {
+                let terms = s.split_bf16(s.settle(s.load(b.offset(across[col]))));
+                sums[0][col] = s.accumulate(odd, terms[1], s.accumulate(even, terms[0], sums[0][col]));
+            });
+        }
+        unrolled!(WIDTH, at most 4, |col| {
+            let terms = M::load(s, b.offset(across[col]));
+            // A multiply-add may load a factor that it alone uses.
+            let loads = ROWS == 1 && M::FORMAT == Format::plain(DType::F32);
+            unrolled!(ROWS, at most 4, |row| sums[row][col] = match M::PAIRS || loads {
+                true => M::multiply(s, values[row], terms, sums[row][col]),
+                false => s.accumulate(values[row], terms, sums[row][col]),
+            });
+        });
+    }
+}
+
+/// Stores what a [`Kernel`] has made of the rows and the columns of `out`.
+#[inline(always)]
+pub fn store<S: Simd>(s: S, partial: &[f32], out: &MatrixMut) {
+    let ([rows, cols], lanes, tiles) = (out.size(), S::LANES, S::LANES / WIDTH);
+    require(rows <= TALLEST && cols > 0 && partial.len() / lanes >= rows * cols.div_ceil(WIDTH));
+    with_dtype!(out.dtype(), |DTYPE| {
+        let (out, apart) = (out.adjacent().known_as(Format::plain(DTYPE)), rows * lanes);
+        for row in 0..rows {
+            let (out, mut from, mut at) = (out.row(row), partial.as_ptr().wrapping_add(row * lanes), 0);
+            let last = from.wrapping_add((cols - 1) / WIDTH * apart);
+            while at < cols {
+                // A last vector that is short of tiles repeats one.
+                let two =
+                    |first: usize| [first, first + 1].map(|tile| from.wrapping_add(tile * apart).min(last).cast());
+                // SAFETY: these tiles were checked to be there.
+                let sums = unsafe {
+                    let sums = s.fold_two(2, each!(s, |i| s.load(two(0)[i])));
+                    match tiles {
+                        2 => sums,
+                        _ => s.fold_two(3, [sums, s.fold_two(2, each!(s, |i| s.load(two(2)[i])))]),
+                    }
+                };
+                match cols - at >= lanes {
+                    true => out.store(s, Span::full(at), [sums]),
+                    false => out.store(s, Span::up_to(at, cols), [sums]),
+                }
+                (from, at) = (from.wrapping_add(tiles * apart), hidden!(reg, at + lanes));
+            }
+        }
+    });
+}
