@@ -66,7 +66,9 @@ pub fn spaces(engine: &Engine, rows: usize, b: &Matrix) -> bool {
     let [depth, cols] = b.size();
     let is_long = cols.saturating_mul(depth) >= SPACED_BYTES >> b.dtype().size().ilog2() && depth >= 8 * SPACED;
     let has_streams = rows > 2 && cols >= LONG_ROW >> b.dtype().size().ilog2();
-    can_space(engine.lanes, rows) && !has_streams && is_long && !cpu::follows_many_rows(engine.lanes)
+    // Such are the rows of one head among several. They are no streams, and the CPU follows one stride up to four times as fast.
+    let has_gaps = cols <= SHORT_ROW >> b.dtype().size().ilog2() && b.rows().stride.unsigned_abs() >= 2 * cols;
+    can_space(engine.lanes, rows) && !has_streams && is_long && !has_gaps && !cpu::follows_many_rows(engine.lanes)
 }
 
 /// Whether each band of a `b` that is in memory prefetches the next. Zen 5 then reads it up to twice as fast as in tiles.

@@ -112,12 +112,12 @@ fn run_small(small: &Small, items: &Items, threads: Option<usize>) -> Result {
     let groups = small.groups(batch.first, copy.is_some());
     // SAFETY: each task writes its own product, and the output overlaps no operand.
     let items = unsafe { Disjoint::new(items) };
-    let bytes = if groups.is_some() { 0 } else { bytes };
+    let bytes = groups.map_or(bytes, |groups| groups.scratch_bytes());
     parallel::run_with_scratch(threads, count, bytes, &|tasks: &mut Tasks, scratch: &mut [u8]| {
         let (mut packed, _held) = (None, small.engine.hold());
         while let Some(steps) = tasks.next_run() {
             items.get().for_lines(steps, &mut |line, products| match &groups {
-                Some(groups) => small.by_groups(groups, (line, products), copy),
+                Some(groups) => small.by_groups(groups, (line, products), copy, scratch),
                 None => products.for_each(|index| small.multiply(&line.at(index), copy, scratch, &mut packed)),
             });
         }

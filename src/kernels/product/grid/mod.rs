@@ -308,7 +308,9 @@ impl<'a, const BARE: bool> Grid<'a, BARE> {
         let fetching = match (self.engine.lanes, self.upcoming.is_in_panels()) {
             _ if BARE => None,
             (16, true) => Some(&paced::ONE_PASS),
-            (16, false) if waits() && cpu::gains_from_fetching_panels() => Some(&Fetching::NEAR),
+            (16, false) if self.strip.rows() > 2 && waits() && cpu::gains_from_fetching_panels() => {
+                Some(&Fetching::NEAR)
+            }
             (_, is_asked) => is_asked.then_some(&Fetching::NEAR),
         };
         // A low tile of a taller strip comes after the others.

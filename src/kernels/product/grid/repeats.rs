@@ -2,7 +2,7 @@
 
 use super::store_with;
 use crate::kernels::product::engine::Engine;
-use crate::kernels::product::micro::{Micro, Operands};
+use crate::kernels::product::micro::{Fetching, Micro, Operands};
 use crate::kernels::product::pack::Form;
 use crate::kernels::product::strip::{Panels, Segment, Strip};
 use crate::process::checks::{require, sure};
@@ -15,7 +15,8 @@ pub const MOST: usize = 16;
 /// The right operands of some products.
 pub enum Rights<'a> {
     /// The engine can read them [where they lie](Panels::in_place).
-    Plain(Stack<'a>),
+    /// With AVX-512, tiles prefetch so many bytes further on, if they are given.
+    Plain(Stack<'a>, Option<isize>),
     /// Blocks of one chunk, which start so many bytes apart.
     Packed { form: &'a Form, bytes: &'a [u8], step: usize },
 }
@@ -26,6 +27,7 @@ pub(super) struct Repeats<'a> {
     segments: &'a [Segment],
     /// Bytes from each right operand to the next, and from each output.
     steps: [isize; 2],
+    fetching: Option<Fetching>,
 }
 
 impl Repeats<'_> {
@@ -33,6 +35,9 @@ impl Repeats<'_> {
     /// As for [`Micro`], where the `operands` are those of the first product.
     #[inline(always)]
     pub(super) unsafe fn run<'a>(&'a self, isa: Isa, kernel: Micro, mut operands: Operands<'a>) {
+        if let Some(fetching) = &self.fetching {
+            (operands.fetching, operands.is_near) = (Some(fetching), false);
+        }
         for segment in self.segments {
             operands.segments = std::slice::from_ref(segment);
             // SAFETY: each product was checked to be laid out as the first.
@@ -50,7 +55,7 @@ pub fn store_each(engine: &Engine, a: &Stack, b: &Rights, out: &StackMut) {
     let (count, [rows, depth]) = (out.len(), a.first().size());
     let (strip, a_step) = (sure(Strip::of(engine, &a.first(), rows)), sure(usize::try_from(a.step()).ok()));
     let (panels, b_step) = match *b {
-        Rights::Plain(b) => (sure(Panels::in_place(engine, &b.first()).filter(|_| b.len() == count)), b.step()),
+        Rights::Plain(b, _) => (sure(Panels::in_place(engine, &b.first()).filter(|_| b.len() == count)), b.step()),
         Rights::Packed { form, bytes, step } => {
             let first = sure(bytes.get(..bytes.len().wrapping_sub(step.saturating_mul(count - 1))));
             (Panels::packed(engine, first, form.dtype, form.size), step as isize)
@@ -59,14 +64,18 @@ pub fn store_each(engine: &Engine, a: &Stack, b: &Rights, out: &StackMut) {
     let (mut segments, bytes) = ([Segment::default(); MOST], depth * engine.operand().size());
     let segments = sure(segments.get_mut(..count).filter(|_| a.len() == count));
     segments.iter_mut().zip(0..).for_each(|(segment, at)| *segment = Segment { offset: at * a_step, bytes });
-    store_apart(engine, (&strip, &panels), &out.first(), &Repeats { segments, steps: [b_step, out.step()] });
+    let fetching = match *b {
+        Rights::Plain(_, Some(lead)) if engine.masks() => Some(Fetching { lead: lead as usize, ..Fetching::NEAR }),
+        _ => None,
+    };
+    store_apart(engine, (&strip, &panels), &out.first(), &Repeats { segments, steps: [b_step, out.step()], fetching });
 }
 
 /// The same for one product, in the same code.
 #[inline(always)]
 pub fn store_one(engine: &Engine, operands @ (strip, _): (&Strip, &Panels), out: &MatrixMut) {
     require(strip.segments().len() == 1);
-    store_apart(engine, operands, out, &Repeats { segments: strip.segments(), steps: [0; 2] });
+    store_apart(engine, operands, out, &Repeats { segments: strip.segments(), steps: [0; 2], fetching: None });
 }
 
 #[inline(never)]

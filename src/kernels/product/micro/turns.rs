@@ -188,7 +188,7 @@ pub unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize, const MAY
     unsafe { std::hint::assert_unchecked(!operands.segments.is_empty()) };
     for segment in operands.segments {
         let (mut at, end) = (segment.offset as isize, (segment.offset + segment.bytes) as isize);
-        let (mut lead, lag) = match fetching {
+        let (mut lead, lag) = match if const { ROWS < VECTORS } && lanes == 16 { operands.fetching } else { fetching } {
             Some(fetching) if lanes == 16 => (fetching.lead, fetching.lag * unroll),
             _ => (ahead, 0),
         };
@@ -212,13 +212,17 @@ pub unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize, const MAY
                         } });
                         unrolled!(self::unroll::<M>(ROWS, VECTORS), at most 8, |step| {
                             let here = b.wrapping_offset(b_steps[step % 4]);
+                            let later = b.wrapping_add(lead);
+                            let later = if lanes == 16 { later.with_addr(hidden!(reg, later.addr())) } else { later };
                             let packed = step * panel * lanes * M::BYTES;
-                            if $fetches && packed.is_multiple_of(LINE) {
+                            if $fetches && lanes == 16 {
+                                fetch::<M, VECTORS>(later.wrapping_offset(b_steps[step % 4]), b_apart);
+                            } else if $fetches && packed.is_multiple_of(LINE) {
                                 fetch::<M, VECTORS>(b.wrapping_add(packed % (4 * panel * lanes * M::BYTES)).wrapping_add(lead), b_apart);
                             }
                             // One pass has too few loads in flight, between its multiply-adds, to keep memory busy.
                             if const { ROWS < VECTORS } && !($fetches && lanes == 16) && s.reads_ahead() && !is_near {
-                                fetch::<M, VECTORS>(here.wrapping_add(ahead), b_apart);
+                                fetch::<M, VECTORS>(later.wrapping_offset(b_steps[step % 4]), b_apart);
                             }
                             step!(here, None, at, 4 * step as isize, &quads[..shuffled]);
                             aside(step, a[step % ROWS], at);

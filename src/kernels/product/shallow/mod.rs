@@ -91,6 +91,8 @@ impl Shallow {
         let (partial, is_ready) = (bytemuck::cast_slice_mut(partial), tiles.read(&first));
         let group = if is_ready { products.len() } else { STAGE / (rows * depth * operand.size()) };
         let (apart, (bytes, turn)) = (bytes_apart(&b), ahead(&b, line.b.step()));
+        // Where a plain pass along memory loses by prefetches, one row of f32 is such a pass.
+        let fetches = isa.reads_ahead() || rows > 1 || b.dtype().size() == 2 || b.flattened().is_none();
         for own in pieces_of(products, group) {
             let mut left: Stack = line.a.some(own.clone());
             if !is_ready {
@@ -104,7 +106,7 @@ impl Shallow {
                 let (a, b, out) = (left.get(index - own.start), line.b.get(index), line.out.get(index));
                 for across in pieces_of(cols.clone(), RUN) {
                     (run.starts[1], run.cols) = (b.some_cols(across.clone()).data(), across.len());
-                    run.ahead = Some(Ahead { bytes, turn: across.end as isize - turn });
+                    run.ahead = fetches.then_some(Ahead { bytes, turn: across.end as isize - turn });
                     for down in tiles.passes(rows) {
                         run.starts[0] = a.some_rows(down.clone()).data();
                         // SAFETY: the kernel is for this set and so many rows, and the operands were checked to suit it.

@@ -1,18 +1,23 @@
 //! The bare grids of a batch, several at a time. What must be cast or packed of each group goes on the stack.
 
 use super::Small;
+use super::limits::FEW_ROWS;
 use crate::kernels::pieces_of;
 use crate::kernels::product::batch::{Item, Line};
+use crate::kernels::product::engine::Engine;
 use crate::kernels::product::grid::repeats::{self, MOST, Rights};
 use crate::kernels::product::pack::{is_led, pack};
 use crate::kernels::product::strip::{Panels, Strip};
 use crate::kernels::transfer::transfer_stack;
 use crate::parallel::{Near, carve, room_for};
-use crate::tensor::StackMut;
+use crate::tensor::{Stack, StackMut};
 use std::ops::Range;
 
 /// Bytes of right operands that stay in the first-level cache, for the tiles of further rows.
 const REREAD: usize = 24 << 10;
+/// Bytes ahead to prefetch, and the most in a right operand that fits that cache beside the next.
+const AHEAD: usize = 8 << 10;
+const SHORT: usize = 32 << 10;
 
 /// How to cut a line into groups.
 #[derive(Clone, Copy)]
@@ -21,6 +26,16 @@ pub struct Groups {
     len: usize,
     /// Bytes in the copy of a left operand and of a right one, or 0 if it is read where it lies.
     copies: [usize; 2],
+    /// See [`Rights::Plain`].
+    lead: Option<isize>,
+}
+
+impl Groups {
+    /// It needs none if a product's copies fit the stack.
+    #[inline(always)]
+    pub fn scratch_bytes(&self) -> usize {
+        Some(room_for(self.copies[0]) + self.copies[1]).filter(|&bytes| bytes > Near::BYTES).unwrap_or(0)
+    }
 }
 
 impl Small {
@@ -39,14 +54,21 @@ impl Small {
         // Rounding the left ones up to a cache line may take one.
         let fitting = (Near::BYTES - room_for(1)) / (copies[0] + copies[1]).max(1);
         let cached = if rows > engine.tile_rows { (REREAD / right).max(1) } else { MOST };
-        (fitting > 0).then(|| Groups { len: fitting.min(cached).min(MOST), copies })
+        let lead = if frozen || packs { None } else { lead(engine, rows, &line.b) };
+        (fitting > 0 || lead.is_some()).then(|| Groups { len: fitting.min(cached).clamp(1, MOST), copies, lead })
     }
 
     /// Finishes some products of a line. If their right operands are frozen, `copies` has all those of the batch.
     #[inline(never)]
-    pub fn by_groups(&self, groups: &Groups, (line, products): (&Line, Range<usize>), copies: Option<&[u8]>) {
+    pub fn by_groups(
+        &self,
+        groups: &Groups,
+        (line, products): (&Line, Range<usize>),
+        copies: Option<&[u8]>,
+        scratch: &mut [u8],
+    ) {
         let (Self { engine, form, .. }, [left, right], mut near) = (self, groups.copies, Near::new());
-        let space = &mut near.bytes();
+        let space = &mut if scratch.is_empty() { near.bytes() } else { scratch };
         let stage = carve(space, groups.len * left);
         for own in pieces_of(products, groups.len) {
             let (mut a, b, bytes) = (line.a.some(own.clone()), line.b.some(own.clone()), form.bytes(engine));
@@ -64,9 +86,22 @@ impl Small {
                     (0..b.len()).for_each(|at| pack(engine, &b.get(at), form.dtype, &mut space[at * right..]));
                     Rights::Packed { form, bytes: space, step: right }
                 }
-                None => Rights::Plain(b),
+                None => Rights::Plain(b, groups.lead),
             };
             repeats::store_each(engine, &a, &b, &line.out.some(own));
         }
     }
+}
+
+/// How many bytes further on so many `rows` prefetch `b`. A decoder's values come from memory however few they are, as its weights
+/// have driven them out. Zen 5 then gains up to twice, and loses little if they have not. By itself, it keeps up with two rows of f32.
+#[inline(always)]
+fn lead(engine: &Engine, rows: usize, b: &Stack) -> Option<isize> {
+    let (first, size) = (b.first(), b.first().dtype().size());
+    let ([depth, cols], apart) = (first.size(), first.rows().stride * size as isize);
+    // What follows a short operand is usually the unused part of a cache.
+    let (unit, step) =
+        if depth * cols * size <= SHORT { (depth * cols * size, b.step()) } else { (cols * size, apart) };
+    let gains = engine.hides_loads() && rows <= FEW_ROWS && (size == 2 || rows > 2) && cols <= 2 * engine.panel;
+    gains.then(|| step.wrapping_mul((AHEAD / unit).max(1) as isize))
 }

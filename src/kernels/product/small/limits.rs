@@ -10,6 +10,7 @@ use crate::parallel::{Near, would_share};
 use crate::simd::cpu::{self, LINE, second_level_cache};
 use crate::simd::{Isa, Native};
 use crate::tensor::{Format, Frozen, Matrix};
+use std::ops::RangeInclusive;
 
 /// The most elements in each operand, and multiply-adds in all.
 const MAX_OPERAND: usize = 16 << 10;
@@ -46,6 +47,9 @@ const WORTH_AMX: usize = 32 << 10;
 /// The most elements of a right operand that fit the stack once they are cast. More repay casting them as they are loaded.
 pub(super) const STACKED: usize = Near::BYTES / size_of::<f32>();
 
+/// The depths of a [deep grid](is_deep_grid). Each of its sums is one chain.
+const DEEP_GRID: RangeInclusive<usize> = abreast::SHORTEST..=4 << 10;
+
 /// The fewest rows that threads divide. Each makes the right operand ready for itself.
 pub const WORTH_DIVIDING: usize = 24;
 
@@ -67,6 +71,23 @@ pub(super) fn suits(isa: Isa, dtype: DType, a: &Matrix, b: &Matrix, frozen: bool
         && a.cols().is_contiguous()
         && (frozen || rows >= WORTH_TRANSPOSING || b.cols().is_contiguous() || is_shallow(isa, rows, b))
         && (rows * depth < WORTH_PLAN || !repays_plan(isa, [a, b], frozen))
+}
+
+/// Whether each product of a batch had better be one grid over a plain `b` in place, even beyond a chunk. Such are the values of
+/// attention, which Zen 5's tiles [prefetch](super::groups).
+#[inline(always)]
+pub(super) fn is_deep_grid(isa: Isa, a: &Matrix, b: &Matrix, is_far: bool) -> bool {
+    let (engine, [depth, cols]) = (Engine::widening(isa), b.size());
+    let (rows, is_dense) = (a.rows().size, b.rows().stride == cols as isize);
+    // Streams pair the rows of bf16, and prefetch 16 bits as well where they know them to be far.
+    let most = match b.dtype() {
+        DType::Bf16 | DType::F16 if is_far && is_dense => 2,
+        DType::Bf16 => 4 + 3 * usize::from(cols == engine.panel && !is_far),
+        _ => FEW_ROWS,
+    };
+    // A second tile across would read rows with gaps between them once more.
+    let is_whole = cols == engine.panel || (is_dense && cols == 2 * engine.panel);
+    is_whole && rows <= most && DEEP_GRID.contains(&depth) && a.cols().is_contiguous() && engine.hides_loads()
 }
 
 /// Whether a larger product would only lose the half microsecond that a plan takes. A batch shares one plan.

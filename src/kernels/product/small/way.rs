@@ -1,8 +1,8 @@
 //! The choice between the ways of a small product. Shortcuts ask it too, and so give the same bits.
 
 use super::limits::{
-    FEW_ROWS, MAX_UNPACKED, STACKED, WORTH_TRANSPOSING, beats_transposing, native_for, suits, suits_chunks,
-    transposes_for_few_rows,
+    FEW_ROWS, MAX_UNPACKED, STACKED, WORTH_TRANSPOSING, beats_transposing, is_deep_grid, native_for, suits,
+    suits_chunks, transposes_for_few_rows,
 };
 use crate::dtype::DType;
 use crate::kernels::product::batch::Among;
@@ -36,6 +36,9 @@ impl Way {
         let (rows, size @ [depth, cols], far) = (a.rows().size, b.size(), among == Among::Far);
         let is_copied = !b.format().is_plain() || !b.cols().is_contiguous();
         let grid = || Some((Self::Grid, native_for(isa, dtype, [rows, cols, depth], frozen, is_copied)));
+        if among != Among::None && !frozen && !is_copied && is_deep_grid(isa, a, b, far) {
+            return Some((Self::Grid, None));
+        }
         if !frozen && let Some(direct) = Direct::of(isa, dtype, [a, b], far) {
             return Some((Self::Direct(direct), None));
         }
