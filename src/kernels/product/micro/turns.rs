@@ -7,7 +7,7 @@ use crate::kernels::product::engine::{TILE_ROWS, panel_vectors};
 use crate::kernels::product::method::{Method, Vector};
 use crate::kernels::product::sink::{FarLines, reordered};
 use crate::simd::cpu::{self, LINE};
-use crate::simd::{Simd, each, hidden, prefetch, rarely, reread, unrolled};
+use crate::simd::{Simd, each, hidden, hidden_address, prefetch, rarely, reread, unrolled};
 use crate::tensor::{Row, Span};
 
 /// Steps in a turn of the loop, so that its own instructions are few beside the multiply-adds. They count most when two
@@ -55,6 +55,11 @@ pub(super) const fn can_fetch<M: Method>(rows: usize, vectors: usize) -> bool {
         8 => M::Simd::SPECIALISES && rows >= M::BYTES && rows <= TILE_ROWS && vectors == widest(rows, panel),
         _ => false,
     }
+}
+
+/// Whether a tile's [`Operands::fetching`] may be of panels in place, whose steps are any distance apart.
+const fn may_lie_in_place<M: Method>() -> bool {
+    M::Simd::LANES == 16 && !M::PAIRS
 }
 
 /// Where a tile's vector `v` is, at the step whose first is at `b`. The tile's panels are so many bytes `apart`.
@@ -188,7 +193,7 @@ pub unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize, const MAY
     unsafe { std::hint::assert_unchecked(!operands.segments.is_empty()) };
     for segment in operands.segments {
         let (mut at, end) = (segment.offset as isize, (segment.offset + segment.bytes) as isize);
-        let (mut lead, lag) = match if const { ROWS < VECTORS } && lanes == 16 { operands.fetching } else { fetching } {
+        let (mut lead, lag) = match if const { ROWS < VECTORS && may_lie_in_place::<M>() } { operands.fetching } else { fetching } {
             Some(fetching) if lanes == 16 => (fetching.lead, fetching.lag * unroll),
             _ => (ahead, 0),
         };
@@ -212,17 +217,17 @@ pub unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize, const MAY
                         } });
                         unrolled!(self::unroll::<M>(ROWS, VECTORS), at most 8, |step| {
                             let here = b.wrapping_offset(b_steps[step % 4]);
-                            let later = b.wrapping_add(lead);
-                            let later = if lanes == 16 { later.with_addr(hidden!(reg, later.addr())) } else { later };
+                            // The compiler would otherwise keep a register for each step, or put all their prefetches first.
+                            let later = || std::ptr::without_provenance(hidden_address(here.addr()).wrapping_add(lead));
                             let packed = step * panel * lanes * M::BYTES;
-                            if $fetches && lanes == 16 {
-                                fetch::<M, VECTORS>(later.wrapping_offset(b_steps[step % 4]), b_apart);
+                            if $fetches && const { may_lie_in_place::<M>() } {
+                                fetch::<M, VECTORS>(later(), b_apart);
                             } else if $fetches && packed.is_multiple_of(LINE) {
                                 fetch::<M, VECTORS>(b.wrapping_add(packed % (4 * panel * lanes * M::BYTES)).wrapping_add(lead), b_apart);
                             }
                             // One pass has too few loads in flight, between its multiply-adds, to keep memory busy.
                             if const { ROWS < VECTORS } && !($fetches && lanes == 16) && s.reads_ahead() && !is_near {
-                                fetch::<M, VECTORS>(later.wrapping_offset(b_steps[step % 4]), b_apart);
+                                fetch::<M, VECTORS>(if M::PAIRS { here.wrapping_add(ahead) } else { later() }, b_apart);
                             }
                             step!(here, None, at, 4 * step as isize, &quads[..shuffled]);
                             aside(step, a[step % ROWS], at);

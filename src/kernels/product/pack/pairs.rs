@@ -27,7 +27,7 @@ pub fn pack_pairs(engine: &Engine, from: &Matrix, to: &MatrixMut) {
         for rows in pieces(depth, height) {
             let even = rows.len().next_multiple_of(2);
             if even > rows.len() {
-                buffer.chunks_exact_mut(2 * even).take(cols.len()).for_each(|row| row[2 * rows.len()..].fill(0));
+                buffer.chunks_exact_mut(2 * even).take(cols.len()).for_each(|row| row[2 * rows.len()..][..2].fill(0));
             }
             let staged = MatrixMut::over_mut(buffer, DType::Bf16, [cols.len(), even], even);
             transfer(isa, &from.part(rows.clone(), cols.clone()).transposed(), &staged.some_cols(0..rows.len()));

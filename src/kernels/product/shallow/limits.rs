@@ -32,13 +32,14 @@ pub fn is_fastest(engine: &Engine, height: usize, [a, b]: [&Matrix; 2], among: A
     let deepest = match () {
         () if !format.is_plain() && rows > height => 0,
         () if format.dtype == DType::Bf16 && engine.native.is_none() && rows > 2 => MAX_DEPTH / 4,
-        () if rows > height || engine.lanes < 16 => MAX_DEPTH / 2,
+        () if (rows > height && engine.native.is_none()) || engine.lanes < 16 => MAX_DEPTH / 2,
         () => MAX_DEPTH,
     };
     // Adding up the lanes of each output takes as long as about 32 terms.
     let beats_transposing = match rows {
         ..=4 => true,
         _ if cols <= FEW_COLS => rows <= FEW_ROWS || cols >= 8,
+        _ if engine.native.is_some() => depth >= 8 * rows.max(FEW_ROWS),
         _ => depth >= 64 && (rows <= FEW_ROWS || format.dtype == DType::F32),
     };
     // From memory, dot products read a large operand in several streams. Only Zen 5 is as fast with one, in 16 bits. Columns
