@@ -50,6 +50,12 @@ impl<'a, A: Copy> Stack<'a, A> {
         Self { first: self.get(range.start), along: Axis::new(range.end - range.start, self.along.stride) }
     }
 
+    /// Each matrix transposed.
+    #[inline(always)]
+    pub fn transposed(&self) -> Self {
+        Self { first: self.first.transposed(), along: self.along }
+    }
+
     /// All the rows as one matrix, if the strides allow it.
     #[inline(always)]
     pub fn joined(&self) -> Option<Matrix<'a, A>> {

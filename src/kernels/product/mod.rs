@@ -13,6 +13,7 @@
 //! a plain weight with few outputs takes a [`direct`] way. The narrowest weights and most direct ways are [`inner`] products.
 
 mod abreast;
+mod ahead;
 mod bands;
 mod batch;
 pub mod block;

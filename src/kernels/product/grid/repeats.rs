@@ -14,11 +14,17 @@ pub const MOST: usize = 16;
 
 /// The right operands of some products.
 pub enum Rights<'a> {
-    /// The engine can read them [where they lie](Panels::in_place).
-    /// With AVX-512, tiles prefetch so many bytes further on, if they are given.
-    Plain(Stack<'a>, Option<isize>),
+    /// The engine can read them [where they lie](Panels::in_place). Only AVX-512 can prefetch them.
+    Plain(Stack<'a>, Option<Fetched>),
     /// Blocks of one chunk, which start so many bytes apart.
     Packed { form: &'a Form, bytes: &'a [u8], step: usize },
+}
+
+/// The tiles of so many of the first `products` prefetch `lead` bytes further on.
+#[derive(Clone, Copy)]
+pub struct Fetched {
+    pub lead: isize,
+    pub products: usize,
 }
 
 /// Where the operands of each product are, beside those of the first.
@@ -27,7 +33,8 @@ pub(super) struct Repeats<'a> {
     segments: &'a [Segment],
     /// Bytes from each right operand to the next, and from each output.
     steps: [isize; 2],
-    fetching: Option<Fetching>,
+    /// How so many of the first prefetch.
+    fetching: (Fetching, usize),
 }
 
 impl Repeats<'_> {
@@ -35,11 +42,11 @@ impl Repeats<'_> {
     /// As for [`Micro`], where the `operands` are those of the first product.
     #[inline(always)]
     pub(super) unsafe fn run<'a>(&'a self, isa: Isa, kernel: Micro, mut operands: Operands<'a>) {
-        if let Some(fetching) = &self.fetching {
-            (operands.fetching, operands.is_near) = (Some(fetching), false);
-        }
-        for segment in self.segments {
+        let ((fetching, fetched), is_near) = (&self.fetching, operands.is_near);
+        for (index, segment) in self.segments.iter().enumerate() {
             operands.segments = std::slice::from_ref(segment);
+            (operands.fetching, operands.is_near) =
+                if index < *fetched { (Some(fetching), false) } else { (None, is_near) };
             // SAFETY: each product was checked to be laid out as the first.
             unsafe { kernel(isa, &mut operands) };
             operands.b = operands.b.wrapping_offset(self.steps[0]);
@@ -65,8 +72,10 @@ pub fn store_each(engine: &Engine, a: &Stack, b: &Rights, out: &StackMut) {
     let segments = sure(segments.get_mut(..count).filter(|_| a.len() == count));
     segments.iter_mut().zip(0..).for_each(|(segment, at)| *segment = Segment { offset: at * a_step, bytes });
     let fetching = match *b {
-        Rights::Plain(_, Some(lead)) if engine.masks() => Some(Fetching { lead: lead as usize, ..Fetching::NEAR }),
-        _ => None,
+        Rights::Plain(_, Some(Fetched { lead, products })) if engine.masks() => {
+            (Fetching { lead: lead as usize, ..Fetching::NEAR }, products)
+        }
+        _ => (Fetching::NEAR, 0),
     };
     store_apart(engine, (&strip, &panels), &out.first(), &Repeats { segments, steps: [b_step, out.step()], fetching });
 }
@@ -75,7 +84,12 @@ pub fn store_each(engine: &Engine, a: &Stack, b: &Rights, out: &StackMut) {
 #[inline(always)]
 pub fn store_one(engine: &Engine, operands @ (strip, _): (&Strip, &Panels), out: &MatrixMut) {
     require(strip.segments().len() == 1);
-    store_apart(engine, operands, out, &Repeats { segments: strip.segments(), steps: [0; 2], fetching: None });
+    store_apart(
+        engine,
+        operands,
+        out,
+        &Repeats { segments: strip.segments(), steps: [0; 2], fetching: (Fetching::NEAR, 0) },
+    );
 }
 
 #[inline(never)]

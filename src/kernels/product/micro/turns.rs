@@ -193,10 +193,11 @@ pub unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize, const MAY
     unsafe { std::hint::assert_unchecked(!operands.segments.is_empty()) };
     for segment in operands.segments {
         let (mut at, end) = (segment.offset as isize, (segment.offset + segment.bytes) as isize);
-        let (mut lead, lag) = match if const { ROWS < VECTORS && may_lie_in_place::<M>() } { operands.fetching } else { fetching } {
-            Some(fetching) if lanes == 16 => (fetching.lead, fetching.lag * unroll),
-            _ => (ahead, 0),
-        };
+        let (mut lead, lag) =
+            match if const { ROWS < VECTORS && may_lie_in_place::<M>() } { operands.fetching } else { fetching } {
+                Some(fetching) if lanes == 16 => (fetching.lead, fetching.lag * unroll),
+                _ => (ahead, 0),
+            };
         macro_rules! turns {
             (fetching: $fetches:literal) => { turns!(fetching: $fetches, shuffling: 0) };
             (fetching: $fetches:literal, shuffling: $shuffled:expr) => {

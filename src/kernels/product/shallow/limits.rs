@@ -38,15 +38,17 @@ pub fn is_fastest(engine: &Engine, height: usize, [a, b]: [&Matrix; 2], among: A
     // Adding up the lanes of each output takes as long as about 32 terms.
     let beats_transposing = match rows {
         ..=4 => true,
-        _ if cols <= FEW_COLS => rows <= FEW_ROWS || cols >= 8,
+        _ if cols <= FEW_COLS => rows <= FEW_ROWS || (cols >= 8 && (cols <= 20 || depth >= 4 * rows)),
         _ if engine.native.is_some() => depth >= 8 * rows.max(FEW_ROWS),
         _ => depth >= 64 && (rows <= FEW_ROWS || format.dtype == DType::F32),
     };
     // From memory, dot products read a large operand in several streams. Only Zen 5 is as fast with one, in 16 bits. Columns
     // with gaps between them make no streams.
     let bytes = cols.saturating_mul(depth * format.dtype.size());
+    // A single weight may come from there too, and two rows leave no time for it.
+    let is_far = among == Among::Far || bytes > FAR || (among == Among::None && rows <= 2 && !cpu::is_amd_since_zen5());
     let keeps_up = match b.cols().stride == depth as isize {
-        _ if bytes < ADJACENT || (among != Among::Far && bytes <= FAR) => true,
+        _ if bytes < ADJACENT || !is_far => true,
         true => format.dtype.size() == 2 && cpu::is_amd_since_zen5(),
         false => rows > 1,
     };

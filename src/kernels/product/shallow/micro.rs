@@ -59,12 +59,12 @@ unsafe fn tiles<M: Method, const ROWS: usize>(s: M::Simd, run: &Run, partial: &m
     let [down, mut across] = run.strides.map(|stride| [0, stride, stride.wrapping_mul(2), stride.wrapping_mul(3)]);
     let ([top, mut start], down) = (run.starts, [0, down[1], down[2], hidden!(reg, down[3])]);
     let bytes = if reads_words::<M>(ROWS) && !M::PAIRS { 4 } else { M::BYTES };
-    // Memory is up to a quarter faster if columns that follow each other are prefetched in order, rather than side by side.
+    // Memory is up to a quarter faster if columns that follow each other are prefetched in order, rather than side by side. A step
+    // that takes less than four lines prefetches only at an address that has none of the `skipped` bits.
     let (gap, pace, skipped) = match run.strides[1] == (bytes * words) as isize {
         true => (LINE as isize, WIDTH * bytes * lanes, (WIDTH * LINE).saturating_sub(WIDTH * bytes * lanes)),
         false => (run.strides[1], bytes * lanes, LINE.saturating_sub(bytes * lanes)),
     };
-    // A step that takes a part of a line prefetches only if it has none of these bits.
     let (Ahead { bytes: ahead, turn }, skipped) =
         run.ahead.map_or((Ahead { bytes: [0; 2], turn: 0 }, !0), |it| (it, skipped));
     while left > 0 {
@@ -114,6 +114,7 @@ unsafe fn tiles<M: Method, const ROWS: usize>(s: M::Simd, run: &Run, partial: &m
     }
 }
 
+/// The same address, which the compiler must keep in a register of its own.
 #[inline(always)]
 fn opaque(address: *const u8) -> *const u8 {
     address.with_addr(hidden!(reg, address.addr()))

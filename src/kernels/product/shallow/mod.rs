@@ -7,6 +7,7 @@ mod limits;
 mod micro;
 mod tiles;
 
+use super::ahead::Lead;
 use super::batch::{Among, Items, Line};
 use super::engine::Engine;
 use crate::dtype::DType;
@@ -26,8 +27,6 @@ const PARTIAL: usize = SUMS * MAX_LANES / WIDTH;
 const SUMS: usize = 4 * TALLEST * RUN;
 /// Bytes for copies of the rows.
 const STAGE: usize = Near::BYTES - PARTIAL - SUMS;
-/// Bytes ahead to prefetch. A decoder's keys come from memory however few they are, as its weights have driven them out.
-const AHEAD: usize = 8 << 10;
 /// Nanoseconds of work in a task that is not worth cutting again for balance.
 const SHORTEST_TASK: f32 = 10_000.0;
 
@@ -68,14 +67,12 @@ impl Shallow {
         // SAFETY: each task writes its own columns of one product, and the output overlaps no operand.
         let items = unsafe { Disjoint::new(items) };
         parallel::run(threads, count * across, &|tasks: &mut Tasks| {
-            if across == 1 {
-                while let Some(steps) = tasks.next_run() {
-                    items.get().for_lines(steps, &mut |line, products| self.multiply(line, products, 0..cols));
-                }
-            }
-            for task in tasks {
-                let (step, own) = (task / across, piece(cols, width, task % across));
-                items.get().for_lines(step..step + 1, &mut |line, product| self.multiply(line, product, own.clone()));
+            let mut next = || match across {
+                1 => Some((tasks.next_run()?, 0..cols)),
+                _ => tasks.next().map(|task| (task / across..task / across + 1, piece(cols, width, task % across))),
+            };
+            while let Some((steps, cols)) = next() {
+                items.get().for_lines(steps, &mut |line, products| self.multiply(line, products, cols.clone()));
             }
         });
     }
@@ -90,7 +87,7 @@ impl Shallow {
         let ([partial, sums], operand) = ([PARTIAL, SUMS].map(|bytes| carve(space, bytes)), tiles.operand(rows));
         let (partial, is_ready) = (bytemuck::cast_slice_mut(partial), tiles.read(&first));
         let group = if is_ready { products.len() } else { STAGE / (rows * depth * operand.size()) };
-        let (apart, (bytes, turn)) = (bytes_apart(&b), ahead(&b, line.b.step()));
+        let (apart, lead) = (bytes_apart(&b), Lead::of(&line.b.transposed(), WIDTH));
         // Where a plain pass along memory loses by prefetches, one row of f32 is such a pass.
         let fetches = isa.reads_ahead() || rows > 1 || b.dtype().size() == 2 || b.flattened().is_none();
         for own in pieces_of(products, group) {
@@ -106,7 +103,7 @@ impl Shallow {
                 let (a, b, out) = (left.get(index - own.start), line.b.get(index), line.out.get(index));
                 for across in pieces_of(cols.clone(), RUN) {
                     (run.starts[1], run.cols) = (b.some_cols(across.clone()).data(), across.len());
-                    run.ahead = fetches.then_some(Ahead { bytes, turn: across.end as isize - turn });
+                    run.ahead = fetches.then(|| ahead(&lead, apart, index, [across.end, b.cols().size]));
                     for down in tiles.passes(rows) {
                         run.starts[0] = a.some_rows(down.clone()).data();
                         // SAFETY: the kernel is for this set and so many rows, and the operands were checked to suit it.
@@ -124,15 +121,13 @@ impl Shallow {
     }
 }
 
-/// How far ahead to prefetch along the rows of `b`, and from the row that it returns on. Those lead into a next product, which is
-/// `step` bytes on. What lies between the two is the unused part of a decoder's cache.
+/// What the run that ends at the column `end` prefetches, in the product at `index`, which has so many `cols`.
 #[inline(always)]
-fn ahead(b: &Matrix, step: isize) -> ([isize; 2], isize) {
-    let ([cols, depth], apart) = (b.size(), bytes_apart(b));
-    let lead = (AHEAD / (depth * b.dtype().size())) & !(WIDTH - 1);
-    let (turn, products) = if lead <= cols { (cols - lead, 1) } else { (0, lead / cols) };
-    let across = step.wrapping_mul(products as isize).wrapping_sub(apart.wrapping_mul(turn as isize));
-    ([apart.wrapping_mul(lead as isize), across], turn as isize)
+fn ahead(lead: &Lead, apart: isize, index: usize, [end, cols]: [usize; 2]) -> Ahead {
+    // From this column on, it is the start of a later product.
+    let turn = cols.saturating_sub(lead.rows) as isize;
+    let across = if index < lead.followed { lead.across.wrapping_sub(apart.wrapping_mul(turn)) } else { 0 };
+    Ahead { bytes: [lead.along, across], turn: end as isize - turn }
 }
 
 /// From each row to the next.

@@ -3,20 +3,20 @@
 use super::Small;
 use super::limits::FEW_ROWS;
 use crate::kernels::pieces_of;
+use crate::kernels::product::ahead::Lead;
 use crate::kernels::product::batch::{Item, Line};
 use crate::kernels::product::engine::Engine;
-use crate::kernels::product::grid::repeats::{self, MOST, Rights};
+use crate::kernels::product::grid::repeats::{self, Fetched, MOST, Rights};
 use crate::kernels::product::pack::{is_led, pack};
 use crate::kernels::product::strip::{Panels, Strip};
 use crate::kernels::transfer::transfer_stack;
 use crate::parallel::{Near, carve, room_for};
-use crate::tensor::{Stack, StackMut};
+use crate::tensor::{Matrix, StackMut};
 use std::ops::Range;
 
 /// Bytes of right operands that stay in the first-level cache, for the tiles of further rows.
 const REREAD: usize = 24 << 10;
-/// Bytes ahead to prefetch, and the most in a right operand that fits that cache beside the next.
-const AHEAD: usize = 8 << 10;
+/// The most bytes in a right operand that fits that cache beside the next.
 const SHORT: usize = 32 << 10;
 
 /// How to cut a line into groups.
@@ -26,12 +26,11 @@ pub struct Groups {
     len: usize,
     /// Bytes in the copy of a left operand and of a right one, or 0 if it is read where it lies.
     copies: [usize; 2],
-    /// See [`Rights::Plain`].
-    lead: Option<isize>,
+    lead: Option<Lead>,
 }
 
 impl Groups {
-    /// It needs none if a product's copies fit the stack.
+    /// It needs none if a product's copies fit the stack, as they do unless it is deep.
     #[inline(always)]
     pub fn scratch_bytes(&self) -> usize {
         Some(room_for(self.copies[0]) + self.copies[1]).filter(|&bytes| bytes > Near::BYTES).unwrap_or(0)
@@ -54,7 +53,7 @@ impl Small {
         // Rounding the left ones up to a cache line may take one.
         let fitting = (Near::BYTES - room_for(1)) / (copies[0] + copies[1]).max(1);
         let cached = if rows > engine.tile_rows { (REREAD / right).max(1) } else { MOST };
-        let lead = if frozen || packs { None } else { lead(engine, rows, &line.b) };
+        let lead = (!frozen && !packs && gains_from_fetching(engine, rows, b)).then(|| Lead::of(&line.b, 1));
         (fitting > 0 || lead.is_some()).then(|| Groups { len: fitting.min(cached).clamp(1, MOST), copies, lead })
     }
 
@@ -86,22 +85,25 @@ impl Small {
                     (0..b.len()).for_each(|at| pack(engine, &b.get(at), form.dtype, &mut space[at * right..]));
                     Rights::Packed { form, bytes: space, step: right }
                 }
-                None => Rights::Plain(b, groups.lead),
+                None => Rights::Plain(b, groups.lead.map(|lead| fetched(&lead, &b.first(), &own))),
             };
             repeats::store_each(engine, &a, &b, &line.out.some(own));
         }
     }
 }
 
-/// How many bytes further on so many `rows` prefetch `b`. A decoder's values come from memory however few they are, as its weights
-/// have driven them out. Zen 5 then gains up to twice, and loses little if they have not. By itself, it keeps up with two rows of f32.
+/// Whether so many `rows` gain by prefetching a `b` that they read in place. Zen 5 gains up to twice from memory, and loses little in
+/// the caches. By itself, it keeps up with two rows of f32.
 #[inline(always)]
-fn lead(engine: &Engine, rows: usize, b: &Stack) -> Option<isize> {
-    let (first, size) = (b.first(), b.first().dtype().size());
-    let ([depth, cols], apart) = (first.size(), first.rows().stride * size as isize);
-    // What follows a short operand is usually the unused part of a cache.
-    let (unit, step) =
-        if depth * cols * size <= SHORT { (depth * cols * size, b.step()) } else { (cols * size, apart) };
-    let gains = engine.hides_loads() && rows <= FEW_ROWS && (size == 2 || rows > 2) && cols <= 2 * engine.panel;
-    gains.then(|| step.wrapping_mul((AHEAD / unit).max(1) as isize))
+fn gains_from_fetching(engine: &Engine, rows: usize, b: &Matrix) -> bool {
+    engine.hides_loads() && rows <= FEW_ROWS && (b.dtype().size() == 2 || rows > 2) && b.cols().size <= 2 * engine.panel
+}
+
+/// What some `products` of `b` prefetch. Their tiles pass over a whole operand with one lead.
+#[inline(always)]
+fn fetched(lead: &Lead, b: &Matrix, products: &Range<usize>) -> Fetched {
+    match b.rows().size * b.cols().size * b.dtype().size() <= SHORT {
+        true => Fetched { lead: lead.across, products: lead.followed.saturating_sub(products.start) },
+        false => Fetched { lead: lead.along, products: products.len() },
+    }
 }
