@@ -36,6 +36,8 @@ const WORTH_RAGGED: usize = 64;
 const LED_WORK: usize = 640 << 10;
 /// The fewest rows, and the least depth, that repay it in any small product.
 const LED_SIDE: usize = 32;
+/// The fewest columns for which a plan streams one row against a plain operand.
+const WIDE_ROW: usize = 256;
 /// The fewest elements of a left operand that [may repay a plan](repays_plan).
 const WORTH_PLAN: usize = 1 << 10;
 /// The greatest depth at which dot products never repay summing their lanes.
@@ -63,7 +65,8 @@ pub(super) fn suits(isa: Isa, dtype: DType, a: &Matrix, b: &Matrix, frozen: bool
     let is_unpacked = || frozen || (rows < WORTH_TRANSPOSING && b.format().is_plain() && !may_pair());
     let is_least = || {
         rows.saturating_mul(depth) <= MAX_OPERAND
-            && (right <= MAX_OPERAND || (right <= MAX_UNPACKED && is_unpacked()))
+            && (right <= MAX_OPERAND
+                || (right <= MAX_UNPACKED && (is_unpacked() || outruns_plan(isa, rows, b, may_pair()))))
             && rows * right <= MAX_WORK
     };
     (1..=CHUNK).contains(&depth)
@@ -71,6 +74,19 @@ pub(super) fn suits(isa: Isa, dtype: DType, a: &Matrix, b: &Matrix, frozen: bool
         && a.cols().is_contiguous()
         && (frozen || rows >= WORTH_TRANSPOSING || b.cols().is_contiguous() || is_shallow(isa, rows, b))
         && (rows * depth < WORTH_PLAN || !repays_plan(isa, [a, b], frozen))
+}
+
+/// Whether so many `rows` lose less by a single block of a plain `b` than they would by a plan, which takes a quarter of their time
+/// on Zen 5. `may_pair` says that the product has an instruction for bf16.
+#[inline(never)]
+fn outruns_plan(isa: Isa, rows: usize, b: &Matrix, may_pair: bool) -> bool {
+    let suits = match b.cols().is_contiguous() {
+        // Streams pair or cast it as they go, in one pass over up to eight rows.
+        true => rows > WORTH_TRANSPOSING || (b.format().is_plain() && !may_pair),
+        // A deeper one has dot products.
+        false => b.rows().size <= 8 * rows,
+    };
+    suits && rows >= WORTH_TRANSPOSING && Engine::widening(isa).hides_loads()
 }
 
 /// Whether each product of a batch had better be one grid over a plain `b` in place, even beyond a chunk. Such are the values of
@@ -168,7 +184,11 @@ pub fn packs_ragged(engine: &Engine, [rows, cols]: [usize; 2]) -> bool {
 pub(super) fn suits_chunks(engine: &Engine, [a, b]: [&Matrix; 2], frozen: bool, is_far: bool) -> bool {
     let ([rows, depth], cols) = (a.size(), b.cols().size);
     let right = cols.saturating_mul(depth);
-    let fits = rows <= FEW_ROWS && right <= 2 * MAX_UNPACKED && rows * right <= MAX_WORK;
+    // On Zen 5 a plan repays itself only by pairs of bf16, and by the streams of one wide row.
+    let may_pair = rows > WORTH_PAIRING && b.dtype() == DType::Bf16 && engine.isa.has_pairs();
+    let outruns_plan = !frozen && engine.hides_loads() && !may_pair && (rows > 1 || cols < WIDE_ROW);
+    let most = if outruns_plan { 4 * MAX_UNPACKED } else { 2 * MAX_UNPACKED };
+    let fits = rows <= FEW_ROWS && right <= most && rows * right <= MAX_WORK;
     if !(fits && engine.in_vectors && engine.isa.specialises() && a.cols().is_contiguous()) {
         return false;
     }
@@ -178,7 +198,7 @@ pub(super) fn suits_chunks(engine: &Engine, [a, b]: [&Matrix; 2], frozen: bool, 
     }
     // A plan has streams for AVX2's few rows, and pairs of bf16 for more outputs.
     let prefers_streams = is_far || (engine.lanes == 8 && (rows == 1 || bands::spaces(engine, rows, b)));
-    (rows <= FEWER_ROWS && rows * cols < 512 && rows * right <= UNSHARED_WORK)
+    (outruns_plan || (rows <= FEWER_ROWS && rows * cols < 512 && rows * right <= UNSHARED_WORK))
         && !prefers_streams
         && Panels::in_place(engine, b).is_some()
 }

@@ -75,8 +75,9 @@ impl Way {
         if dots::can_take(&engine, rows, b) && beats_transposing(&fastest, rows, b) && cols <= dots::MAX_COLS {
             return Some((Self::Dots, engine.native));
         }
-        // One row has nothing to gain from pairing two of the operand's.
-        let engine = if rows == 1 { Engine::widening(isa) } else { engine };
+        // One row has nothing to gain from pairing two of the operand's. Streams cannot pair an odd number, but can still cast them.
+        let is_unpaired = rows == 1 || (!depth.is_multiple_of(2) && !b.format().is_plain());
+        let engine = if is_unpaired { Engine::widening(isa) } else { engine };
         let suits_memory = || bands::spaces(&engine, rows, b) || (rows > 1 && prefers_bands(&engine, b));
         let is_worth = (!b.format().is_plain() || (far && suits_memory()))
             && rows < WORTH_TRANSPOSING
