@@ -6,7 +6,7 @@ use crate::process::checks::require;
 use crate::simd::{Isa, MAX_LANES, Simd, dispatch};
 use crate::tensor::{Row, RowMut, Span, for_spans};
 
-/// With less, a step could span more slopes than a vector holds.
+/// In elements. A step of AVX2 then spans at most the four slopes that it looks up.
 pub const SHORTEST_PERIOD: usize = 8;
 /// The steps in a period that is too long for [`Slopes::Short`].
 pub const LONG_PERIOD: usize = 2;
@@ -16,7 +16,7 @@ const _: () = assert!(4 * (LONG_PERIOD * 2 * MAX_LANES + 1) * 2 * MAX_LANES <= N
 pub enum Slopes<'a> {
     /// One for each `period` elements of a line, which is at least a step.
     Stretched { values: &'a [f32], period: usize },
-    /// The same for a period from [`SHORTEST_PERIOD`] to below [`LONG_PERIOD`], with a vector of anything after the last.
+    /// The same for a period from [`SHORTEST_PERIOD`] to below [`LONG_PERIOD`] steps, with a vector of anything after the last.
     Short { values: &'a [f32], period: usize },
     /// One for each element of a line, and room for as many.
     Repeated { values: &'a [f32], room: &'a mut [f32] },

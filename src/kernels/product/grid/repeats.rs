@@ -39,7 +39,8 @@ pub(super) struct Repeats<'a> {
 
 impl Repeats<'_> {
     /// # Safety
-    /// As for [`Micro`], where the `operands` are those of the first product.
+    /// As for [`Micro`], where the `operands` are those of the first product. Each later one is laid out alike, at its segment and its
+    /// steps.
     #[inline(always)]
     pub(super) unsafe fn run<'a>(&'a self, isa: Isa, kernel: Micro, mut operands: Operands<'a>) {
         let ((fetching, fetched), is_near) = (&self.fetching, operands.is_near);
@@ -47,7 +48,7 @@ impl Repeats<'_> {
             operands.segments = std::slice::from_ref(segment);
             (operands.fetching, operands.is_near) =
                 if index < *fetched { (Some(fetching), false) } else { (None, is_near) };
-            // SAFETY: each product was checked to be laid out as the first.
+            // SAFETY: the caller's promise.
             unsafe { kernel(isa, &mut operands) };
             operands.b = operands.b.wrapping_offset(self.steps[0]);
             operands.sink.pass(self.steps[1]);

@@ -47,7 +47,7 @@ impl Shallow {
     fn weigh(isa: Isa, dtype: DType, [a, b]: [&Matrix; 2], among: Among) -> Option<Self> {
         let engine = Engine::with(isa, if dtype == DType::Bf16 && isa.has_pairs() { isa.native() } else { None });
         let tiles = Tiles::of(&engine, b.format())?;
-        let suits = tiles.fit(a.size(), STAGE) && limits::is_fastest(&engine, tiles.height, [a, b], among);
+        let suits = tiles.fit(a, STAGE) && limits::is_fastest(&engine, tiles.height, [a, b], among);
         suits.then_some(Self { engine, tiles })
     }
 
@@ -83,7 +83,7 @@ impl Shallow {
         let (Self { engine: Engine { isa, .. }, tiles, .. }, first, mut near) = (self, line.a.first(), Near::new());
         let (size @ [rows, depth], b, space) =
             (first.size(), line.b.first().transposed().adjacent(), &mut near.bytes());
-        require(tiles.fit(size, STAGE) && b.format() == tiles.format && b.cols().size == depth);
+        require(tiles.fit(&first, STAGE) && b.format() == tiles.format && b.cols().size == depth);
         let ([partial, sums], operand) = ([PARTIAL, SUMS].map(|bytes| carve(space, bytes)), tiles.operand(rows));
         let (partial, is_ready) = (bytemuck::cast_slice_mut(partial), tiles.read(&first));
         let group = if is_ready { products.len() } else { STAGE / (rows * depth * operand.size()) };

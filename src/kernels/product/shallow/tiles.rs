@@ -40,11 +40,13 @@ impl Tiles {
         a.format() == Format::plain(self.operand(a.rows().size)) && a.cols().stride == 1
     }
 
-    /// Whether its rows are whole words and at least a vector of them, and together take at most so many bytes.
+    /// Whether that dtype holds the values of `a`, whose rows are then whole words and at least a vector of them, and together take
+    /// at most so many bytes. A product in f32 may have a right operand in bf16.
     #[inline(always)]
-    pub fn fit(&self, [rows, depth]: [usize; 2], room: usize) -> bool {
-        let bytes = depth * self.operand(rows).size();
-        bytes.is_multiple_of(4) && bytes >= 4 * self.lanes && rows * bytes <= room
+    pub fn fit(&self, a: &Matrix, room: usize) -> bool {
+        let ([rows, depth], operand) = (a.size(), self.operand(a.rows().size));
+        let (bytes, is_exact) = (depth * operand.size(), operand == DType::F32 || operand == a.format().precision());
+        is_exact && bytes.is_multiple_of(4) && bytes >= 4 * self.lanes && rows * bytes <= room
     }
 
     /// The rows of each tile. The last two share theirs, as a low one waits for its loads, and one of a single row may read

@@ -2,6 +2,7 @@
 
 use super::{dense, product};
 use crate::dtype::DType;
+use crate::kernels::copy::copy;
 use crate::kernels::product::Product;
 use crate::kernels::product::batch::{Among, with_items};
 use crate::kernels::product::matmul::multiply_on;
@@ -88,7 +89,7 @@ fn attention_has_the_sums_of_each_head() {
         let (width, is_keys) = (if rng.bool() { pick(rng, &[32, 64, 128]) } else { size(rng, 140) }, rng.bool());
         let ([n, k], mut values) = (if is_keys { [tokens, width] } else { [width, tokens] }, rng.fork());
         let samples = [[batch, heads, m, k], [batch, heads, tokens, width], [1, heads, 1, n]].map(|shape| {
-            let (stored, (layout, len)) = (pick(rng, &[dtype, dtype, DType::F32]), cache(rng, shape));
+            let (stored, (layout, len)) = (if rng.bool() { dtype } else { pick(rng, &FLOATS) }, cache(rng, shape));
             (dense(stored, len, || values.i8(-2..=2).into()), stored, layout)
         });
         let [a, b, bias] =
@@ -134,6 +135,38 @@ fn an_infinite_key_spoils_no_other_score() {
             for (index, got) in indices(&[heads, m, tokens]).zip(got) {
                 assert_eq!(got, if index[0] == 0 && index[2] == 4 { f64::INFINITY } else { width as f64 });
             }
+        }
+    }
+}
+
+/// Each dtype rounds this value to another, so a cast that is not the product's shows in either operand.
+#[test]
+fn operands_are_cast_to_the_dtype_of_the_product_alone() {
+    const VALUE: f32 = 2053.0; // 2052 in f16, and 2048 in bf16.
+    let rng = &mut Rng::with_seed(1);
+    let mixes = || indices(&[3; 3]).map(|index| [0, 1, 2].map(|at| FLOATS[index[at]]));
+    for (isa, [left, right, dtype]) in isas().into_iter().flat_map(|isa| mixes().map(move |mix| (isa, mix))) {
+        for ([batch, m, n, k], is_turned) in [[2, 1, 8, 64], [2, 5, 8, 64], [1, 1, 256, 32], [2, 2, 64, 96]]
+            .into_iter()
+            .flat_map(|size| [(size, false), (size, true)])
+        {
+            // The first term has the value on the left, the second on the right, and the others are zero.
+            let operand = |stored, rows: usize, first: [f32; 2]| {
+                let mut terms = (0..k).cycle();
+                dense(stored, batch * rows * k, || {
+                    terms.next().and_then(|at| first.get(at)).map_or(0.0, |&it| it.into())
+                })
+            };
+            let (a, b) = (operand(left, m, [VALUE, 4.0]), operand(right, n, [1.0, VALUE]));
+            let layout = |rows| Layout::row_major(&Shape::of(&[batch, rows, k]));
+            let (a, along) = (View::over(&a, left, layout(m)), View::over(&b, right, layout(n)).transposed(1, 2));
+            let mut across = b.clone();
+            let across = ViewMut::over_mut(&mut across, right, Layout::row_major(along.shape()));
+            copy(isa, &along, &across);
+            let b = if is_turned { along } else { across.reading() };
+            let got = product(isa, rng, [&a.cast(dtype), &b.cast(dtype)], None, dtype, DType::F32);
+            let [first, second] = [left, right].map(|stored| f64::from(dtype.round(stored.round(VALUE))));
+            assert!(got.iter().all(|&sum| sum == first + 4.0 * second), "{left} by {right} in {dtype}: {}", got[0]);
         }
     }
 }
