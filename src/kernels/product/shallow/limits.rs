@@ -16,6 +16,8 @@ const FEWEST_ALONE: usize = 256;
 /// The most rows that never repay transposing the right operand, and the most columns that are slow to transpose.
 const FEW_ROWS: usize = 8;
 const FEW_COLS: usize = 48;
+/// Bytes in a column that is too short for dot products to gain by their streams.
+const SHORT_COLUMN: usize = 256;
 
 /// A first test, which few products pass.
 #[inline(always)]
@@ -42,14 +44,14 @@ pub fn is_fastest(engine: &Engine, height: usize, [a, b]: [&Matrix; 2], among: A
         _ if engine.native.is_some() => depth >= 8 * rows.max(FEW_ROWS),
         _ => depth >= 64 && (rows <= FEW_ROWS || format.dtype == DType::F32),
     };
-    // From memory, dot products read a large operand in several streams. Only Zen 5 is as fast with one, in 16 bits. Columns
-    // with gaps between them make no streams.
+    // From memory, dot products read a large operand in several streams. Only Zen 5 is as fast with one, on short columns or
+    // with more rows. Columns with gaps between them make no streams.
     let bytes = cols.saturating_mul(depth * format.dtype.size());
     // A single weight may come from there too, and two rows leave no time for it.
     let is_far = among == Among::Far || bytes > FAR || (among == Among::None && rows <= 2 && !cpu::is_amd_since_zen5());
     let keeps_up = match b.cols().stride == depth as isize {
         _ if bytes < ADJACENT || !is_far => true,
-        true => format.dtype.size() == 2 && cpu::is_amd_since_zen5(),
+        true => (depth * format.dtype.size() <= SHORT_COLUMN || rows > 4) && cpu::is_amd_since_zen5(),
         false => rows > 1,
     };
     depth <= deepest && beats_transposing && keeps_up

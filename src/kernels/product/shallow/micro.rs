@@ -4,7 +4,7 @@ use crate::dtype::{DType, with_dtype};
 use crate::kernels::product::method::{Method, Vector};
 use crate::process::checks::require;
 use crate::simd::cpu::LINE;
-use crate::simd::{Isa, MAX_LANES, Simd, each, entry, hidden, prefetch, rarely, unrolled};
+use crate::simd::{Isa, MAX_LANES, Simd, each, entry, hidden, prefetch_lines, rarely, unrolled};
 use crate::tensor::{Format, MatrixMut, Span};
 
 /// Columns in a tile, whose sums share one vector for each row.
@@ -61,8 +61,9 @@ unsafe fn tiles<M: Method, const ROWS: usize>(s: M::Simd, run: &Run, partial: &m
     let bytes = if reads_words::<M>(ROWS) && !M::PAIRS { 4 } else { M::BYTES };
     // Memory is up to a quarter faster if columns that follow each other are prefetched in order, rather than side by side. A step
     // that takes less than four lines prefetches only at an address that has none of the `skipped` bits.
+    let lines = (bytes * lanes).div_ceil(LINE);
     let (gap, pace, skipped) = match run.strides[1] == (bytes * words) as isize {
-        true => (LINE as isize, WIDTH * bytes * lanes, (WIDTH * LINE).saturating_sub(WIDTH * bytes * lanes)),
+        true => ((lines * LINE) as isize, WIDTH * bytes * lanes, (WIDTH * LINE).saturating_sub(WIDTH * bytes * lanes)),
         false => (run.strides[1], bytes * lanes, LINE.saturating_sub(bytes * lanes)),
     };
     let (Ahead { bytes: ahead, turn }, skipped) =
@@ -84,8 +85,8 @@ unsafe fn tiles<M: Method, const ROWS: usize>(s: M::Simd, run: &Run, partial: &m
                 loop {
                     if later.addr() & skipped == 0 {
                         for two in [later, opaque(later.wrapping_offset(gap.wrapping_mul(2)))] {
-                            prefetch::<1>(two);
-                            prefetch::<1>(two.wrapping_offset(gap));
+                            prefetch_lines::<1>(two, lines);
+                            prefetch_lines::<1>(two.wrapping_offset(gap), lines);
                         }
                     }
                     later = opaque(later.wrapping_add(pace));
