@@ -15,9 +15,8 @@ BENCH_RUNPATH := -Wl,--enable-new-dtags,-rpath,$(abspath $(BENCH_PEERS))/lib
 
 .PHONY: bench bench-chart bench-smoke bench-program bench-peers
 
-# OpenBLAS picks its best kernels only if nothing picks them for it.
 bench: bench-program bench-peers
-	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BENCH_PROGRAM) --markdown $(BENCH_BUILD)/results.md $(BENCH_ARGS)
+	$(BENCH_PROGRAM) --markdown $(BENCH_BUILD)/results.md $(BENCH_ARGS)
 ifeq ($(BENCH_ARGS),)
 	$(MAKE) bench-networks
 endif

@@ -21,6 +21,9 @@ void Session::load_peers() {
     setenv("OPENBLAS_THREAD_TIMEOUT", "21", 0);
     // The layer that PyTorch links, since the two share one MKL.
     setenv("MKL_THREADING_LAYER", "GNU", 0);
+    // OpenBLAS picks its best kernels only if nothing picks them for it.
+    unsetenv("OPENBLAS_CORETYPE");
+    unsetenv("OPENBLAS_L2_SIZE");
 
     // OpenBLAS is first, so that its symbols are bound before MKL makes the same names global.
     const std::pair<std::string, std::vector<std::string>> users[] = {
