@@ -40,16 +40,16 @@ pub fn pack_pairs(engine: &Engine, from: &Matrix, to: &MatrixMut) {
 /// The formats that are paired without being widened.
 const PAIRED: [Format; 2] = [Format::plain(DType::Bf16), Format { dtype: DType::F32, rounding: DType::Bf16 }];
 
-/// Packs the whole panels of a wide operand as pairs, if it can, and returns their columns. A band of one panel is too short to
-/// be worth a [`pack_pairs`].
+/// Packs the whole panels of an operand as pairs, if it can, and returns their columns. A band of one panel is too short to be
+/// worth a [`pack_pairs`], which also reads each row in several passes.
 #[inline(always)]
 pub fn pair_panels(engine: &Engine, b: &Matrix, to: &mut [u8]) -> usize {
     #[inline(always)]
     fn panels<S: Simd>(s: S, from: Matrix, to: &mut [u8]) {
         let ([depth, cols], width) = (from.size(), panel_vectors::<S>() * S::LANES);
-        let (count, height) = (cols / width, depth / 2);
+        let (count, height) = (cols / width, depth.div_ceil(2));
         let to = MatrixMut::over_mut(to, DType::F32, [count * height, width], width);
-        for pairs in pieces(height, BAND / 2) {
+        for pairs in pieces(depth / 2, BAND / 2) {
             for panel in 0..count {
                 let from = from.part(2 * pairs.start..2 * pairs.end, panel * width..(panel + 1) * width);
                 let to = to.some_rows(panel * height + pairs.start..panel * height + pairs.end);
@@ -67,12 +67,24 @@ pub fn pair_panels(engine: &Engine, b: &Matrix, to: &mut [u8]) -> usize {
         });
     }
     let [depth, cols] = b.size();
-    let is_whole = engine.native.is_some_and(Native::is_pairs) && depth.is_multiple_of(2) && cols > engine.panel;
-    if !(is_whole && b.cols().stride == 1 && PAIRED.contains(&b.format())) {
+    let is_whole = engine.native.is_some_and(Native::is_pairs) && cols >= engine.panel;
+    // The odd row of each further panel would cost more than this gains.
+    let is_worth = depth.is_multiple_of(2) || cols <= 2 * engine.panel;
+    if !(is_whole && is_worth && b.cols().stride == 1 && PAIRED.contains(&b.format())) {
         return 0;
     }
     dispatch!(engine.isa, |s| on(s, b, to));
-    cols & !(engine.panel - 1)
+    let whole = cols & !(engine.panel - 1);
+    // An odd last row is paired with zeros.
+    for across in pieces(whole * (depth % 2), engine.panel) {
+        let last = &mut to[4 * (across.end * depth.div_ceil(2) - engine.panel)..];
+        pack_pairs(
+            engine,
+            &b.part(depth - 1..depth, across),
+            &MatrixMut::over_mut(last, DType::F32, [1, engine.panel], 0),
+        );
+    }
+    whole
 }
 
 /// Spares the code for a set that has no instruction for pairs.
