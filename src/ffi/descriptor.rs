@@ -64,7 +64,7 @@ impl ac_tensor {
         // SAFETY: the caller vouches for the elements.
         let view = unsafe { View::new(self.data.cast(), dtype, parts) }.ok_or_else(|| self.uncountable(name))?;
         if self.data.is_null() || view.bytes().len() == dtype.size() {
-            self.check_odd(name)?;
+            self.check_scant(name)?;
         }
         Ok(view)
     }
@@ -80,9 +80,9 @@ impl ac_tensor {
         }
     }
 
-    /// Checks an argument that has no data, or one element of it.
+    /// Checks an argument whose data is NULL or a single element, which only some shapes and flags allow.
     #[inline(never)]
-    fn check_odd(&self, name: &str) -> Result {
+    fn check_scant(&self, name: &str) -> Result {
         let layout @ Layout { shape, .. } = &self.layout(name)?;
         ensure!(shape.has(0) || !self.data.is_null(), Argument, "{name} has shape {shape:?} but its data is NULL");
         ensure!(
