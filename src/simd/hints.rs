@@ -59,3 +59,9 @@ pub fn reread<T>(value: &mut T) -> &mut T {
 pub fn hidden_address(address: usize) -> usize {
     hidden!(reg, address)
 }
+
+/// The same pointer, which the compiler must keep in a register of its own.
+#[inline(always)]
+pub fn opaque<T>(pointer: *const T) -> *const T {
+    pointer.with_addr(hidden_address(pointer.addr()))
+}

@@ -48,6 +48,12 @@ impl<'a, A: Copy> Matrix<'a, A> {
         self.rows
     }
 
+    /// Bytes from each row to the next.
+    #[inline(always)]
+    pub fn row_step(&self) -> isize {
+        self.rows.stride * self.dtype().size() as isize
+    }
+
     /// How many columns there are, and how far apart.
     #[inline(always)]
     pub fn cols(&self) -> Axis {

@@ -6,7 +6,7 @@ use crate::dtype::{DType, with_dtype};
 use crate::process::checks::{fail, require};
 
 use crate::kernels::product::finish::{Finish, add};
-use crate::simd::{Isa, Simd, each, enter, hidden, unrolled, with_token};
+use crate::simd::{Isa, Simd, each, enter, opaque, unrolled, with_token};
 use crate::tensor::{Axis, Format, Matrix, MatrixMut, Row, Span, View};
 use std::marker::PhantomData;
 use std::ops::Range;
@@ -176,7 +176,7 @@ impl<'a> Source<'a> {
             macro_rules! add {
                 ($taps:literal) => {{
                     // Otherwise the compiler keeps a counter for each address that it derives from these, and spills.
-                    (values, weights) = (values.with_addr(hidden!(reg, values.addr())), weights.with_addr(hidden!(reg, weights.addr())));
+                    (values, weights) = (opaque(values), opaque(weights));
                     // SAFETY: the caller's promise, and that many taps are left in this row.
                     unsafe { unrolled!(N, at most 4, |v| {
                         let weights: [_; $taps] =

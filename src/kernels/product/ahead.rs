@@ -24,12 +24,12 @@ impl Lead {
     /// For matrices whose rows have adjacent columns, and are read a `unit` at a time. That is a power of two.
     #[inline(never)]
     pub fn of(stack: &Stack, unit: usize) -> Self {
-        let (first, size) = (stack.first(), stack.first().dtype().size());
-        let rows = (AHEAD / (first.cols().size * size)).max(unit) & !(unit - 1);
+        let first = stack.first();
+        let rows = (AHEAD / (first.cols().size * first.dtype().size())).max(unit) & !(unit - 1);
         let matrices = (rows / first.rows().size).max(1);
         Self {
             rows,
-            along: (first.rows().stride * size as isize).wrapping_mul(rows as isize),
+            along: first.row_step().wrapping_mul(rows as isize),
             across: stack.step().wrapping_mul(matrices as isize),
             followed: stack.len().saturating_sub(matrices),
         }

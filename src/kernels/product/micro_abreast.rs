@@ -98,7 +98,7 @@ impl<'a> Pieces<'a> {
         let (words, piece, [steps, width]) = (words.row(0).known_f32(), piece.adjacent(), piece.size());
         require(piece.dtype() == self.run.word && width == self.run.width && steps <= words.len());
         require(cols.len() <= width && cols.end <= MAX_COLS && (self.len == 0 || steps <= self.waiting[0].steps));
-        let (stride, place) = (piece.rows().stride * piece.dtype().size() as isize, [cols.start, width - cols.len()]);
+        let (stride, place) = (piece.row_step(), [cols.start, width - cols.len()]);
         self.waiting[self.len] = Piece { words: words.address(0), rows: piece.data(), stride, steps, place };
         self.len += 1;
         if self.len == ABREAST {

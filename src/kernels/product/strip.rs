@@ -76,7 +76,7 @@ impl<'a> Strip<'a> {
     #[inline(always)]
     fn strided(engine: &Engine, matrix: &Matrix<'a>, rows: usize, foreign: Option<Format>) -> Self {
         let whole = Segment { offset: 0, bytes: matrix.cols().size * engine.operand().size() };
-        let places = Places::Strided(matrix.rows().stride * matrix.dtype().size() as isize, [whole]);
+        let places = Places::Strided(matrix.row_step(), [whole]);
         Self { data: matrix.data(), foreign, rows, depth: engine.padded_depth(matrix.cols().size), places }
     }
 

@@ -84,7 +84,7 @@ impl Inner {
         let ahead = match row_bytes {
             _ if !self.is_far => 0,
             ..=PAGE => {
-                stride(passing).wrapping_mul(AHEAD[0].div_ceil(row_bytes).next_multiple_of(MOST_PASSING) as isize)
+                passing.row_step().wrapping_mul(AHEAD[0].div_ceil(row_bytes).next_multiple_of(MOST_PASSING) as isize)
             }
             _ => AHEAD[1] as isize,
         };
@@ -110,7 +110,7 @@ impl Inner {
             Some(from) if is_simple => Some(self.widened(from, bias)),
             _ => None,
         };
-        let (starts, strides) = ([held.data().cast_const(), passing.data()], [stride(held), stride(passing)]);
+        let (starts, strides) = ([held.data().cast_const(), passing.data()], [held.row_step(), passing.row_step()]);
         let mut run = Run { starts, strides, rows, depth, ahead };
         let (tiles, mut done) = (tiles::select(self, passing.format(), [count, rows]), 0);
         while done < count {
@@ -152,10 +152,4 @@ impl Inner {
         let size = [rows, cols.next_multiple_of(MAX_LANES)];
         finish.all(self.isa, &MatrixMut::over_mut(bytemuck::cast_slice_mut(sums), DType::F32, size, cols));
     }
-}
-
-/// Bytes from each row to the next.
-#[inline(always)]
-fn stride(rows: &Matrix) -> isize {
-    rows.rows().stride.wrapping_mul(rows.dtype().size() as isize)
 }

@@ -7,7 +7,7 @@ use crate::kernels::product::engine::{TILE_ROWS, panel_vectors};
 use crate::kernels::product::method::{Method, Vector};
 use crate::kernels::product::sink::{FarLines, reordered};
 use crate::simd::cpu::{self, LINE};
-use crate::simd::{Simd, each, hidden, hidden_address, prefetch, rarely, reread, unrolled};
+use crate::simd::{Simd, each, hidden, hidden_address, opaque, prefetch, rarely, reread, unrolled};
 use crate::tensor::{Row, Span};
 
 /// Steps in a turn of the loop, so that its own instructions are few beside the multiply-adds. They count most when two
@@ -234,7 +234,7 @@ pub unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize, const MAY
                             aside(step, a[step % ROWS], at);
                             if (step + 1).is_multiple_of(unroll.min(4)) {
                                 b = b.wrapping_offset(b_step.wrapping_mul(unroll.min(4) as isize));
-                                b = b.with_addr(hidden!(reg, b.addr()));
+                                b = opaque(b);
                             }
                         });
                         at = hidden!(reg, at + turn);

@@ -49,8 +49,7 @@ unsafe fn kernel<M: Method<Simd = Avx512>, const VECTORS: usize>(
     let s = M::token(isa);
     enter!(s, {
         let ([rows, depth], mut top) = (a.size(), 0);
-        let strides =
-            [a.rows().stride * a.dtype().size() as isize, stage.rows().stride * stage.dtype().size() as isize];
+        let strides = [a.row_step(), stage.row_step()];
         // Only the widest tiles on f32 stage bf16.
         let is_f16 = VECTORS < 4 || M::FORMAT.dtype == DType::F16 || a.format().precision() == DType::F16;
         for done in (1..=down.len() / TILE_ROWS).map(|tiles| down.start + tiles * TILE_ROWS) {

@@ -6,7 +6,7 @@ use crate::kernels::product::engine::TILE_ROWS;
 use crate::kernels::product::method::{Method, Widening};
 use crate::kernels::product::micro::{self, Operands};
 use crate::kernels::product::upcoming::Upcoming;
-use crate::simd::{Isa, Simd, enter, hidden};
+use crate::simd::{Isa, Simd, enter, hidden, opaque};
 use crate::tensor::{Format, Matrix};
 
 /// Vectors across a tile.
@@ -101,7 +101,7 @@ impl Next {
                     if row < TILE_ROWS {
                         // Otherwise the compiler keeps a counter for each row on each side, and spills them.
                         from = if row == 0 { first.offset(at >> (4 / R::BYTES).ilog2()) } else { from.offset(stride) };
-                        from = from.with_addr(hidden!(reg, from.addr()));
+                        from = opaque(from);
                         let values = R::load_aside(s, from);
                         s.store(start.offset(hidden!(reg, at + to_other_half)).cast_mut(), values);
                     }

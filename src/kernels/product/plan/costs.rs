@@ -82,7 +82,7 @@ impl Problem<'_> {
                 * if far { 2.5 } else { 1.0 }
         };
         let ends_narrow = padded % engine.panel == engine.lanes && padded > cols && self.reads_a_in_place(&engine);
-        let apart = a.rows().stride.wrapping_mul(a.dtype().size() as isize);
+        let apart = a.row_step();
         let multiply = engine.cycles
             * match () {
                 () if is_slim => engine.slim_cost(cols) as f32 / padded as f32,

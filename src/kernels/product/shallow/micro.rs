@@ -4,7 +4,7 @@ use crate::dtype::{DType, with_dtype};
 use crate::kernels::product::method::{Method, Vector};
 use crate::process::checks::require;
 use crate::simd::cpu::LINE;
-use crate::simd::{Isa, MAX_LANES, Simd, each, entry, hidden, prefetch_lines, rarely, unrolled};
+use crate::simd::{Isa, MAX_LANES, Simd, each, entry, hidden, opaque, prefetch_lines, rarely, unrolled};
 use crate::tensor::{Format, MatrixMut, Span};
 
 /// Columns in a tile, whose sums share one vector for each row.
@@ -113,12 +113,6 @@ unsafe fn tiles<M: Method, const ROWS: usize>(s: M::Simd, run: &Run, partial: &m
         }
         (start, left) = (start.wrapping_offset(across[1].wrapping_mul(WIDTH as isize)), left - WIDTH as isize);
     }
-}
-
-/// The same address, which the compiler must keep in a register of its own.
-#[inline(always)]
-fn opaque(address: *const u8) -> *const u8 {
-    address.with_addr(hidden!(reg, address.addr()))
 }
 
 /// Multiplies a vector of each row by one of each column. Both are given as the first, and the bytes from that to each.

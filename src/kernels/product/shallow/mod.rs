@@ -87,7 +87,7 @@ impl Shallow {
         let ([partial, sums], operand) = ([PARTIAL, SUMS].map(|bytes| carve(space, bytes)), tiles.operand(rows));
         let (partial, is_ready) = (bytemuck::cast_slice_mut(partial), tiles.read(&first));
         let group = if is_ready { products.len() } else { STAGE / (rows * depth * operand.size()) };
-        let (apart, lead) = (bytes_apart(&b), Lead::of(&line.b.transposed(), WIDTH));
+        let (apart, lead) = (b.row_step(), Lead::of(&line.b.transposed(), WIDTH));
         // Where a plain pass along memory loses by prefetches, one row of f32 is such a pass.
         let fetches = isa.reads_ahead() || rows > 1 || b.dtype().size() == 2 || b.flattened().is_none();
         for own in pieces_of(products, group) {
@@ -97,7 +97,7 @@ impl Shallow {
                 transfer_stack(*isa, &left, &staged);
                 left = staged.reading();
             }
-            let (starts, strides) = ([std::ptr::null(); 2], [bytes_apart(&left.first()), apart]);
+            let (starts, strides) = ([std::ptr::null(); 2], [left.first().row_step(), apart]);
             let mut run = Run { starts, strides, cols: 0, depth, ahead: None };
             for index in own.clone() {
                 let (a, b, out) = (left.get(index - own.start), line.b.get(index), line.out.get(index));
@@ -128,12 +128,6 @@ fn ahead(lead: &Lead, apart: isize, index: usize, [end, cols]: [usize; 2]) -> Ah
     let turn = cols.saturating_sub(lead.rows) as isize;
     let across = if index < lead.followed { lead.across.wrapping_sub(apart.wrapping_mul(turn)) } else { 0 };
     Ahead { bytes: [lead.along, across], turn: end as isize - turn }
-}
-
-/// From each row to the next.
-#[inline(always)]
-fn bytes_apart(rows: &Matrix) -> isize {
-    rows.rows().stride * rows.dtype().size() as isize
 }
 
 #[inline(always)]
