@@ -4,16 +4,15 @@
 
 use super::pool;
 use super::tasks::{Counters, Tasks};
-use crate::process::lock::{self, Lock};
+use crate::process::lock::{self, Guard, Lock};
 use crate::process::panics;
 use crate::simd::cpu::LINE;
-use crate::simd::prefetch_lines;
+use crate::simd::{prefetch_lines, prefetch_to_write};
 use std::any::Any;
-use std::mem::offset_of;
 use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering};
 
-/// Bytes of the caller's stack that a worker fetches as it joins. More would be slow for the caller to write again.
-const FRAMES: usize = 1536;
+/// Bytes of the caller's stack that a worker fetches as it joins, where the work has its variables.
+const FRAMES: usize = 4096;
 
 /// What a worker reads first comes last, next to the frames of the functions that made the job.
 #[repr(C)]
@@ -24,6 +23,11 @@ struct Job<'a> {
 }
 
 impl Job<'_> {
+    /// The start of the [`FRAMES`]. The job may be gone, as nothing is read.
+    fn frames(job: *const Self) -> *const u8 {
+        job.cast::<u8>().wrapping_add(Counters::COMMON)
+    }
+
     fn work_on(&self, seat: usize) {
         let outcome = panics::contain(|| {
             #[cfg(feature = "faults")]
@@ -37,7 +41,7 @@ impl Job<'_> {
 }
 
 /// The lowest 16 bits of a notice's state count vacant seats, the next 16 the workers inside the job. The upper 32 are
-/// the fork generation in which it was posted: in any other, the notice is free.
+/// the fork generation in which it was posted: in any other, the notice is empty.
 const VACANT: u64 = 0xffff;
 const ONE_INSIDE: u64 = 1 << 16;
 const INSIDE: u64 = 0xffff << 16;
@@ -49,8 +53,16 @@ struct Notice {
 }
 
 /// Callers beyond this many at once work alone: the cores are busy anyway.
-static BOARD: [Notice; 8] =
-    [const { Notice { state: AtomicU64::new(0), job: AtomicPtr::new(std::ptr::null_mut()) } }; 8];
+const NOTICES: usize = 8;
+
+static BOARD: [Notice; NOTICES] =
+    [const { Notice { state: AtomicU64::new(0), job: AtomicPtr::new(std::ptr::null_mut()) } }; NOTICES];
+
+/// The right to post on a notice. Workers never read it, so taking it and giving it up wait for no other core.
+#[repr(align(128))]
+struct Key(Lock<()>);
+
+static KEYS: [Key; NOTICES] = [const { Key(Lock::new(())) }; NOTICES];
 
 fn is_taken(state: u64) -> bool {
     state >> 32 == u64::from(lock::generation())
@@ -66,39 +78,46 @@ fn seats(state: u64) -> usize {
 }
 
 /// Keeps a job on the board, and when dropped waits until no worker can touch it.
-struct Posted(&'static Notice);
+struct Posted {
+    notice: &'static Notice,
+    _key: Guard<'static, ()>,
+}
 
 impl Posted {
     fn new(job: &Job, helpers: usize) -> Option<Self> {
-        let taken = u64::from(lock::generation()) << 32;
-        let take = |state| (!is_taken(state)).then_some(taken);
-        let notice = BOARD.iter().find(|n| n.state.fetch_update(Ordering::Acquire, Ordering::Relaxed, take).is_ok())?;
+        let (notice, _key) = BOARD.iter().zip(&KEYS).find_map(|(notice, key)| Some((notice, key.0.try_lock()?)))?;
         notice.job.store(std::ptr::from_ref(job).cast_mut().cast(), Ordering::Relaxed);
-        notice.state.store(taken | helpers as u64, Ordering::SeqCst);
-        Some(Self(notice))
+        notice.state.store(u64::from(lock::generation()) << 32 | helpers as u64, Ordering::SeqCst);
+        Some(Self { notice, _key })
+    }
+
+    /// A seat that no worker has come for.
+    fn take_seat(&self) -> Option<usize> {
+        let take = |state| (state & VACANT != 0).then(|| state - 1);
+        self.notice.state.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take).ok().map(vacant_seats)
     }
 }
 
 impl Drop for Posted {
     fn drop(&mut self) {
-        if self.0.state.load(Ordering::Relaxed) & VACANT != 0 {
-            self.0.state.fetch_and(!VACANT, Ordering::Relaxed);
-        }
-        lock::wait_until(|| self.0.state.load(Ordering::Acquire) & INSIDE == 0);
-        self.0.state.store(0, Ordering::Release);
+        while self.take_seat().is_some() {}
+        lock::wait_until(|| self.notice.state.load(Ordering::Acquire) & INSIDE == 0);
     }
 }
 
 pub fn share(threads: usize, tasks: usize, work: &(dyn Fn(&mut Tasks) + Sync)) {
     let job = Job { work, counters: Counters::new(threads, tasks), panic: Lock::new(None) };
-    let posted = Posted::new(&job, threads - 1);
-    if let Some(Posted(own)) = &posted {
-        // A worker may be taking this notice, so it is not read again.
-        let others = BOARD.iter().filter(|&notice| !std::ptr::eq(notice, *own));
-        pool::call_for(threads - 1, threads - 1 + seats_of(others), DUTY);
-    }
+    let Some(posted) = Posted::new(&job, threads - 1) else { return work(&mut Tasks::alone(tasks)) };
+    // A worker may be taking this notice, so it is not read again.
+    let others = BOARD.iter().filter(|&notice| !std::ptr::eq(notice, posted.notice));
+    pool::call_for(threads - 1, threads - 1 + seats_of(others), DUTY);
     job.work_on(0);
+    while let Some(seat) = posted.take_seat() {
+        job.work_on(seat);
+    }
     drop(posted);
+    // The way back writes those frames again, and would ask for them line by line.
+    (0..FRAMES / LINE).for_each(|line| prefetch_to_write(Job::frames(&job).wrapping_add(line * LINE)));
     if let Some(payload) = job.panic.into_inner() {
         std::panic::resume_unwind(payload);
     }
@@ -123,9 +142,11 @@ fn has_vacancy() -> bool {
 fn help() -> bool {
     BOARD.iter().any(|notice| {
         let sit = |state| {
-            let seat = Some(vacant_seats(state)).filter(|&seat| seat > 0)?;
-            fetch(notice.job.load(Ordering::Relaxed), seat);
-            Some(state - 1 + ONE_INSIDE)
+            (vacant_seats(state) > 0).then(|| {
+                // This asks at once for what the work would otherwise find link by link.
+                prefetch_lines::<1>(Job::frames(notice.job.load(Ordering::Relaxed)), FRAMES / LINE);
+                state - 1 + ONE_INSIDE
+            })
         };
         let Ok(state) = notice.state.fetch_update(Ordering::Acquire, Ordering::Relaxed, sit) else { return false };
         let (seat, job) = (vacant_seats(state), notice.job.load(Ordering::Relaxed));
@@ -135,19 +156,7 @@ fn help() -> bool {
         }
         // SAFETY: the job's `Posted` is dropped before the job, and waits while this thread is counted as inside.
         unsafe { &*job }.work_on(seat);
-        // The tasks have run out, so a seat that is still vacant is of no use.
-        if seat > 1 {
-            notice.state.fetch_and(!VACANT, Ordering::Relaxed);
-        }
         notice.state.fetch_sub(ONE_INSIDE, Ordering::Release);
         true
     })
-}
-
-/// Asks at once for what a worker would otherwise find link by link: its counter, the job, and the frames above that,
-/// where the work has its variables. The job may be gone, as nothing is read.
-fn fetch(job: *const Job, seat: usize) {
-    let (counters, work) = (job.cast::<u8>(), job.wrapping_byte_add(offset_of!(Job, work)).cast::<u8>());
-    Counters::fetch(counters, seat);
-    prefetch_lines::<1>(work, FRAMES / LINE);
 }

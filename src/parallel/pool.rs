@@ -120,6 +120,8 @@ fn keep_watch(duty: Duty) {
 }
 
 impl Pool {
+    #[cold]
+    #[inline(never)]
     fn with_at_least(&mut self, workers: usize) -> Option<&rayon::ThreadPool> {
         // A forked child has none of the threads, and must not touch what they may have held.
         std::mem::forget(self.threads.take_if(|(_, generation)| *generation != lock::generation()));

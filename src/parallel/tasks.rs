@@ -1,8 +1,10 @@
 //! Hands out task numbers. Each thread starts on a range of its own, so that a repeated call finds its data in the
 //! same core's cache, and goes on to help with the others' from their far ends, so that it stays clear of their owners.
+//!
+//! The first claim of each range comes with its seat. A loop with one task for each thread therefore touches no counter.
 #![forbid(unsafe_code)]
 
-use crate::simd::prefetch;
+use crate::simd::prefetch_to_write;
 use std::mem::offset_of;
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -19,14 +21,17 @@ struct Counter {
     end: AtomicUsize,
 }
 
+/// How many of the tasks that are `left` to claim at once. An eighth keeps claims few, and the last ones small.
+fn share(left: usize) -> usize {
+    (left / 8).max(1)
+}
+
 impl Counter {
     fn new(range: Range<usize>) -> Self {
         Self { left: range.len().into(), start: range.start.into(), end: range.end.into() }
     }
 
     fn take(&self, from_start: bool) -> Option<Range<usize>> {
-        // Taking an eighth of what is left keeps claims few, and the last ones small.
-        let share = |left: usize| (left / 8).max(1);
         let count = share(self.left.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(share(left))).ok()?);
         let first =
             if from_start { self.start.fetch_add(count, Relaxed) } else { self.end.fetch_sub(count, Relaxed) - count };
@@ -37,21 +42,34 @@ impl Counter {
 #[repr(C)]
 pub struct Counters {
     ranges: [Counter; MAX_RANGES],
+    cut: Cut,
+}
+
+/// So many tasks in so many ranges, none of which is empty.
+#[derive(Clone, Copy)]
+struct Cut {
+    tasks: usize,
     used: usize,
 }
 
-impl Counters {
-    pub fn new(threads: usize, tasks: usize) -> Self {
-        let used = threads.min(MAX_RANGES);
-        let start = |range: usize| tasks / used * range + range.min(tasks % used);
-        let counter = |range| Counter::new(if range < used { start(range)..start(range + 1) } else { 0..0 });
-        Self { ranges: std::array::from_fn(counter), used }
+impl Cut {
+    /// The tasks of a range that come with its seat, and the others.
+    fn range(self, index: usize) -> [Range<usize>; 2] {
+        let [start, end] = [index, index + 1].map(|at| self.tasks / self.used * at + at.min(self.tasks % self.used));
+        let middle = start + share(end - start);
+        if index < self.used { [start..middle, middle..end] } else { [0..0, 0..0] }
     }
+}
 
-    /// Asks for what a seat first reads of the counters at `address`.
-    pub fn fetch(address: *const u8, seat: usize) {
-        prefetch::<1>(address.wrapping_add(offset_of!(Self, used)));
-        prefetch::<1>(address.wrapping_add(offset_of!(Self, ranges) + seat % MAX_RANGES * size_of::<Counter>()));
+impl Counters {
+    /// Bytes before what every seat reads.
+    pub const COMMON: usize = offset_of!(Self, cut);
+
+    /// There are at least as many `tasks` as `threads`.
+    pub fn new(threads: usize, tasks: usize) -> Self {
+        let cut = Cut { tasks, used: threads.min(MAX_RANGES) };
+        let counter = |index| Counter::new(if index < cut.used { cut.range(index)[1].clone() } else { 0..0 });
+        Self { ranges: std::array::from_fn(counter), cut }
     }
 }
 
@@ -71,10 +89,15 @@ impl<'a> Tasks<'a> {
     }
 
     pub(super) fn shared(seat: usize, counters: &'a Counters) -> Self {
-        Self { seat, claimed: 0..0, counters: Some(counters), finished: 0 }
+        let (cut, [claimed, _]) = (counters.cut, counters.cut.range(seat));
+        let counters = (cut.tasks > cut.used).then_some(counters);
+        if let Some(counters) = counters {
+            prefetch_to_write(std::ptr::from_ref(&counters.ranges[seat % cut.used]).cast());
+        }
+        Self { seat, claimed, counters, finished: 0 }
     }
 
-    /// This thread's number among those at work on the loop. The caller's is 0.
+    /// Which of the loop's seats this is. The caller starts in seat 0.
     pub(super) fn seat(&self) -> usize {
         self.seat
     }
@@ -88,8 +111,8 @@ impl<'a> Tasks<'a> {
 
     #[inline(never)]
     fn claim(&mut self, counters: &Counters) -> Option<usize> {
-        while self.finished < counters.used {
-            let range = &counters.ranges[(self.seat + self.finished) % counters.used];
+        while self.finished < counters.cut.used {
+            let range = &counters.ranges[(self.seat + self.finished) % counters.cut.used];
             if let Some(claimed) = range.take(self.finished == 0) {
                 self.claimed = claimed;
                 return self.claimed.next();

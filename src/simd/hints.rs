@@ -27,6 +27,18 @@ pub fn prefetch<const LEVEL: u8>(address: *const u8) {
     }
 }
 
+/// As [`prefetch`], for a line that another core has read and this one will write.
+#[inline(always)]
+pub fn prefetch_to_write(address: *const u8) {
+    // SAFETY: a prefetch never faults. An x86-64 that lacks this one takes it for no operation.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!("prfm pstl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+    }
+}
+
 /// As [`prefetch`], of so many `lines` from `start` on.
 #[inline(always)]
 pub fn prefetch_lines<const LEVEL: u8>(start: *const u8, lines: usize) {

@@ -20,7 +20,7 @@ mod patience;
 pub mod portable;
 mod slot;
 
-pub use hints::{hidden_address, opaque, prefetch, prefetch_lines, rarely, reread, unbounded};
+pub use hints::{hidden_address, opaque, prefetch, prefetch_lines, prefetch_to_write, rarely, reread, unbounded};
 pub use isa::{Isa, Native, Vectors};
 #[cfg(target_arch = "x86_64")]
 use macros::accumulate_in;

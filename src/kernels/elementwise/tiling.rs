@@ -4,8 +4,9 @@ use crate::kernels::{even_step, piece};
 use crate::parallel::{self, Disjoint, Tasks};
 use crate::tensor::{Loop, Matrix, MatrixMut, Nest, View, ViewMut};
 
-/// Nanoseconds of work in a tile: enough to hide what it costs to start one, and few enough to share out evenly.
-const SMALLEST_TILE: f32 = 6_000.0;
+/// Nanoseconds of work in a tile: few enough to share out evenly. A thread that took over a shorter one would lose more by
+/// fetching it from its owner's cache.
+const SMALLEST_TILE: f32 = 12_000.0;
 /// The width of a tile that is transposed: a few cache lines of each output row.
 const TRANSPOSED_COLS: usize = 64;
 
