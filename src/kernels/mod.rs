@@ -43,8 +43,14 @@ pub fn piece(len: usize, step: usize, index: usize) -> Range<usize> {
     index * step..len.min((index + 1) * step)
 }
 
-/// The step, a multiple of `unit`, that cuts `len` into as few pieces as `most` would, and as evenly as it can.
+/// A size, for an estimate. x86-64 converts a signed number in one instruction, and an unsigned one in ten.
 #[inline(always)]
+pub fn real(size: usize) -> f32 {
+    size as isize as f32
+}
+
+/// The step, a multiple of `unit`, that cuts `len` into as few pieces as `most` would, and as evenly as it can.
+#[inline(never)]
 pub fn even_step(len: usize, most: usize, unit: usize) -> usize {
     let count = len.div_ceil((most / unit).max(1) * unit).max(1);
     len.div_ceil(count).next_multiple_of(unit).max(unit)

@@ -39,6 +39,7 @@ pub struct Item<'a> {
 }
 
 /// The first product, and the batch if there are more.
+#[derive(Clone, Copy)]
 pub struct Items<'a> {
     pub first: Item<'a>,
     pub frozen: Option<Frozen>,

@@ -13,7 +13,7 @@ use super::upcoming::BURST;
 use super::{CHUNK, dots, streams};
 use crate::dtype::DType;
 use crate::kernels::even_step;
-use crate::parallel::{TASKS_FOR_THREAD, room_for};
+use crate::parallel::room_for;
 use crate::simd::Native;
 use crate::simd::cpu::{LINE, second_level_cache};
 
@@ -36,8 +36,6 @@ const BAND: usize = 16;
 /// The side of a block of a large plain f32 operand, for at most one strip of rows with [a leading tile](super::engine::Engine::leads).
 /// Its panels stay in the first-level cache, which leaves the line buffers to memory: Ice Lake gains up to a fifth.
 const SQUARE: usize = 128;
-/// Cycles in a task that is not worth cutting again for balance, as starting one takes about a hundredth of that.
-const SHORTEST_TASK: f32 = 100_000.0;
 /// The most tiles down a product that reads a plain right operand in bands.
 const BANDED_TILES: usize = 4;
 /// In a second-level cache of at most this size, the weight drives out rows that fill half. Tasks of fewer rows read it more
@@ -163,67 +161,15 @@ impl Plan {
             () if holds_rows => [held, if carries { held_sums / 4 / rows.min(held) } else { cols }],
             () => [if carries { MAX_SUMS / 4 / blocking.block.min(cols) } else { rows }, blocking.block],
         };
-        let units = self.units([rows, cols]);
+        let units = self.units(problem, threads);
         let mut steps = [(rows, most_rows, units[0]), (cols, most_cols, units[1])]
             .map(|(len, most, unit)| if len <= most { len } else { even_step(len, most, unit) });
         if threads > 1 {
-            steps = self.share([rows, cols], steps, units, batch, threads);
+            steps = self.share(problem, steps, units, batch, threads);
         }
         [blocking.rows, blocking.cols] = steps;
         // Rows that meet a single block are used once, and are better fetched a strip ahead than kept.
         let passes_once = blocking.cols <= blocking.block && blocking.rows > blocking.strip;
         (blocking, holds_rows && !passes_once)
-    }
-
-    /// What the rows and the columns of each task but the last are multiples of.
-    #[inline(always)]
-    pub fn units(&self, [rows, cols]: [usize; 2]) -> [usize; 2] {
-        match self.way {
-            Way::Streams => [rows, streams::unit(&self.engine)],
-            Way::Dots => [rows, self.engine.panel],
-            _ => [self.engine.usual_rows(cols), self.engine.panel],
-        }
-    }
-
-    /// Shrinks the tasks until the threads can share them evenly. Each cut makes one operand ready once more, so the
-    /// cheaper is taken, and cuts that only serve balance are made while they are nearly free.
-    fn share(
-        &self,
-        size: [usize; 2],
-        mut steps: [usize; 2],
-        units: [usize; 2],
-        batch: usize,
-        threads: usize,
-    ) -> [usize; 2] {
-        let vectors = self.cycles[2] / self.engine.cycles;
-        // Even an operand that is ready has to be read again, from a cache that is further away.
-        let again = [self.cycles[1] + 2.0 * vectors / size[0] as f32, self.cycles[0] + 2.0 * vectors / size[1] as f32];
-        loop {
-            let counts = [0, 1].map(|side| size[side].div_ceil(steps[side]));
-            let tasks = batch.saturating_mul(counts[0]).saturating_mul(counts[1]);
-            let smaller = |side: usize| {
-                even_step(
-                    size[side],
-                    (steps[side] - 1).min(size[side].div_ceil(counts[side] + 1) + units[side] - 1),
-                    units[side],
-                )
-            };
-            let cost = |side: usize| again[side] * counts[side] as f32;
-            let side = (0..2).filter(|&side| steps[side] > units[side]).min_by(|&a, &b| cost(a).total_cmp(&cost(b)));
-            let even = tasks.is_multiple_of(threads) || tasks >= TASKS_FOR_THREAD * threads;
-            match side {
-                // Streams are slower the shorter they are.
-                Some(side)
-                    if !even
-                        || (self.way != Way::Streams
-                            && tasks < TASKS_FOR_THREAD * threads
-                            && self.total() > SHORTEST_TASK * (counts[0] * counts[1]) as f32
-                            && 2.0 * cost(side) < 0.02 * self.total()) =>
-                {
-                    steps[side] = smaller(side)
-                }
-                _ => return steps,
-            }
-        }
     }
 }

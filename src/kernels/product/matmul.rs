@@ -17,7 +17,7 @@ use crate::kernels::{even_piece, piece};
 use crate::parallel::{self, Disjoint, Tasks, carve, room_for};
 use crate::simd::Isa;
 use crate::simd::cpu::second_level_cache;
-use crate::tensor::{Frozen, Matrix, View, ViewMut};
+use crate::tensor::{Frozen, Matrix, Packed, View, ViewMut};
 
 /// `a * b + bias`, then an activation. All the views have the output's rank, which is at least 2, and are cast to
 /// `dtype`. A dimension of size 1 broadcasts, but for those that `a` and `b` multiply along.
@@ -151,10 +151,12 @@ fn run(plan: &Plan, problem: &Problem, items: &Items, threads: Option<usize>) ->
         let finish = &items.first.finish;
         return spans::multiply(engine, problem, &if plan.swapped { finish.transposed() } else { *finish }, threads);
     }
-    let feed = plan.feed(problem, [copy.as_ref().map_or(0, |copy| copy.bytes().len()), Frozen::bytes_of_all_copies()]);
+    // The line with a block's address also has its count of owners, which each call writes.
+    let copy = copy.as_ref().map(Packed::bytes);
+    let feed = plan.feed(problem, [copy.map_or(0, <[u8]>::len), Frozen::bytes_of_all_copies()]);
     let (blocking, keeps) = plan.blocking(problem, feed, steps, threads);
     let count = |len: usize, step: usize| if len <= step { 1 } else { len.div_ceil(step) };
-    let (down, across, units) = (count(rows, blocking.rows), count(cols, blocking.cols), plan.units([rows, cols]));
+    let (down, across, units) = (count(rows, blocking.rows), count(cols, blocking.cols), plan.units(problem, threads));
 
     let sizes = Workspace::sizes(engine, &blocking, depth, plan.way != Way::Frozen);
     let staged_rows = if keeps { blocking.rows } else { blocking.strip.max(rolling::STAGE_ROWS) };
@@ -173,7 +175,10 @@ fn run(plan: &Plan, problem: &Problem, items: &Items, threads: Option<usize>) ->
         plan.way == Way::Dots || bands::fetches_whole_bands(engine, &problem.b) || (rows == 1 && engine.lanes == 16);
     let far = problem.is_far() || (heeds_batch && problem.in_far_batch);
     // SAFETY: each task writes its own rows and columns of one product, and the output overlaps no operand.
-    let items = unsafe { Disjoint::new(items) };
+    let items = unsafe { Disjoint::new(*items) };
+    // A worker fetches this frame at once, and would find the earlier ones link by link.
+    let plan = &{ *plan };
+    let engine = &plan.engine;
     let operands = |task: usize| {
         let (step, row, col) =
             if task == 0 { (0, 0, 0) } else { (task / down / across, task % down, task / down % across) };
@@ -199,8 +204,8 @@ fn run(plan: &Plan, problem: &Problem, items: &Items, threads: Option<usize>) ->
         let stage = carve(&mut scratch, stage);
         for task in tasks {
             let (matrix, b, finish, cols, index) = operands(task);
-            let right = match &copy {
-                Some(copy) => Right::Packed(form, &copy.bytes()[index * form.bytes(engine)..], feed),
+            let right = match copy {
+                Some(copy) => Right::Packed(form, &copy[index * form.bytes(engine)..], feed),
                 None => Right::Plain(b, plan.way),
             };
             workspace.multiply(

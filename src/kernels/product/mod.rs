@@ -49,6 +49,7 @@ mod narrow;
 pub mod pack;
 mod plan;
 mod shallow;
+mod shares;
 mod sink;
 pub mod small;
 mod spans;

@@ -4,6 +4,7 @@ use super::{Plan, Problem, Way};
 use crate::dtype::DType;
 use crate::kernels::product::engine::Engine;
 use crate::kernels::product::{CHUNK, bands, dots, micro_dots};
+use crate::kernels::real;
 use crate::tensor::{Axis, Format};
 
 /// Bytes of output that outgrow the second-level cache.
@@ -26,11 +27,11 @@ fn copying(engine: &Engine, format: Format, [along, across]: [Axis; 2], together
             };
             let lines = across.size.div_ceil(together);
             // With a side shorter than a vector, squares are masked. Their loads, and each of their stores, take longer.
-            let masked = 1.5 + 1.5 * lines.min(engine.lanes) as f32 / engine.lanes as f32;
+            let masked = 1.5 + 1.5 * real(lines.min(engine.lanes)) / real(engine.lanes);
             let square = if along.size.min(lines) < engine.lanes { masked * square } else { square };
-            square * engine.padded_cols(lines) as f32 / lines.max(1) as f32
+            square * real(engine.padded_cols(lines)) / real(lines.max(1))
         }
-        (false, false) => 2.0 * engine.lanes as f32,
+        (false, false) => 2.0 * real(engine.lanes),
     };
     per_vector + if format.is_plain() { 0.0 } else { 1.5 }
 }
@@ -39,16 +40,16 @@ impl Problem<'_> {
     /// The plan with tiles on `engine`. `cached` says that the right operand may be packed ahead.
     pub(super) fn by_tiles(&self, engine: Engine, swapped: bool, cached: bool) -> Plan {
         let ([rows, cols, depth], Self { a, b, .. }) = (self.size(), self);
-        let (padded, per_lane) = (engine.padded_cols(cols), 1.0 / engine.lanes as f32);
-        let (vectors, steps) = (padded as f32 * per_lane, engine.padded_depth(depth) as f32);
+        let (padded, per_lane) = (engine.padded_cols(cols), 1.0 / real(engine.lanes));
+        let (vectors, steps) = (real(padded) * per_lane, real(engine.padded_depth(depth)));
         let way = self.way_of_tiles(&engine, cached);
         let right = match (way, engine.native, b.format().is_plain()) {
             (Way::Widening, ..) => 1.0,
             (Way::Packing, ..) => copying(&engine, b.format(), [b.cols(), b.rows()], engine.group.min(2)),
             (Way::Relay, _, true) => 0.5,
             (Way::Relay, _, false) => 1.5,
-            (Way::Streams, Some(_), _) => 0.5 * bands::passes(&engine, b.format(), rows) as f32,
-            (Way::Streams, None, false) => 1.5 * bands::passes(&engine, b.format(), rows) as f32,
+            (Way::Streams, Some(_), _) => 0.5 * real(bands::passes(&engine, b.format(), rows)),
+            (Way::Streams, None, false) => 1.5 * real(bands::passes(&engine, b.format(), rows)),
             _ => 0.0,
         };
         let is_slim = self.is_slim(&engine, way);
@@ -85,23 +86,23 @@ impl Problem<'_> {
         let apart = a.row_step();
         let multiply = engine.cycles
             * match () {
-                () if is_slim => engine.slim_cost(cols) as f32 / padded as f32,
+                () if is_slim => real(engine.slim_cost(cols)) / real(padded),
                 () if padded == engine.lanes => engine.narrow_cost(),
                 // The last vector then takes twice as long. Its tile reads a row of the right operand beside its own.
                 () if ends_narrow && engine.thrashes(engine.narrow_rows + 1, apart) => (vectors + 1.0) / vectors,
                 () => 1.0,
             };
-        let rest = engine.padded_rows(rows) as f32 * vectors * (steps * multiply + store);
-        Plan { engine, way, swapped, cycles: [left * rows as f32 * steps * per_lane, right * vectors * steps, rest] }
+        let rest = real(engine.padded_rows(rows)) * vectors * (steps * multiply + store);
+        Plan { engine, way, swapped, cycles: [left * real(rows) * steps * per_lane, right * vectors * steps, rest] }
     }
 
     pub(super) fn by_dots(&self, engine: Engine, swapped: bool) -> Option<Plan> {
         let ([rows, cols, depth], b) = (self.size(), &self.b);
         dots::can_take(&engine, rows, b).then(|| {
-            let vectors = engine.padded_cols(depth) as f32 / engine.lanes as f32;
-            let left = copying(&engine, self.a.format(), [self.a.cols(), self.a.rows()], 1) * rows as f32 * vectors;
+            let vectors = real(engine.padded_cols(depth)) / real(engine.lanes);
+            let left = copying(&engine, self.a.format(), [self.a.cols(), self.a.rows()], 1) * real(rows) * vectors;
             let (loads, lanes) = self.dots_costs(&engine, swapped);
-            let rest = cols.max(6) as f32 * (vectors * (rows as f32 * engine.cycles + loads) + lanes * rows as f32);
+            let rest = real(cols.max(6)) * (vectors * (real(rows) * engine.cycles + loads) + lanes * real(rows));
             Plan { engine, way: Way::Dots, swapped, cycles: [left, 0.0, rest] }
         })
     }
@@ -112,10 +113,10 @@ impl Problem<'_> {
         let ([rows, _, depth], format, is_avx2) = (self.size(), self.b.format(), engine.lanes == 8);
         let is_tall = is_avx2 && micro_dots::is_tall(format, [rows, depth]);
         let (passes, each) = match (engine.native, format.dtype, format.rounding) {
-            _ if format.is_recast() => return (2.0 + 0.1 * rows as f32, 5.0),
-            (_, DType::F16, _) if is_avx2 => return (0.055 * rows as f32, 4.0),
+            _ if format.is_recast() => return (2.0 + 0.1 * real(rows), 5.0),
+            (_, DType::F16, _) if is_avx2 => return (0.055 * real(rows), 4.0),
             (_, dtype, DType::F32) if is_avx2 && (dtype == DType::Bf16 || !self.is_far()) => {
-                return (0.1 * rows as f32, 4.0);
+                return (0.1 * real(rows), 4.0);
             }
             // The tiles that it vies with are slower than their own model, on long rows and where they are one vector wide.
             _ if is_tall && (depth > 2 * CHUNK || rows <= engine.lanes) => (rows.div_ceil(micro_dots::TALLEST), 2.0),
@@ -125,6 +126,6 @@ impl Problem<'_> {
             (Some(_), ..) => (rows.div_ceil(4), if format.is_plain() { 0.3 } else { 1.4 }),
             (None, ..) => (rows.div_ceil(4), if format.is_plain() { 0.5 } else { 2.0 }),
         };
-        (passes as f32 * if engine.hides_loads() && !swapped { 0.3 } else { 1.0 } * each, 5.0)
+        (real(passes) * if engine.hides_loads() && !swapped { 0.3 } else { 1.0 } * each, 5.0)
     }
 }

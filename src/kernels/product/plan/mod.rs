@@ -1,4 +1,4 @@
-//! Picks the cheapest way to compute a product. It follows from shapes, strides and dtypes alone.
+//! Picks the cheapest way to compute a product. With a plain weight, it follows from shapes, strides and dtypes alone.
 #![forbid(unsafe_code)]
 
 mod costs;
@@ -10,6 +10,7 @@ use super::engine::Engine;
 use super::grid::rolling;
 use super::pack::Form;
 use crate::dtype::DType;
+use crate::parallel::may_share;
 use crate::simd::{Isa, cpu};
 use crate::tensor::{Axis, Format, Matrix};
 use std::ops::RangeInclusive;
@@ -138,7 +139,11 @@ impl<'a> Problem<'a> {
         let mut consider = |plan: Option<Plan>| {
             best = plan.filter(|plan| plan.total() < best.total()).unwrap_or(best);
         };
-        consider(Some(swapped.by_tiles(fastest, true, false)));
+        // Threads could not divide a few rows once they are columns. A frozen weight has the same bits either way.
+        let is_few = || self.size()[0] < 2 * fastest.panel && may_share(fastest.nanoseconds(self.size()) / 2.0);
+        if !(self.frozen && self.out[1].is_contiguous() && is_few()) {
+            consider(Some(swapped.by_tiles(fastest, true, false)));
+        }
         if !self.frozen {
             consider(self.by_dots(widening, false));
             consider(swapped.by_dots(widening, true));
