@@ -43,6 +43,11 @@ static void run_fenced_tiles(ac_dtype dtype, Fence fence) {
             ac_tensor x = fenced(dtype, SHAPE(rows, depth), fence), weight = fenced(dtype, SHAPE(depth, cols), fence);
             ac_tensor out = fenced(AC_F32, SHAPE(rows, cols), fence);
             CHECK_OK(ac_matmul(&x, &weight, &out));
+            /* Rows with gaps between them are staged in another way. */
+            ac_tensor spaced = x, last_rows = weight;
+            spaced.shape[1] = last_rows.shape[0] = depth - 2;
+            last_rows.data = (char *)weight.data + 2 * cols * (dtype == AC_F32 ? 4 : 2);
+            CHECK_OK(ac_matmul(&spaced, &last_rows, &out));
             unmap(&x);
             unmap(&weight);
             unmap(&out);

@@ -41,6 +41,7 @@ struct Plan<'a, const N: usize> {
 
 impl<'a, const N: usize> Plan<'a, N> {
     /// With `as_they_are`, the inputs themselves are summed.
+    #[inline(never)]
     fn new(inputs: [&'a View<'a>; N], out: &Layout, as_they_are: bool) -> Self {
         let (first, layouts) = (inputs[0].layout(), inputs.map(View::layout));
         let dims = |kept: bool| (0..out.rank()).filter(move |&dim| (out.shape[dim] != 1) == kept);
@@ -80,6 +81,7 @@ impl<'a, const N: usize> Plan<'a, N> {
         (self.kept.0.offsets(block / count), piece(self.kept.1.size, self.outputs, block % count))
     }
 
+    #[inline(never)]
     fn tile(&self, offsets: [isize; N], outputs: &Range<usize>, tile: usize) -> [Matrix<'a>; N] {
         let ((_, kept), (outer, summed)) = (&self.kept, &self.summed);
         let count = summed.size.div_ceil(self.terms);
@@ -91,6 +93,7 @@ impl<'a, const N: usize> Plan<'a, N> {
         })
     }
 
+    #[inline(never)]
     fn write(&self, isa: Isa, block: usize, sums: &[f64], divisor: f64, out: &ViewMut) {
         let ((offset, _), outputs) = self.block(block);
         let mut means = [0.0; MAX_OUTPUTS];

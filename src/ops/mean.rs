@@ -11,6 +11,7 @@ use crate::tensor::{Axis, Layout, Shape, View, distinct_dims};
 
 /// The inputs broadcast to `shape`, but with size 1 in each dimension that is `averaged` and along which none of them
 /// moves. Such a dimension does not change the mean, however long it is.
+#[inline(never)]
 fn without_repeats<'a, const N: usize>(
     inputs: [View<'a>; N],
     shape: &Shape,

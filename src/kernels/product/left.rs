@@ -110,12 +110,13 @@ impl Left for Staged<'_> {
         {
             return cast;
         }
-        // Short rows that follow each other are cast as one, if they need no padding.
-        let joins = engine.depth_unit <= 2 && part.flattened().is_some();
+        // The kernels for pairs can end a row on half of one. Short rows that need no padding and follow each other are cast as one.
+        let pads = engine.depth_unit > 2;
+        let joins = !pads && part.flattened().is_some();
         let (dtype, stride) = (engine.operand(), if joins { depth.len() } else { stage_stride(engine, depth.len()) });
         let stage = &mut self.stage
             [if self.keeps { rows.start * stage_stride(engine, depth.len()) * dtype.size() } else { 0 }..];
-        let size = [engine.padded_rows(rows.len()), if joins { depth.len() } else { engine.padded_depth(depth.len()) }];
+        let size = [engine.padded_rows(rows.len()), if pads { engine.padded_depth(depth.len()) } else { depth.len() }];
         let is_staged = again && self.keeps;
         if !is_staged && size[1] > depth.len() {
             // The padding is within the last cache line that a row reaches.

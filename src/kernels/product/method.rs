@@ -19,6 +19,8 @@ pub trait Method {
     const SPLITS: bool = false;
     /// Whether a load needs registers beside the one that it fills.
     const NEEDS_ROOM: bool = false;
+    /// Whether its tiles can [convert](Method::convert) a right operand where it lies.
+    const CONVERTS: bool = false;
 
     fn token(isa: Isa) -> Self::Simd;
 
@@ -67,6 +69,17 @@ pub trait Method {
                 false => Self::load(s, from.add(which * Self::Simd::LANES * Self::BYTES)),
             }
         }
+    }
+
+    /// The first `lanes` of a vector, from adjacent columns that are `stored` in f32 and are to be cast to f16. [`Method::PAIRS`] take
+    /// both `rows`, which are bf16 or are cast to it.
+    ///
+    /// # Safety
+    /// Those columns are readable, and the CPU has this method's instructions.
+    #[inline(always)]
+    unsafe fn convert(s: Self::Simd, rows: [*const u8; 2], _stored: DType, lanes: usize) -> Vector<Self> {
+        // SAFETY: the caller's promise.
+        s.round(DType::F16, [unsafe { s.load_some(rows[0], lanes) }])[0]
     }
 
     /// Casts the f32 values of a left operand for a vector of words to this method's 16-bit dtype, and stores them. Only
@@ -149,6 +162,7 @@ impl<S: Simd, const DTYPE: u8, const ROUNDING: u8> Method for Widening<S, DTYPE,
     const FORMAT: Format = Format { dtype: DType::numbered(DTYPE), rounding: DType::numbered(ROUNDING) };
     const SPLITS: bool = splits(S::SPECIALISES, DType::numbered(DTYPE));
     const NEEDS_ROOM: bool = DTYPE == DType::Bf16 as u8 || ROUNDING == DType::Bf16 as u8;
+    const CONVERTS: bool = S::MASKS && DTYPE == DType::F32 as u8;
 
     #[inline(always)]
     fn token(isa: Isa) -> S {
@@ -232,7 +246,7 @@ mod pairs {
         const FORMAT: Format =
             if CASTS { Format { dtype: DType::F32, rounding: DType::Bf16 } } else { Format::plain(DType::Bf16) };
         const PAIRS: bool = true;
-
+        const CONVERTS: bool = true;
         const NARROW_ROWS: usize = crate::kernels::product::engine::TALLEST_TILE;
 
         #[inline(always)]
@@ -257,6 +271,17 @@ mod pairs {
         unsafe fn load_exactly(s: Avx512, from: *const u8) -> Vector<Self> {
             // SAFETY: the caller vouches for the bytes and the instruction.
             unsafe { if CASTS { s.narrow_two_flushing(s.load(from), s.load(from.add(64))) } else { s.load(from) } }
+        }
+
+        #[inline(always)]
+        unsafe fn convert(s: Avx512, [first, second]: [*const u8; 2], stored: DType, lanes: usize) -> Vector<Self> {
+            // SAFETY: the caller's promise.
+            unsafe {
+                match stored {
+                    DType::Bf16 => s.zip_halves(s.load_some_half(first, lanes), s.load_some_half(second, lanes)),
+                    _ => s.join_flushing(s.load_some(first, lanes), s.load_some(second, lanes)),
+                }
+            }
         }
 
         #[inline(always)]

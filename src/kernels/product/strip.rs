@@ -158,6 +158,8 @@ pub struct Place {
     pub next_panel: isize,
     /// How many columns may be read, if the last vector is not padded. Only an engine that [masks](Engine::masks) has such panels.
     pub readable: usize,
+    /// The dtype that they are stored in, if tiles are to convert them. Only the usual ones can. The step is then that of one row.
+    pub foreign: Option<DType>,
 }
 
 /// What some whole panels are yet to be packed from.
@@ -188,11 +190,12 @@ pub struct Panels<'a> {
     data: *const u8,
     dtype: DType,
     cols: usize,
-    /// With its padding.
+    /// With its padding, which those in place lack.
     depth: usize,
     /// In bytes, as is the step along the depth, which without a value is the width of each panel.
     next_panel: isize,
     step: Option<isize>,
+    foreign: Option<DType>,
     source: Option<Source>,
     memory: PhantomData<&'a [u8]>,
 }
@@ -207,28 +210,57 @@ impl<'a> Panels<'a> {
                 && (engine.native.is_none() || dtype == DType::Bf16),
         );
         let next_panel = (depth * engine.panel * dtype.size()) as isize;
-        Self { data: bytes.as_ptr(), dtype, cols, depth, next_panel, step: None, source: None, memory: PhantomData }
+        Self {
+            data: bytes.as_ptr(),
+            dtype,
+            cols,
+            depth,
+            next_panel,
+            step: None,
+            foreign: None,
+            source: None,
+            memory: PhantomData,
+        }
     }
 
-    /// A matrix where it lies, if the engine can read it so.
+    /// A matrix where it lies, if the engine need only widen it.
     #[inline(always)]
     pub fn in_place(engine: &Engine, matrix: &Matrix<'a>) -> Option<Self> {
-        let ([depth, cols], dtype) = (matrix.size(), matrix.dtype());
-        let fits = cols & (engine.lanes - 1) == 0 || engine.masks();
-        (fits && engine.widens(matrix.format()) && matrix.cols().stride == 1).then(|| {
-            let (next_panel, step) =
-                ((engine.panel * dtype.size()) as isize, matrix.rows().stride * dtype.size() as isize);
-            Self {
-                data: matrix.data(),
-                dtype,
-                cols,
-                depth,
-                next_panel,
-                step: Some(step),
-                source: None,
-                memory: PhantomData,
-            }
+        let fits = matrix.cols().size & (engine.lanes - 1) == 0 || engine.masks();
+        (fits && engine.widens(matrix.format()) && matrix.cols().stride == 1).then(|| Self::over(engine, matrix))
+    }
+
+    /// A matrix where it lies, if the engine [can convert](Engine::can_convert) it.
+    #[inline(always)]
+    pub fn foreign(engine: &Engine, matrix: &Matrix<'a>) -> Option<Self> {
+        (engine.can_convert(matrix.format()) && matrix.cols().stride == 1).then(|| Self {
+            dtype: engine.operand(),
+            foreign: Some(matrix.dtype()),
+            ..Self::over(engine, matrix)
         })
+    }
+
+    /// Either of the two.
+    #[inline(never)]
+    pub fn unpacked(engine: &Engine, matrix: &Matrix<'a>) -> Option<Self> {
+        Self::in_place(engine, matrix).or_else(|| Self::foreign(engine, matrix))
+    }
+
+    #[inline(always)]
+    fn over(engine: &Engine, matrix: &Matrix<'a>) -> Self {
+        let ([depth, cols], dtype) = (matrix.size(), matrix.dtype());
+        let (next_panel, step) = ((engine.panel * dtype.size()) as isize, Some(matrix.row_step()));
+        Self {
+            data: matrix.data(),
+            dtype,
+            cols,
+            depth,
+            next_panel,
+            step,
+            foreign: None,
+            source: None,
+            memory: PhantomData,
+        }
     }
 
     /// Packed panels of f32 in `room`, whose whole ones the first tile of rows is to fill with the values of `from`, after a
@@ -237,7 +269,7 @@ impl<'a> Panels<'a> {
     pub fn to_fill(engine: &Engine, room: &'a mut [u8], from: &Self, rounding: DType) -> Self {
         let (Place { start, step, next_panel, .. }, data) = (from.place(engine, 0, engine.panel), room.as_mut_ptr());
         let (format, panels) = (Format { dtype: from.dtype, rounding }, from.cols >> engine.panel.ilog2());
-        require(engine.can_lead(format));
+        require(engine.can_lead(format) && from.foreign.is_none());
         let source = Some(Source { start, format, step, next_panel, panels });
         Self { data, source, ..Panels::packed(engine, room, DType::F32, [from.depth, from.cols]) }
     }
@@ -257,7 +289,18 @@ impl<'a> Panels<'a> {
     /// Whether the kernels can multiply `strip` by these panels for so many columns of output.
     #[inline(always)]
     pub fn matches(&self, engine: &Engine, strip: &Strip, cols: usize) -> bool {
-        strip.depth == self.depth && engine.padded_cols(cols) == engine.padded_cols(self.cols)
+        let is_as_deep = match self.foreign {
+            // A strip with padding would run on beyond their last row.
+            Some(_) => matches!(strip.segments(), [only] if only.bytes == self.depth * engine.operand().size()),
+            None => strip.depth == self.depth,
+        };
+        is_as_deep && engine.padded_cols(cols) == engine.padded_cols(self.cols)
+    }
+
+    /// See [`Place::foreign`].
+    #[inline(always)]
+    pub fn are_foreign(&self) -> bool {
+        self.foreign.is_some()
     }
 
     #[inline(always)]
@@ -304,6 +347,7 @@ impl<'a> Panels<'a> {
             step: self.step.unwrap_or(packed_step as isize),
             next_panel: self.next_panel,
             readable: if self.is_packed() { usize::MAX } else { self.cols_from(engine, index) },
+            foreign: self.foreign,
         }
     }
 

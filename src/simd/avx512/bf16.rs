@@ -156,6 +156,15 @@ impl Avx512 {
             cast(_mm512_permutexvar_epi16(cast(ORDER), halves))
         }
 
+        /// As [`Simd::pair_halves`] in one shuffle, which takes Intel's cores as long as three.
+        pub fn zip_halves(self, first: Half, second: Half) -> F {
+            const ORDER: [u16; 32] = [
+                0, 32, 1, 33, 2, 34, 3, 35, 4, 36, 5, 37, 6, 38, 7, 39,
+                8, 40, 9, 41, 10, 42, 11, 43, 12, 44, 13, 45, 14, 46, 15, 47,
+            ];
+            cast(_mm512_permutex2var_epi16(_mm512_castsi256_si512(first), super::opaque(cast(ORDER)), _mm512_castsi256_si512(second)))
+        }
+
         /// As [`Simd::join_bf16`], but subnormals become zero.
         ///
         /// # Safety

@@ -56,6 +56,8 @@ fn map(path: &Path) -> Result<Mmap> {
 }
 
 impl Weights {
+    #[cold]
+    #[inline(never)]
     pub fn open(path: &Path) -> Result<Shared<Self>> {
         let (map, name) = (map(path)?, path.display());
         // The parser aborts if it runs out of memory, so find out first that there is enough.
@@ -101,6 +103,8 @@ impl Weights {
     }
 
     /// A new frozen tensor, which keeps the file mapped.
+    #[cold]
+    #[inline(never)]
     pub fn get(this: &Shared<Self>, name: &CStr) -> Result<Stored> {
         let index = this.tensors.binary_search_by(|(each, _)| each.as_c_str().cmp(name));
         let TensorInfo { dtype, shape, data_offsets: (start, end) } =

@@ -5,6 +5,7 @@ mod speeds;
 
 use super::micro::widest;
 use crate::dtype::DType;
+use crate::kernels::real;
 use crate::simd::{Isa, Native, Simd, with_token};
 use crate::tensor::Format;
 
@@ -199,6 +200,18 @@ impl Engine {
         self.native.is_none() && format.is_plain()
     }
 
+    /// Whether the usual tiles can cast or pair a right operand in `format` where it lies.
+    #[inline(always)]
+    pub fn can_convert(&self, format: Format) -> bool {
+        let cast = |rounding| format == Format { dtype: DType::F32, rounding };
+        self.masks()
+            && if self.native.is_some() {
+                cast(DType::Bf16) || format == Format::plain(DType::Bf16)
+            } else {
+                cast(DType::F16)
+            }
+    }
+
     /// Whether the kernels that cast as they load can read `format`. None casts one 16-bit dtype to the other.
     #[inline(always)]
     pub fn can_read(&self, format: Format) -> bool {
@@ -231,7 +244,7 @@ impl Engine {
     pub fn nanoseconds(&self, [rows, cols, depth]: [usize; 3]) -> f32 {
         const CYCLE: f32 = 0.3;
         // Reading the right operand takes about as long as two more rows would.
-        (rows + 2) as f32 * self.padded_cols(cols) as f32 * (depth + 8) as f32 * self.cycles * CYCLE / self.lanes as f32
+        real(rows + 2) * real(self.padded_cols(cols)) * real(depth + 8) * self.cycles * CYCLE / real(self.lanes)
     }
 }
 

@@ -7,6 +7,8 @@ use crate::tensor::{Format, Matrix};
 
 /// The fewest rows that repay widening whole panels of f16 in [a leading tile](Engine::leads), and of bf16.
 const WORTH_LEADING: [usize; 2] = [14, 24];
+/// On Zen 5, the most rows that do not repay a copy that is cast, and one that is only paired.
+const CONVERTING_ROWS: [usize; 2] = [64, 128];
 
 impl Engine {
     /// The rows in a tile of a panel that is `cols` wide, if a slim kernel is the faster on long rows. Those multiply
@@ -144,6 +146,18 @@ impl Engine {
         self.waits_for_loads() || (self.masks() && self.hides_loads())
     }
 
+    /// Whether the tiles of so many `rows` had better each [convert](Self::can_convert) a right operand in `format` than share a copy.
+    /// Zen 5 hides most of that among its multiply-adds. Elsewhere, one tile of a cast is spared the copy's stores and loads.
+    #[inline(always)]
+    pub fn converts(&self, format: Format, rows: usize) -> bool {
+        let most = match () {
+            () if self.hides_loads() => CONVERTING_ROWS[usize::from(format.is_plain())],
+            () if format.is_plain() => 0,
+            () => TILE_ROWS - 1,
+        };
+        rows <= most && self.can_convert(format)
+    }
+
     /// Whether a tile can pack a panel from `format` as it multiplies. A cast to bf16 takes too many instructions to gain by it.
     #[inline(always)]
     pub fn can_lead(&self, format: Format) -> bool {
@@ -165,7 +179,7 @@ impl Engine {
     }
 
     /// Whether an output of this size repays widening a right operand in `dtype` once, rather than in every tile.
-    #[inline(always)]
+    #[inline(never)]
     pub fn widens_apart(&self, dtype: DType, [rows, cols]: [usize; 2]) -> bool {
         let delays = cpu::widening_delays_multiplies();
         let fewest = match (dtype, self.lanes, delays) {

@@ -241,6 +241,10 @@ impl<'a, const BARE: bool> Grid<'a, BARE> {
             return unsafe { self.led_tiles(rows.end, source, [first, count], sink) };
         }
         let place = self.panels.place(self.engine, first, width);
+        if place.foreign.is_some() {
+            // SAFETY: the caller's promise.
+            return unsafe { self.leftover_tiles(rows, (place, width, count), sink) };
+        }
         if self.is_paced(&rows, width) {
             // SAFETY: the caller's promise.
             return unsafe { self.paced_tiles(rows, (place, count), sink) };
@@ -316,7 +320,7 @@ impl<'a, const BARE: bool> Grid<'a, BARE> {
         // A low tile of a taller strip comes after the others.
         let is_near = self.engine.lanes == 16 && (self.strip.rows() >= TILE_ROWS || self.panels.stay_near(self.engine));
         let (strip, segments, upcoming) = (self.strip, self.strip.segments(), &mut *self.upcoming);
-        let Place { start: b, step: b_step, next_panel: b_next_panel, readable } = place;
+        let Place { start: b, step: b_step, next_panel: b_next_panel, readable, foreign } = place;
         Operands {
             strip,
             segments,
@@ -326,6 +330,7 @@ impl<'a, const BARE: bool> Grid<'a, BARE> {
             b_next_panel,
             b_next_step: b_step,
             readable,
+            foreign,
             end: 1,
             next_tile: 1,
             apart: 1,

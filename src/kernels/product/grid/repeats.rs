@@ -14,7 +14,7 @@ pub const MOST: usize = 16;
 
 /// The right operands of some products.
 pub enum Rights<'a> {
-    /// The engine can read them [where they lie](Panels::in_place). Only AVX-512 can prefetch them.
+    /// The engine can read them [where they lie](Panels::unpacked). Only AVX-512 can prefetch them.
     Plain(Stack<'a>, Option<Fetched>),
     /// Blocks of one chunk, which start so many bytes apart.
     Packed { form: &'a Form, bytes: &'a [u8], step: usize },
@@ -63,7 +63,7 @@ pub fn store_each(engine: &Engine, a: &Stack, b: &Rights, out: &StackMut) {
     let (count, [rows, depth]) = (out.len(), a.first().size());
     let (strip, a_step) = (sure(Strip::of(engine, &a.first(), rows)), sure(usize::try_from(a.step()).ok()));
     let (panels, b_step) = match *b {
-        Rights::Plain(b, _) => (sure(Panels::in_place(engine, &b.first()).filter(|_| b.len() == count)), b.step()),
+        Rights::Plain(b, _) => (sure(Panels::unpacked(engine, &b.first()).filter(|_| b.len() == count)), b.step()),
         Rights::Packed { form, bytes, step } => {
             let first = sure(bytes.get(..bytes.len().wrapping_sub(step.saturating_mul(count - 1))));
             (Panels::packed(engine, first, form.dtype, form.size), step as isize)

@@ -75,7 +75,8 @@ pub fn multiply(
     (finish, across): (&Finish, Range<usize>),
     upcoming: &mut Upcoming,
 ) -> bool {
-    let Some(kernel) = select(engine, &a, panels.dtype(), across.len(), finish.is_simple()) else { return false };
+    let kernel = select(engine, &a, panels.dtype(), across.len(), finish.is_simple());
+    let Some(kernel) = kernel.filter(|_| !panels.are_foreign()) else { return false };
     let ([mut rows, depth], left_over, mut finish) = (a.size(), a.rows().size % TILE_ROWS, *finish);
     let stage = MatrixMut::over_mut(stage, engine.operand(), [STAGE_ROWS, depth], stage_stride(engine, depth));
     let strip_of = |rows: Range<usize>| {

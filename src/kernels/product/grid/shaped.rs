@@ -18,7 +18,7 @@ impl<const BARE: bool> Grid<'_, BARE> {
     #[inline(always)]
     pub(super) fn tail_at(&self, col: usize) -> Option<Shaped> {
         let Self { engine, strip, panels, .. } = self;
-        if col & (engine.panel - 1) != 0 || strip.rows() < TAILED_ROWS {
+        if col & (engine.panel - 1) != 0 || strip.rows() < TAILED_ROWS || panels.are_foreign() {
             return None;
         }
         let last = panels.cols_from(engine, (col >> engine.panel.ilog2()) + 1);

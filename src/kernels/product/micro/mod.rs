@@ -1,5 +1,6 @@
 //! The usual micro kernels, one for each size of [`tile`], and the operands that every micro kernel takes.
 
+mod singly;
 mod turns;
 
 #[cfg(target_arch = "x86_64")]
@@ -52,6 +53,8 @@ pub struct Operands<'a> {
     pub b_next_step: isize,
     /// See [`Place::readable`](super::strip::Place::readable).
     pub readable: usize,
+    /// See [`Place::foreign`](super::strip::Place::foreign).
+    pub foreign: Option<DType>,
     /// The first panel of each tile across: `0..end` in steps of `next_tile`.
     pub end: usize,
     pub next_tile: usize,
@@ -78,14 +81,17 @@ pub struct Operands<'a> {
 /// [readable](Operands::readable). `Isa` is the one that the kernel was chosen for.
 pub type Micro = unsafe fn(isa: Isa, operands: &mut Operands);
 
+/// Tiles are one to four vectors across, or the most.
+const WIDTHS: usize = 5;
+
 /// A method's kernels, by the rows and the vectors of their tiles.
-pub struct Kernels([[Option<Micro>; MAX_VECTORS]; TALLEST_TILE]);
+pub struct Kernels([[Option<Micro>; WIDTHS]; TALLEST_TILE]);
 
 impl Kernels {
     #[inline(always)]
     pub fn of<M: Method>() -> &'static Self {
         macro_rules! table {
-            ($($rows:literal)*) => { [$(table!($rows: 1 2 3 4 5 6 7 8)),*] };
+            ($($rows:literal)*) => { [$(table!($rows: 1 2 3 4 8)),*] };
             ($rows:literal: $($vectors:literal)*) => {
                 [$(if const { exists::<M>($rows, $vectors) } { Some(kernel::<M, $rows, $vectors>()) } else { None }),*]
             };
@@ -102,7 +108,8 @@ impl Kernels {
     /// Tiles have only the sizes that [exist](exists).
     #[inline(always)]
     pub fn get(&self, rows: usize, vectors: usize) -> Micro {
-        sure(*sure(sure(self.0.get(rows.wrapping_sub(1))).get(vectors.wrapping_sub(1))))
+        let width = if vectors < WIDTHS { vectors } else { WIDTHS * usize::from(vectors == MAX_VECTORS) };
+        sure(*sure(sure(self.0.get(rows.wrapping_sub(1))).get(width.wrapping_sub(1))))
     }
 }
 

@@ -1,6 +1,7 @@
 //! The innermost loop: one tile of sums, kept in registers. It is written once, for any instruction set, tile size
 //! and kind of right operand.
 
+use super::singly::Steps;
 use super::{Fetching, Operands, ahead, widest};
 use crate::dtype::DType;
 use crate::kernels::product::engine::{TILE_ROWS, panel_vectors};
@@ -19,6 +20,11 @@ pub const fn unroll<M: Method>(rows: usize, vectors: usize) -> usize {
         () if rows > 3 && vectors == panel_vectors::<M::Simd>() => 128 / M::Simd::REGISTERS,
         () => 64 / M::Simd::REGISTERS,
     }
+}
+
+/// Whether a tile waits so long for its few chains that single steps are as fast as turns. It is too narrow to need prefetches.
+const fn waits_for_chains<M: Method>(rows: usize, vectors: usize) -> bool {
+    M::Simd::SPECIALISES && rows * vectors <= 4 && vectors < panel_vectors::<M::Simd>()
 }
 
 /// How many rows of a narrow tile load four words at once, and shuffle each across the vector, where that
@@ -74,7 +80,7 @@ fn column<M: Method>(b: *const u8, apart: isize, v: usize) -> *const u8 {
 /// # Safety
 /// Those columns are readable, and the CPU has the method's instructions.
 #[inline(always)]
-unsafe fn load<M: Method, const VECTORS: usize>(
+pub(super) unsafe fn load<M: Method, const VECTORS: usize>(
     s: M::Simd,
     (b, apart): (*const u8, isize),
     v: usize,
@@ -248,8 +254,12 @@ pub unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize, const MAY
                 }
             };
         }
-        if last_start.is_some_and(|start| start + lanes > operands.readable) {
-            // A mask costs Intel's cores an operation, so the loop of single steps below takes them all.
+        let converts = const { MAY_FETCH && M::CONVERTS };
+        if const { waits_for_chains::<M>(ROWS, VECTORS) }
+            || (converts && operands.foreign.is_some())
+            || last_start.is_some_and(|start| start + lanes > operands.readable)
+        {
+            // The loop of single steps below takes them all. A mask costs Intel's cores an operation.
             const { assert!(!M::Simd::MASKS || self::unroll::<M>(ROWS, VECTORS) > 1) };
         } else if const { MAY_FETCH && can_fetch::<M>(ROWS, VECTORS) && M::Simd::LANES == 8 } && fetching.is_some() {
             // Small products would otherwise jump over this loop in every tile.
@@ -261,6 +271,17 @@ pub unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize, const MAY
             turns!(fetching: false, shuffling: shuffled_rows::<M>(ROWS, VECTORS));
         } else {
             turns!(fetching: false);
+        }
+        if converts {
+            if at < end {
+                let operands = reread(operands);
+                let lanes = lanes.min(operands.readable - corner[1] - (VECTORS - 1) * lanes);
+                // SAFETY: these steps are inside a segment, for which the caller vouches.
+                b = unsafe {
+                    Steps { a, at, end, b, lanes, is_first: top == 0 }.accumulate::<M, VECTORS>(s, operands, &mut sums)
+                };
+            }
+            continue;
         }
         // Without masks, asking twice would make the compiler spill a sum of AVX2's tallest tile.
         if unroll > 1 && (last_start.is_none() || at + 4 <= end) {

@@ -43,7 +43,7 @@ impl Small {
     pub fn groups(&self, line: &Line, frozen: bool) -> Option<Groups> {
         let (Self { engine, form, .. }, Item { a, b, .. }) = (self, &line.at(0));
         let ([rows, depth], right) = (a.size(), form.bytes(engine));
-        let packs = self.repacks || !(frozen || Panels::in_place(engine, b).is_some());
+        let packs = self.repacks || !(frozen || Panels::unpacked(engine, b).is_some());
         // A product on its own would pack an operand that is shared only once, or beside its multiply-adds.
         if !self.is_bare || (packs && (frozen || line.shares_right() || is_led(engine, rows, b))) {
             return None;
@@ -96,7 +96,10 @@ impl Small {
 /// the caches. By itself, it keeps up with two rows of f32.
 #[inline(always)]
 fn gains_from_fetching(engine: &Engine, rows: usize, b: &Matrix) -> bool {
-    engine.hides_loads() && rows <= FEW_ROWS && (b.dtype().size() == 2 || rows > 2) && b.cols().size <= 2 * engine.panel
+    engine.hides_loads()
+        && rows <= FEW_ROWS
+        && (b.format().precision().size() == 2 || rows > 2)
+        && b.cols().size <= 2 * engine.panel
 }
 
 /// What some `products` of `b` prefetch. Their tiles pass over a whole operand with one lead.

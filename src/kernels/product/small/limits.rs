@@ -52,6 +52,10 @@ pub(super) const STACKED: usize = Near::BYTES / size_of::<f32>();
 /// The depths of a [deep grid](is_deep_grid). Each of its sums is one chain.
 const DEEP_GRID: RangeInclusive<usize> = abreast::SHORTEST..=4 << 10;
 
+/// The most bytes in the right operand of a [converting grid](is_converting_grid), and the most multiply-adds. A plan may share more
+/// between threads.
+const CONVERTED: [usize; 2] = [640 << 10, 1280 << 10];
+
 /// The fewest rows that threads divide. Each makes the right operand ready for itself.
 pub const WORTH_DIVIDING: usize = 24;
 
@@ -179,6 +183,26 @@ pub fn packs_ragged(engine: &Engine, [rows, cols]: [usize; 2]) -> bool {
     rows >= WORTH_DIVIDING && cols < widest && engine.padded_cols(cols) > cols
 }
 
+/// Whether the tiles of a grid of so many `rows` [convert](Engine::converts) a plain `b`, if its columns are adjacent.
+#[inline(always)]
+pub fn converts(engine: &Engine, rows: usize, b: &Matrix, is_far: bool) -> bool {
+    // From memory, a pass that packs it is the faster to read it, and above all to read rows with gaps between them.
+    let most = if b.rows().stride == b.cols().size as isize { FEW_ROWS } else { WORTH_TRANSPOSING - 1 };
+    engine.converts(b.format(), rows) && (!is_far || rows <= most) && !packs_ragged(engine, [rows, b.cols().size])
+}
+
+/// Whether Zen 5's fastest way is one grid on `engine` that [converts](Engine::converts) a plain `b`, whose columns are adjacent.
+#[inline(never)]
+pub(super) fn is_converting_grid(engine: &Engine, a: &Matrix, b: &Matrix, is_far: bool) -> bool {
+    let ([rows, depth], cols, format) = (a.size(), b.cols().size, b.format());
+    let right = cols.saturating_mul(depth);
+    let is_brief = right <= CONVERTED[0] / format.dtype.size() && rows.saturating_mul(right) <= CONVERTED[1];
+    // Streams read along the rows, as one row of a cast and any wide operand from memory are better read.
+    let is_narrow = cols <= 2 * engine.panel || !(is_far || (rows == 1 && !format.is_plain() && cols >= WIDE_ROW));
+    let fits = cols > engine.lanes && (1..=*DEEP_GRID.end()).contains(&depth) && a.cols().is_contiguous();
+    engine.hides_loads() && engine.converts(format, rows) && fits && is_brief && is_narrow
+}
+
 /// As [`suits`], for a deeper product whose right operand is frozen or is read where it lies.
 #[inline(never)]
 pub(super) fn suits_chunks(engine: &Engine, [a, b]: [&Matrix; 2], frozen: bool, is_far: bool) -> bool {
@@ -264,20 +288,27 @@ fn is_shallow(isa: Isa, rows: usize, b: &Matrix) -> bool {
     (depth.saturating_mul(b.dtype().size()) < LINE || depth < DOTS_DEPTH * rows) && cols.saturating_mul(depth) <= most
 }
 
-/// The instruction that a grid runs on. `is_copied` says that a plain right operand has to be cast or transposed.
+/// The instruction that a grid runs on, where a plain right operand may have to be cast, and to be transposed.
 #[inline(always)]
 pub fn native_for(
     isa: Isa,
     dtype: DType,
     [rows, cols, depth]: [usize; 3],
     frozen: bool,
-    is_copied: bool,
+    [is_cast, is_transposed]: [bool; 2],
 ) -> Option<Native> {
     if !frozen && rows < WORTH_TRANSPOSING {
+        if dtype != DType::Bf16 || !isa.has_pairs() {
+            return None;
+        }
+        // Zen 5's tiles pair it where it lies.
+        if !is_transposed && Engine::widening(isa).hides_loads() {
+            return isa.native();
+        }
         // So few rows repay only a copy that has to be made. One of under two vectors, in place, would be two narrow parts.
-        let is_copied = is_copied || (cols < 32 && cols != 16);
+        let is_copied = is_cast || is_transposed || (cols < 32 && cols != 16);
         let pairs = is_copied && cols > 1 && depth >= SHORTEST_PAIRED && depth.is_multiple_of(2);
-        return if pairs && dtype == DType::Bf16 && isa.has_pairs() { isa.native() } else { None };
+        return isa.native().filter(|_| pairs);
     }
     Engine::native_for(isa, dtype, [depth, cols])
         .filter(|native| frozen || !native.is_amx() || rows * cols.max(16) * depth >= WORTH_AMX)

@@ -6,7 +6,7 @@ mod limits;
 mod way;
 
 pub use limits::{
-    DOTS_DEPTH, WORTH_DIVIDING, is_brief, is_surely_grid, native_for, packs_ragged, widens, widens_on_stack,
+    DOTS_DEPTH, WORTH_DIVIDING, converts, is_brief, is_surely_grid, native_for, packs_ragged, widens, widens_on_stack,
 };
 pub use way::Way;
 
@@ -60,9 +60,13 @@ impl Small {
             Some(_) => Form::lasting(&engine, dtype, size),
             None => Form { dtype: engine.operand(), size },
         };
+        let is_read = || match engine.widens(b.format()) {
+            true => !packs_ragged(&engine, [rows, cols]),
+            false => converts(&engine, rows, b, among == Among::Far),
+        };
         let repacks = matches!(way, Way::Grid)
             && (widens(&engine, if frozen { form.dtype } else { b.dtype() }, [rows, cols, depth], frozen)
-                || (!frozen && packs_ragged(&engine, [rows, cols])));
+                || (!frozen && !is_read()));
         let is_bare = matches!(way, Way::Grid)
             && finish.bias.is_none()
             && finish.activation.is_none()
@@ -83,7 +87,7 @@ impl Small {
                 // With AMX it depends on the address, which differs across a batch.
                 let is_read = !engine.is_amx() && Strip::in_place(engine, a, cols).is_some();
                 let stage = if is_read { 0 } else { Staged::bytes(engine, rows, depth) };
-                let is_ready = !self.repacks && (frozen || Panels::in_place(engine, b).is_some());
+                let is_ready = !self.repacks && (frozen || Panels::unpacked(engine, b).is_some());
                 room_for(stage)
                     + if is_ready { 0 } else { room_for(packed_bytes(engine, engine.operand(), self.form.size)) }
             }
@@ -174,7 +178,7 @@ impl Small {
             }
             return run(&Panels::packed(engine, scratch, DType::F32, form.size), 0, cols);
         }
-        let in_place = |b| if self.repacks { None } else { Panels::in_place(engine, &b) };
+        let in_place = |b| if self.repacks { None } else { Panels::unpacked(engine, &b) };
         if let Some(panels) = &in_place(*b) {
             return run(panels, 0, cols);
         }

@@ -1,8 +1,8 @@
 //! The choice between the ways of a small product. Shortcuts ask it too, and so give the same bits.
 
 use super::limits::{
-    FEW_ROWS, MAX_UNPACKED, STACKED, WORTH_TRANSPOSING, beats_transposing, is_deep_grid, native_for, suits,
-    suits_chunks, transposes_for_few_rows,
+    FEW_ROWS, MAX_UNPACKED, STACKED, WORTH_TRANSPOSING, beats_transposing, is_converting_grid, is_deep_grid,
+    native_for, suits, suits_chunks, transposes_for_few_rows,
 };
 use crate::dtype::DType;
 use crate::kernels::product::batch::Among;
@@ -25,7 +25,7 @@ pub enum Way {
 
 impl Way {
     /// For products in `dtype` that are laid out like `a` and `b`, if they are small; and the instruction that it runs on.
-    #[inline(always)]
+    #[inline(never)]
     pub fn of(
         isa: Isa,
         dtype: DType,
@@ -34,9 +34,14 @@ impl Way {
         among: Among,
     ) -> Option<(Self, Option<Native>)> {
         let (rows, size @ [depth, cols], far) = (a.rows().size, b.size(), among == Among::Far);
-        let is_copied = !b.format().is_plain() || !b.cols().is_contiguous();
-        let grid = || Some((Self::Grid, native_for(isa, dtype, [rows, cols, depth], frozen, is_copied)));
-        if among != Among::None && !frozen && !is_copied && is_deep_grid(isa, a, b, far) {
+        let copies @ [is_cast, is_transposed] = [!b.format().is_plain(), !b.cols().is_contiguous()];
+        let native = || native_for(isa, dtype, [rows, cols, depth], frozen, copies);
+        let grid = || Some((Self::Grid, native()));
+        let may_convert = !frozen && !is_transposed && dtype != DType::F32;
+        if may_convert && is_converting_grid(&Engine::with(isa, native()), a, b, far) {
+            return grid();
+        }
+        if among != Among::None && !frozen && !is_cast && !is_transposed && is_deep_grid(isa, a, b, far) {
             return Some((Self::Grid, None));
         }
         if !frozen && let Some(direct) = Direct::of(isa, dtype, [a, b], far) {
@@ -117,7 +122,7 @@ mod tests {
             if is_surely_grid(size, frozen || !is_transposed, !frozen && !b.format().is_plain()) {
                 assert!(frozen || Shallow::of(isa, dtype, [&a, &b], Among::None).is_none(), "{size:?}");
                 assert!(Narrow::of(isa, dtype, [&a, &b], frozen).is_none(), "{size:?}");
-                let native = native_for(isa, dtype, size, frozen, is_transposed || !b.format().is_plain());
+                let native = native_for(isa, dtype, size, frozen, [!b.format().is_plain(), is_transposed]);
                 let way = Way::of(isa, dtype, [&a, &b], frozen, Among::None);
                 assert!(matches!(way, Some((Way::Grid, own)) if own == native), "{size:?}");
             }

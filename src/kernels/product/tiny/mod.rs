@@ -41,7 +41,7 @@ impl Tiny<'_> {
         let (frozen, is_cast) = (self.frozen.is_some(), !self.b.format().is_plain());
         let written = match small::is_surely_grid(self.size, frozen || !self.is_transposed, !frozen && is_cast) {
             true => {
-                self.as_grid(isa, small::native_for(isa, self.dtype, self.size, frozen, is_cast || self.is_transposed))
+                self.as_grid(isa, small::native_for(isa, self.dtype, self.size, frozen, [is_cast, self.is_transposed]))
             }
             false => self.in_its_way(isa),
         };
