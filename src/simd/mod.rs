@@ -40,6 +40,16 @@ const EXACT_IN_F16: [u16; 2] = [0x3700, 0x4780];
 /// How much coarser bf16 is than f32.
 const BF16_SCALE: f32 = 65536.0;
 
+/// The bytes of a mask from [`leading_ones`].
+pub const LONGEST_MASK: usize = 8 * MAX_LANES;
+
+/// A mask that starts with so many `bytes` of set bits, and is clear after them. Those are at most [`LONGEST_MASK`].
+#[inline(always)]
+pub fn leading_ones(bytes: usize) -> *const u8 {
+    static SET_THEN_CLEAR: [[u8; LONGEST_MASK]; 2] = [[!0; _], [0; _]];
+    SET_THEN_CLEAR.as_flattened().as_ptr().wrapping_add(LONGEST_MASK - bytes)
+}
+
 /// The operations that kernels are written in.
 ///
 /// # Safety

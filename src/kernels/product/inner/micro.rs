@@ -5,7 +5,7 @@ use crate::dtype::DType;
 use crate::kernels::product::method::{Method, Vector};
 use crate::process::checks::sure;
 use crate::simd::cpu::LINE;
-use crate::simd::{Isa, MAX_LANES, Simd, each, entry, hidden, prefetch, unrolled};
+use crate::simd::{Isa, LONGEST_MASK, MAX_LANES, Simd, each, entry, hidden, leading_ones, prefetch, unrolled};
 use crate::tensor::{Format, RowMut, Span};
 
 /// The most chains of an output, and the most vectors that they take.
@@ -48,12 +48,11 @@ unsafe fn tiles<M: Method, const EXACT: usize, const HELD: usize, const PASSING:
     run: &Run,
     mut totals: &mut [f32],
 ) {
-    /// From any place on, it starts with as many set bits as there are left.
-    static SET_THEN_CLEAR: [[i32; MOST_CHAINS]; 2] = [[-1; MOST_CHAINS], [0; MOST_CHAINS]];
+    const { assert!(4 * MOST_CHAINS <= LONGEST_MASK) };
     let (group, size) = (chains_for(HELD) << u32::from(M::PAIRS), M::FORMAT.dtype.size());
     let (first, mut held) = ((run.depth - 1) % group + 1, [run.starts[0]; HELD]);
     unrolled!(HELD, at most 4, |row| held[row] = held[row].wrapping_offset(row as isize * run.strides[0]));
-    let kept = SET_THEN_CLEAR.as_flattened()[MOST_CHAINS - (first >> u32::from(M::PAIRS))..].as_ptr();
+    let kept = leading_ones(4 * (first >> u32::from(M::PAIRS)));
     let (mut left, mut next) = (run.rows, run.starts[1]);
     while left > 0 {
         // A last tile that is short of rows repeats one.
@@ -84,8 +83,8 @@ unsafe fn tiles<M: Method, const EXACT: usize, const HELD: usize, const PASSING:
             }
             // The rest of a short first group comes again in the second.
             unrolled!(chains_for(HELD) / M::Simd::LANES, at most 8, |part| {
-                // SAFETY: the table has a group from each set word on.
-                let kept = unsafe { s.load(kept.add(part * M::Simd::LANES).cast()) };
+                // SAFETY: the mask is as long as a group.
+                let kept = unsafe { s.load(kept.add(4 * part * M::Simd::LANES)) };
                 unrolled!(HELD * PASSING, at most 16, |at| {
                     let sum = &mut sums[at / PASSING][at % PASSING][part];
                     *sum = s.and(*sum, kept);

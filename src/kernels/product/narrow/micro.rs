@@ -7,7 +7,7 @@ use crate::dtype::{DType, with_dtype};
 use crate::kernels::product::method::{Method, Vector, Widening};
 use crate::process::checks::{require, sure};
 use crate::simd::cpu::LINE;
-use crate::simd::{Isa, MAX_LANES, Simd, each, entry, hidden, prefetch_lines, unrolled, with_token};
+use crate::simd::{Isa, MAX_LANES, Simd, each, entry, hidden, leading_ones, prefetch_lines, unrolled, with_token};
 use crate::tensor::{Format, Matrix};
 use std::mem::MaybeUninit;
 
@@ -155,8 +155,6 @@ unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize>(
     mut b: *const f32,
     (mut stage, ahead): (Option<&mut Stage<ROWS>>, &mut Ahead),
 ) -> [[Vector<M>; VECTORS]; ROWS] {
-    /// A group from any place on starts with as many set bits as there are left.
-    static SET_THEN_CLEAR: [i64; 4] = [-1, -1, 0, 0];
     let (lanes, group) = (M::Simd::LANES, CHAINS * M::BYTES);
     // A pair keeps its bits, as an f32 does.
     let loaded = if M::PAIRS { DType::F32 } else { M::FORMAT.dtype };
@@ -188,11 +186,11 @@ unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize>(
             b = b.wrapping_add(VECTORS * lanes);
         }};
     }
-    // SAFETY: each group is inside the rows, and `b` has its weights. The table has a group from each of its set bytes on.
+    // SAFETY: each group is inside the rows, and `b` has its weights. The mask is longer than a group.
     unsafe {
         // The rest of a short first group comes again in the second, and may be infinite.
         let mut at = (end - 1) % group + 1;
-        let kept = s.settle(s.load_quad(DType::F32, SET_THEN_CLEAR.as_ptr().cast::<u8>().add(16 - 4 * at / M::BYTES)));
+        let kept = s.settle(s.load_quad(DType::F32, leading_ones(4 * at / M::BYTES)));
         step!(0, |values| s.and(values, kept));
         let (casts, turn) = if stage.is_some() { (1, 2 * stage::turn::<M>()) } else { (0, 2 * group) };
         while M::Simd::SPECIALISES && at + turn <= end {

@@ -4,7 +4,7 @@ use crate::dtype::{DType, with_dtype};
 use crate::kernels::product::method::{Method, Vector};
 use crate::process::checks::require;
 use crate::simd::cpu::LINE;
-use crate::simd::{Isa, MAX_LANES, Simd, each, entry, hidden, opaque, prefetch_lines, rarely, unrolled};
+use crate::simd::{Isa, Simd, each, entry, hidden, leading_ones, opaque, prefetch_lines, rarely, unrolled};
 use crate::tensor::{Format, MatrixMut, Span};
 
 /// Columns in a tile, whose sums share one vector for each row.
@@ -50,8 +50,6 @@ entry!(pub(super) const fn kernel = tiles<M: Method, const ROWS>(run: &Run, part
 /// As for [`Kernel`].
 #[inline(always)]
 unsafe fn tiles<M: Method, const ROWS: usize>(s: M::Simd, run: &Run, partial: &mut [f32]) {
-    /// From any place on, it starts with as many set bits as there are left.
-    static SET_THEN_CLEAR: [[i32; MAX_LANES]; 2] = [[-1; MAX_LANES], [0; MAX_LANES]];
     let (lanes, words) = (M::Simd::LANES, run.depth >> u32::from(reads_words::<M>(ROWS)));
     require(partial.len() / (ROWS * lanes) >= run.cols.div_ceil(WIDTH));
     let (first, mut left, mut to) = ((words - 1) % lanes + 1, run.cols as isize, partial.as_mut_ptr());
@@ -101,7 +99,7 @@ unsafe fn tiles<M: Method, const ROWS: usize>(s: M::Simd, run: &Run, partial: &m
                 }
                 // The rest of a short first step comes again in the second.
                 rarely();
-                let kept = s.load(SET_THEN_CLEAR.as_flattened().as_ptr().add(MAX_LANES - first).cast());
+                let kept = s.load(leading_ones(4 * first));
                 unrolled!(ROWS, at most 4, |row| sums[row] = each!(s, |col| s.and(sums[row][col], kept)));
                 (a, b, stop) = (stop, start.add(bytes * first), opaque(end));
             }
