@@ -16,6 +16,8 @@ use crate::dtype::{DType, with_dtype};
 use crate::kernels::transfer::transfer;
 use crate::kernels::transpose::transpose;
 use crate::kernels::{even_step, pieces, pieces_of};
+use crate::process::checks::sure;
+use crate::simd::cpu::LINE;
 use crate::simd::{Simd, dispatch};
 use crate::tensor::{Format, Matrix, MatrixMut, Span};
 use pairs::{pack_pairs, pair_panels, zip_pairs};
@@ -47,8 +49,12 @@ pub fn pack(engine: &Engine, b: &Matrix, dtype: DType, to: &mut [u8]) {
         let stores_vectors = is_thin(cols.len()) || (engine.group > 1 && b.cols().is_contiguous());
         let padded =
             if width > cols.len() && !stores_vectors { 0 } else { (depth & !(engine.depth_unit - 1)) * dtype.size() };
-        if padded < column {
-            to[cols.start * column..][padded * width..column * width].fill(0);
+        let (panel, row) = (&mut to[cols.start * column..][..column * width], width * engine.group * dtype.size());
+        if padded == 0 && row >= 2 * LINE && depth.is_multiple_of(engine.depth_unit) {
+            // The padding is within the last line of each row.
+            panel.chunks_exact_mut(row).for_each(|row| *sure(row.last_chunk_mut()) = [0; LINE]);
+        } else if padded < column {
+            panel[padded * width..].fill(0);
         }
     }
 
