@@ -2,6 +2,7 @@
 
 use crate::error::Result;
 use crate::process::block::{ALIGN, Block, HUGE_PAGE};
+use crate::process::checks::sure;
 use crate::process::lock::{Guard, Lock};
 use crate::simd::cpu::PAGE;
 use std::cell::Cell;
@@ -104,9 +105,9 @@ impl Near {
 /// Splits `bytes` bytes, aligned to [`ALIGN`], off the front of `space`. They take [`room_for`] that many.
 #[inline(always)]
 pub fn carve<'a>(space: &mut &'a mut [u8], bytes: usize) -> &'a mut [u8] {
-    let (piece, rest) = std::mem::take(space).split_at_mut(room_for(bytes));
+    let (piece, rest) = sure(std::mem::take(space).split_at_mut_checked(room_for(bytes)));
     *space = rest;
-    &mut piece[..bytes]
+    sure(piece.get_mut(..bytes))
 }
 
 pub const fn room_for(bytes: usize) -> usize {

@@ -45,14 +45,14 @@ impl<T: Copy + Default> Dims<T> {
 
     #[inline(always)]
     pub fn push(&mut self, value: T) {
-        self.items[self.len] = value;
+        *sure(self.items.get_mut(self.len)) = value;
         self.len += 1;
     }
 
     #[inline(always)]
     pub fn pop(&mut self) -> Option<T> {
         self.len = self.len.checked_sub(1)?;
-        Some(self.items[self.len])
+        self.items.get(self.len).copied()
     }
 
     pub fn insert(&mut self, index: usize, value: T) {

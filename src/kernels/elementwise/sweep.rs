@@ -135,6 +135,12 @@ struct Cursor {
 }
 
 impl Cursor {
+    /// The rows and the columns that a `turn` passes. A division in each loop would be a thirtieth of its code.
+    #[inline(never)]
+    fn step(turn: usize, period: usize) -> (usize, usize) {
+        if period > turn { (0, turn) } else { (turn / period, turn % period) }
+    }
+
     /// The single vectors that end a line stay within the last turn's reach, so they go on beyond its row.
     #[inline(always)]
     fn pass<S: Simd, const V: usize>(&mut self, _: S, _: Span<V>) {
@@ -160,7 +166,7 @@ fn by_lines<S: Simd, const N: usize, const V: usize, Op: Lanewise<N>>(
 ) {
     let (out, period, turn) = (sweep.out.adjacent().known_as(Format::plain(out)), sweep.period, V * S::LANES);
     let ([lines, len], crossings) = (out.size(), sweep.crossings.as_ptr());
-    let step = if period > turn { (0, turn) } else { (turn / period, turn % period) };
+    let step = if N > 1 { Cursor::step(turn, period) } else { (0, 0) };
     let mut inputs = sweep.inputs;
     for line in 0..lines {
         let (out, mut cursor) = (out.row(line), Cursor { row: line, col: 0, step, period });

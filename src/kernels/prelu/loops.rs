@@ -5,7 +5,7 @@ use super::steps::Line;
 use crate::dtype::DType;
 use crate::kernels::stores::Stores;
 use crate::parallel::Near;
-use crate::process::checks::require;
+use crate::process::checks::{require, sure};
 use crate::simd::{Isa, MAX_LANES, Simd, each, enter, hidden, rarely, with_token};
 use crate::tensor::{Format, Matrix, MatrixMut};
 
@@ -71,7 +71,7 @@ fn by_lines<S: Simd>(s: S, input: Matrix, out: MatrixMut, slopes: &Ready, stores
             match slopes.source {
                 Source::Stretched { values, period } => stretched(s, line, values, period),
                 Source::LookedUp(lookups) => looked_up(s, line, lookups),
-                Source::Repeated(values) => repeated(s, line, &values[..len]),
+                Source::Repeated(values) => repeated(s, line, sure(values.get(..len))),
             }
             if is_ragged {
                 if line.stores == Stores::Streamed {
@@ -122,7 +122,8 @@ unsafe fn stretched<S: Simd>(s: S, line: Line, slopes: &[f32], period: usize) {
     let (step, places) = (2 * S::LANES, in_order(s, &PLACES, 0, line.dtype == DType::Bf16));
     require(period >= step && slopes.len().checked_mul(period) == Some(line.len));
     // `last` is where the last step that is all in this row may start.
-    let (mut at, mut last, mut slope, mut later) = (0, period - step, s.splat(slopes[0]), slopes[1..].iter());
+    let (&first, later) = sure(slopes.split_first());
+    let (mut at, mut last, mut slope, mut later) = (0, period - step, s.splat(first), later.iter());
     // SAFETY: a step ends in its own row, or in the next, which is at least a step long.
     unsafe {
         let queue = &mut line.queue(s);
@@ -153,6 +154,7 @@ unsafe fn looked_up<S: Simd>(s: S, line: Line, Lookups { values, period, places,
     // The row is counted with this many bits of fraction, which is exact for such lengths and periods.
     const BITS: u32 = 40;
     let (step, len) = (2 * S::LANES, line.len);
+    require(period > 0);
     let (rows_on, cycle) =
         ((1u64 << BITS).div_ceil(period as u64) * step as u64, (places.len() / step).saturating_sub(1) * step);
     let (mut at, mut place, mut row) = (0, 0, 0);

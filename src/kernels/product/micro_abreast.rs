@@ -147,7 +147,7 @@ unsafe fn run<M: Method, const VECTORS: usize>(
         }
         let mut sums = [[s.zero(); VECTORS]; ABREAST + 1];
         unrolled!(ABREAST, at most 4, |at| sums[at] = reordered::<M, VECTORS>(s, tile[at], true));
-        for (at, &Piece { place: [col, skipped], .. }) in pieces[..count].iter().enumerate() {
+        for (at, &Piece { place: [col, skipped], .. }) in pieces.iter().take(count).enumerate() {
             for v in 0..VECTORS {
                 let (sum, total) = (
                     sums.as_ptr().add(at).cast::<f32>().add(skipped + v * lanes),
