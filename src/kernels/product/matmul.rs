@@ -9,7 +9,7 @@ use super::narrow::Narrow;
 use super::pack::Form;
 use super::plan::{Plan, Problem, Way};
 use super::shallow::Shallow;
-use super::small::Small;
+use super::small::{Small, WORTH_DIVIDING};
 use super::{CACHED, bands, dots, spans, streams};
 use crate::dtype::DType;
 use crate::error::Result;
@@ -98,14 +98,17 @@ fn run_small(small: &Small, items: &Items, threads: Option<usize>) -> Result {
     let copy = if items.frozen.is_some() { Some(items.packed_copy(&small.engine, &small.form)?) } else { None };
     let (copy, bytes) = (copy.as_ref().map(|copy| copy.bytes()), small.scratch_bytes(&items.first, copy.is_some()));
     let (count, rows, [depth, cols]) = (items.count(), items.first.a.rows().size, items.first.b.size());
-    let threads = match items.batch.is_some() || small.divides(rows) {
-        true => threads
-            .unwrap_or_else(|| parallel::threads_for(count as f32 * small.engine.nanoseconds([rows, cols, depth]))),
-        false => 1,
-    };
+    let (division, nanoseconds) = (small.division(rows, copy.is_some()), small.engine.nanoseconds([rows, cols, depth]));
+    let threads = threads.unwrap_or_else(|| match division {
+        _ if items.batch.is_some() => parallel::threads_for(count as f32 * nanoseconds),
+        // The estimate is high for a few rows.
+        Some(_) if rows < WORTH_DIVIDING => parallel::threads_for(nanoseconds / 2.0),
+        Some(_) => parallel::threads_for(nanoseconds),
+        None => 1,
+    });
     let Some(batch) = items.batch else {
-        if threads > 1 {
-            return share_rows(small, &items.first, (copy, bytes), threads);
+        if let Some(division) = division.filter(|_| threads > 1) {
+            return share_small(small, &items.first, (copy, bytes), division, threads);
         }
         return parallel::with_scratch(bytes, |scratch| small.multiply(&items.first, copy, scratch, &mut None));
     };
@@ -124,18 +127,27 @@ fn run_small(small: &Small, items: &Items, threads: Option<usize>) -> Result {
     })
 }
 
-/// Each thread has so many `bytes` of scratch space, which is enough for all the rows.
+/// Each thread has so many `bytes` of scratch space, which is enough for the whole product.
 #[inline(never)]
-fn share_rows(small: &Small, item: &Item, (copy, bytes): (Option<&[u8]>, usize), threads: usize) -> Result {
-    let [rows, cols] = item.finish.out.size();
-    let height = rows.div_ceil(threads).next_multiple_of(small.engine.row_unit.max(2));
-    // SAFETY: each task writes its own rows, and the output overlaps no operand.
+fn share_small(
+    small: &Small,
+    item: &Item,
+    (copy, bytes): (Option<&[u8]>, usize),
+    (side, unit): (usize, usize),
+    threads: usize,
+) -> Result {
+    let size = item.finish.out.size();
+    let step = size[side].div_ceil(threads).next_multiple_of(unit);
+    // SAFETY: each task writes its own outputs, and the output overlaps no operand.
     let item = unsafe { Disjoint::new(*item) };
-    parallel::run_with_scratch(threads, rows.div_ceil(height), bytes, &|tasks: &mut Tasks, scratch: &mut [u8]| {
+    parallel::run_with_scratch(threads, size[side].div_ceil(step), bytes, &|tasks: &mut Tasks, scratch: &mut [u8]| {
         let (item, mut packed) = (item.get(), None);
-        for down in tasks.map(|task| piece(rows, height, task)) {
-            let own = Item { a: item.a.some_rows(down.clone()), finish: item.finish.part(down, 0..cols), ..*item };
-            small.multiply(&own, copy, scratch, &mut packed);
+        for task in tasks {
+            let mut part = size.map(|len| 0..len);
+            part[side] = piece(size[side], step, task);
+            let ([down, across], Item { a, b, finish, .. }) = (part, item);
+            let (a, b, small) = (a.some_rows(down.clone()), b.some_cols(across.clone()), small.narrowed(across.len()));
+            small.multiply(&Item { a, b, finish: finish.part(down, across), ..*item }, copy, scratch, &mut packed);
         }
     })
 }

@@ -10,7 +10,6 @@ use crate::parallel::{Near, would_share};
 use crate::simd::cpu::{self, LINE, second_level_cache};
 use crate::simd::{Isa, Native};
 use crate::tensor::{Format, Frozen, Matrix};
-use std::ops::RangeInclusive;
 
 /// The most elements in each operand, and multiply-adds in all.
 const MAX_OPERAND: usize = 16 << 10;
@@ -49,15 +48,26 @@ const WORTH_AMX: usize = 32 << 10;
 /// The most elements of a right operand that fit the stack once they are cast. More repay casting them as they are loaded.
 pub(super) const STACKED: usize = Near::BYTES / size_of::<f32>();
 
-/// The depths of a [deep grid](is_deep_grid). Each of its sums is one chain.
-const DEEP_GRID: RangeInclusive<usize> = abreast::SHORTEST..=4 << 10;
-
-/// The most bytes in the right operand of a [converting grid](is_converting_grid), and the most multiply-adds. A plan may share more
-/// between threads.
-const CONVERTED: [usize; 2] = [640 << 10, 1280 << 10];
+/// The greatest depth of a [deep grid](is_deep_grid). Each of its sums is one chain.
+const DEEPEST_GRID: usize = 4 << 10;
+/// The most bytes in its right operand and the most multiply-adds, unless it is attention's. It has no blocks.
+const BRIEF_GRID: [usize; 2] = [640 << 10, 3 << 20];
 
 /// The fewest rows that threads divide. Each makes the right operand ready for itself.
 pub const WORTH_DIVIDING: usize = 24;
+
+/// How threads may divide a grid of fewer rows that reads a plain operand in place: the side, and what its pieces are multiples of.
+/// Only a [deep one](is_deep_grid) is long enough.
+#[inline(always)]
+pub fn division_in_place(engine: &Engine, [rows, cols]: [usize; 2]) -> Option<(usize, usize)> {
+    // So many columns are whole cache lines of the output.
+    const UNIT: usize = LINE / 2;
+    match () {
+        () if !engine.hides_loads() => None,
+        () if cols >= 4 * UNIT || (cols >= 3 * UNIT && rows < WORTH_TRANSPOSING) => Some((1, UNIT)),
+        () => (rows >= WORTH_TRANSPOSING).then_some((0, 1)),
+    }
+}
 
 /// Whether `a` by `b` is small enough for one strip by one block. It depends on no address, so the bits of a result do not.
 #[inline(always)]
@@ -93,21 +103,26 @@ fn outruns_plan(isa: Isa, rows: usize, b: &Matrix, may_pair: bool) -> bool {
     suits && rows >= WORTH_TRANSPOSING && Engine::widening(isa).hides_loads()
 }
 
-/// Whether each product of a batch had better be one grid over a plain `b` in place, even beyond a chunk. Such are the values of
-/// attention, which Zen 5's tiles [prefetch](super::groups).
-#[inline(always)]
-pub(super) fn is_deep_grid(isa: Isa, a: &Matrix, b: &Matrix, is_far: bool) -> bool {
-    let (engine, [depth, cols]) = (Engine::widening(isa), b.size());
-    let (rows, is_dense) = (a.rows().size, b.rows().stride == cols as isize);
-    // Streams pair the rows of bf16, and prefetch 16 bits as well where they know them to be far.
-    let most = match b.dtype() {
-        DType::Bf16 | DType::F16 if is_far && is_dense => 2,
-        DType::Bf16 => 4 + 3 * usize::from(cols == engine.panel && !is_far),
-        _ => FEW_ROWS,
-    };
-    // A second tile across would read rows with gaps between them once more.
+/// Whether Zen 5's fastest way is one grid on `engine` over a plain `b` in place, even beyond a chunk. Its columns are adjacent.
+#[inline(never)]
+pub(super) fn is_deep_grid(engine: &Engine, [a, b]: [&Matrix; 2], among: Among) -> bool {
+    let ([rows, depth], cols, format) = (a.size(), b.cols().size, b.format());
+    let (is_far, is_dense, widens) = (among == Among::Far, b.rows().stride == cols as isize, engine.widens(format));
+    // Streams prefetch 16 bits as well, where they know them to be far.
+    let most = if is_far && is_dense && format.dtype.size() == 2 { 2 } else { FEW_ROWS };
+    let is_read = if widens { rows <= most } else { converts(engine, rows, b, is_far) };
+    // Such are the values of attention, which tiles [prefetch](super::groups). A second tile across would read rows with gaps between
+    // them once more.
     let is_whole = cols == engine.panel || (is_dense && cols == 2 * engine.panel);
-    is_whole && rows <= most && DEEP_GRID.contains(&depth) && a.cols().is_contiguous() && engine.hides_loads()
+    let is_brief = || {
+        let right = cols.saturating_mul(depth);
+        // One row has too few chains unless they run abreast, and streams read a wide one of f32 faster.
+        let fewest = if rows > 1 || depth <= CHUNK / 2 { engine.lanes } else { engine.panel >> u32::from(!widens) };
+        let is_narrow = rows > 1 || cols < WIDE_ROW || format.dtype.size() == 2;
+        cols > fewest && is_narrow && right <= BRIEF_GRID[0] / format.dtype.size() && rows * right <= BRIEF_GRID[1]
+    };
+    let fits = engine.hides_loads() && is_read && (1..=DEEPEST_GRID).contains(&depth) && a.cols().is_contiguous();
+    fits && ((among != Among::None && is_whole && rows <= FEW_ROWS) || (!is_far && is_brief()))
 }
 
 /// Whether a larger product would only lose the half microsecond that a plan takes. A batch shares one plan.
@@ -189,18 +204,6 @@ pub fn converts(engine: &Engine, rows: usize, b: &Matrix, is_far: bool) -> bool 
     // From memory, a pass that packs it is the faster to read it, and above all to read rows with gaps between them.
     let most = if b.rows().stride == b.cols().size as isize { FEW_ROWS } else { WORTH_TRANSPOSING - 1 };
     engine.converts(b.format(), rows) && (!is_far || rows <= most) && !packs_ragged(engine, [rows, b.cols().size])
-}
-
-/// Whether Zen 5's fastest way is one grid on `engine` that [converts](Engine::converts) a plain `b`, whose columns are adjacent.
-#[inline(never)]
-pub(super) fn is_converting_grid(engine: &Engine, a: &Matrix, b: &Matrix, is_far: bool) -> bool {
-    let ([rows, depth], cols, format) = (a.size(), b.cols().size, b.format());
-    let right = cols.saturating_mul(depth);
-    let is_brief = right <= CONVERTED[0] / format.dtype.size() && rows.saturating_mul(right) <= CONVERTED[1];
-    // Streams read along the rows, as one row of a cast and any wide operand from memory are better read.
-    let is_narrow = cols <= 2 * engine.panel || !(is_far || (rows == 1 && !format.is_plain() && cols >= WIDE_ROW));
-    let fits = cols > engine.lanes && (1..=*DEEP_GRID.end()).contains(&depth) && a.cols().is_contiguous();
-    engine.hides_loads() && engine.converts(format, rows) && fits && is_brief && is_narrow
 }
 
 /// As [`suits`], for a deeper product whose right operand is frozen or is read where it lies.

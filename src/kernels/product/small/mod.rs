@@ -6,7 +6,8 @@ mod limits;
 mod way;
 
 pub use limits::{
-    DOTS_DEPTH, WORTH_DIVIDING, converts, is_brief, is_surely_grid, native_for, packs_ragged, widens, widens_on_stack,
+    DOTS_DEPTH, WORTH_DIVIDING, converts, division_in_place, is_brief, is_surely_grid, native_for, packs_ragged,
+    widens, widens_on_stack,
 };
 pub use way::Way;
 
@@ -26,6 +27,7 @@ use crate::simd::Isa;
 use crate::tensor::{Frozen, MatrixMut};
 
 /// How to compute each product of a batch.
+#[derive(Clone, Copy)]
 pub struct Small {
     pub engine: Engine,
     /// Of the right operand, packed ahead if it is frozen and otherwise where there is need.
@@ -94,10 +96,20 @@ impl Small {
         }
     }
 
-    /// Whether threads may each [multiply](Self::multiply) some of so many rows, which changes no bit.
+    /// How threads may divide a single product of so many `rows`, which changes no bit: its rows or its columns, in multiples of a unit.
     #[inline(always)]
-    pub fn divides(&self, rows: usize) -> bool {
-        rows >= WORTH_DIVIDING && matches!(self.way, Way::Grid)
+    pub fn division(&self, rows: usize, frozen: bool) -> Option<(usize, usize)> {
+        match self.way {
+            Way::Grid if rows >= WORTH_DIVIDING => Some((0, self.engine.row_unit.max(2))),
+            Way::Grid if !frozen && !self.repacks => division_in_place(&self.engine, [rows, self.form.size[1]]),
+            _ => None,
+        }
+    }
+
+    /// For so many of the columns, if they [may be divided](Self::division).
+    #[inline(always)]
+    pub fn narrowed(&self, cols: usize) -> Self {
+        Self { form: Form { size: [self.form.size[0], cols], ..self.form }, ..*self }
     }
 
     /// Finishes one product. If its right operand is frozen, `copies` has all those of the batch. `packed` is the

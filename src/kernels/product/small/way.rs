@@ -1,8 +1,8 @@
 //! The choice between the ways of a small product. Shortcuts ask it too, and so give the same bits.
 
 use super::limits::{
-    FEW_ROWS, MAX_UNPACKED, STACKED, WORTH_TRANSPOSING, beats_transposing, is_converting_grid, is_deep_grid,
-    native_for, suits, suits_chunks, transposes_for_few_rows,
+    FEW_ROWS, MAX_UNPACKED, STACKED, WORTH_TRANSPOSING, beats_transposing, is_deep_grid, native_for, suits,
+    suits_chunks, transposes_for_few_rows,
 };
 use crate::dtype::DType;
 use crate::kernels::product::batch::Among;
@@ -34,15 +34,11 @@ impl Way {
         among: Among,
     ) -> Option<(Self, Option<Native>)> {
         let (rows, size @ [depth, cols], far) = (a.rows().size, b.size(), among == Among::Far);
-        let copies @ [is_cast, is_transposed] = [!b.format().is_plain(), !b.cols().is_contiguous()];
+        let copies = [!b.format().is_plain(), !b.cols().is_contiguous()];
         let native = || native_for(isa, dtype, [rows, cols, depth], frozen, copies);
         let grid = || Some((Self::Grid, native()));
-        let may_convert = !frozen && !is_transposed && dtype != DType::F32;
-        if may_convert && is_converting_grid(&Engine::with(isa, native()), a, b, far) {
+        if !frozen && b.cols().is_contiguous() && is_deep_grid(&Engine::with(isa, native()), [a, b], among) {
             return grid();
-        }
-        if among != Among::None && !frozen && !is_cast && !is_transposed && is_deep_grid(isa, a, b, far) {
-            return Some((Self::Grid, None));
         }
         if !frozen && let Some(direct) = Direct::of(isa, dtype, [a, b], far) {
             return Some((Self::Direct(direct), None));

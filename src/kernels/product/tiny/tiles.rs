@@ -13,7 +13,7 @@ use crate::kernels::product::strip::{Panels, Strip};
 use crate::kernels::product::{grid, small};
 use crate::kernels::transfer::move_elements;
 use crate::kernels::transpose::transpose;
-use crate::parallel::{Near, carve, may_share, room_for};
+use crate::parallel::{Near, carve, may_share, room_for, would_share};
 use crate::process::checks::sure;
 use crate::simd::{Isa, Native, Simd, enter};
 use crate::tensor::{Frozen, Matrix, MatrixMut, Row};
@@ -46,7 +46,12 @@ impl Tiny<'_> {
             if widens && !self.may_share(engine) {
                 return self.prepared::<S, false>(isa);
             }
-            if grid::repays_shapes(&Engine { native, ..*engine }, self.dtype, self.size, true) {
+            let engine = &Engine::on::<S>(isa, native);
+            let is_shared = || would_share(engine.nanoseconds(self.size) / 2.0);
+            if is_across && small::division_in_place(engine, [self.size[0], self.size[1]]).is_some() && is_shared() {
+                return None;
+            }
+            if grid::repays_shapes(engine, self.dtype, self.size, true) {
                 return None;
             }
         }
