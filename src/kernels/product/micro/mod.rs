@@ -64,7 +64,7 @@ pub struct Operands<'a> {
     #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
     pub cols: usize,
     /// How tiles prefetch their own panels, if they [can](turns::can_fetch). The panels are then packed, except for tiles that widen
-    /// with AVX-512. Those may read them in place, and their low tiles take this lead too.
+    /// or convert with AVX-512. Those may read them in place, and their low tiles take this lead too.
     pub fetching: Option<&'a Fetching>,
     /// Whether the panels are taken to be in the second-level cache or nearer, from which few rows are faster without prefetches.
     pub is_near: bool,

@@ -53,7 +53,7 @@ const DEEPEST_GRID: usize = 4 << 10;
 /// The most bytes in its right operand and the most multiply-adds, unless it is attention's. It has no blocks.
 const BRIEF_GRID: [usize; 2] = [640 << 10, 3 << 20];
 
-/// The fewest rows that threads divide. Each makes the right operand ready for itself.
+/// The fewest rows that threads divide if each must make the right operand ready for itself.
 pub const WORTH_DIVIDING: usize = 24;
 
 /// How threads may divide a grid of fewer rows that reads a plain operand in place: the side, and what its pieces are multiples of.

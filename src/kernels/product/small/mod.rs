@@ -26,6 +26,9 @@ use crate::process::checks::sure;
 use crate::simd::Isa;
 use crate::tensor::{Frozen, MatrixMut};
 
+/// The address and the columns of a right operand that is packed.
+type Kept = (usize, usize);
+
 /// How to compute each product of a batch.
 #[derive(Clone, Copy)]
 pub struct Small {
@@ -33,7 +36,7 @@ pub struct Small {
     /// Of the right operand, packed ahead if it is frozen and otherwise where there is need.
     pub form: Form,
     way: Way,
-    /// Whether the right operand is widened or packed once, though the kernels could read it as it is.
+    /// Whether a grid widens or packs its right operand first, even if the kernels could read it as it is.
     repacks: bool,
     /// Whether the grid [is bare](grid::is_bare), and its sums are stored as they are.
     is_bare: bool,
@@ -63,6 +66,7 @@ impl Small {
             None => Form { dtype: engine.operand(), size },
         };
         let is_read = || match engine.widens(b.format()) {
+            _ if b.cols().stride != 1 => false,
             true => !packs_ragged(&engine, [rows, cols]),
             false => converts(&engine, rows, b, among == Among::Far),
         };
@@ -112,10 +116,10 @@ impl Small {
         Self { form: Form { size: [self.form.size[0], cols], ..self.form }, ..*self }
     }
 
-    /// Finishes one product. If its right operand is frozen, `copies` has all those of the batch. `packed` is the
-    /// number of the one that an earlier product left in `scratch`.
+    /// Finishes one product. If its right operand is frozen, `copies` has all those of the batch. `packed` says what an
+    /// earlier product left in `scratch`.
     #[inline(never)]
-    pub fn multiply(&self, item: &Item, copies: Option<&[u8]>, scratch: &mut [u8], packed: &mut Option<usize>) {
+    pub fn multiply(&self, item: &Item, copies: Option<&[u8]>, scratch: &mut [u8], packed: &mut Option<Kept>) {
         let (Item { a, b, finish, .. }, cols) = (item, 0..self.form.size[1]);
         match self.way {
             Way::Dots => dots::multiply(&self.engine, a, (b, cols, self.is_far), finish, scratch),
@@ -160,9 +164,10 @@ impl Small {
         Item { a, b, finish, matrix }: &Item,
         copies: Option<&[u8]>,
         mut scratch: &mut [u8],
-        packed: &mut Option<usize>,
+        packed: &mut Option<Kept>,
     ) {
         let (Self { engine, form, .. }, [rows, depth], cols) = (self, a.size(), self.form.size[1]);
+        let mut is_kept = || packed.replace((b.data().addr(), cols)) == Some((b.data().addr(), cols));
         let mut staged;
         let strip = match Strip::in_place(engine, a, cols) {
             Some(strip) => strip,
@@ -185,7 +190,7 @@ impl Small {
             if !self.repacks {
                 return run(&Panels::packed(engine, copy, form.dtype, form.size), 0, cols);
             }
-            if packed.replace(*matrix) != Some(*matrix) {
+            if !is_kept() {
                 return run(&widened_for(engine, rows, (copy, form.dtype, form.size), scratch), 0, cols);
             }
             return run(&Panels::packed(engine, scratch, DType::F32, form.size), 0, cols);
@@ -204,7 +209,7 @@ impl Small {
             run(panels, 0, first);
             return run(&rest, left, cols - left);
         }
-        if packed.replace(*matrix) != Some(*matrix) {
+        if !is_kept() {
             return run(&packed_for(engine, rows, b, scratch), 0, cols);
         }
         run(&Panels::packed(engine, scratch, form.dtype, form.size), 0, cols);
@@ -218,9 +223,9 @@ mod tests {
     use crate::parallel::with_scratch;
     use crate::tensor::Matrix;
 
-    /// One thread may take pieces of any heights, which need stages of different sizes.
+    /// One thread may take pieces of any heights, which need stages of different sizes, and then those of other columns.
     #[test]
-    fn a_packed_operand_serves_the_next_rows() {
+    fn a_packed_operand_serves_the_next_rows_but_no_other_columns() {
         const SIZE: [usize; 3] = [50, 32, 64];
         let ([rows, cols, depth], dtype) = (SIZE, DType::Bf16);
         let (a, b) = (vec![1.0; rows * depth], (0..cols * depth).map(|at| (at / depth) as f32).collect::<Vec<_>>());
@@ -231,9 +236,12 @@ mod tests {
             let whole = Item { a, b: b.transposed(), finish, matrix: 0 };
             let (small, mut packed) = (Small::of(isa, dtype, &whole, None, Among::None).unwrap(), None);
             with_scratch(small.scratch_bytes(&whole, false), |scratch| {
-                for down in [0..10, 10..46, 46..rows] {
-                    let part = Item { a: a.some_rows(down.clone()), finish: finish.part(down, 0..cols), ..whole };
-                    small.multiply(&part, None, scratch, &mut packed);
+                for across in [0..16, 16..cols] {
+                    for down in [0..10, 10..46, 46..rows] {
+                        let (a, b) = (a.some_rows(down.clone()), whole.b.some_cols(across.clone()));
+                        let part = Item { a, b, finish: finish.part(down, across.clone()), ..whole };
+                        small.narrowed(across.len()).multiply(&part, None, scratch, &mut packed);
+                    }
                 }
             })
             .unwrap();

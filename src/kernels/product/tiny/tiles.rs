@@ -97,7 +97,9 @@ impl Tiny<'_> {
         let (engine, [rows, cols]) = (engine::<S, PAIRS>(isa), rest.out.size());
         let room = Near::BYTES.checked_sub(rest.bias.map_or(0, |bias| room_for(4 * bias.len())))?;
         let tile = engine.tile_rows_for(cols);
-        let tiles = NonZero::new(room / (tile * rest.depth * engine.operand().size()))?;
+        let tiles = NonZero::new(room / (tile * rest.depth * engine.operand().size()));
+        // A strip that did not fit would come back here.
+        let tiles = tiles.filter(|tiles| tiles.get() * tile < rows)?;
         let all = rest.a.shaped([1, rest.a.len()]);
         for down in pieces(rows, tiles.get() * tile) {
             let a = &all.some_cols(down.start * rest.depth..down.end * rest.depth).row(0);
