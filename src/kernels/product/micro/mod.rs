@@ -1,6 +1,6 @@
 //! The usual micro kernels, one for each size of [`tile`], and the operands that every micro kernel takes.
 
-mod singly;
+mod converting;
 mod turns;
 
 #[cfg(target_arch = "x86_64")]

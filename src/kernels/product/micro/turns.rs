@@ -1,8 +1,7 @@
 //! The innermost loop: one tile of sums, kept in registers. It is written once, for any instruction set, tile size
 //! and kind of right operand.
 
-use super::singly::Steps;
-use super::{Fetching, Operands, ahead, widest};
+use super::{Fetching, Operands, ahead, converting, widest};
 use crate::dtype::DType;
 use crate::kernels::product::engine::{TILE_ROWS, panel_vectors};
 use crate::kernels::product::method::{Method, Vector};
@@ -80,7 +79,7 @@ fn column<M: Method>(b: *const u8, apart: isize, v: usize) -> *const u8 {
 /// # Safety
 /// Those columns are readable, and the CPU has the method's instructions.
 #[inline(always)]
-pub(super) unsafe fn load<M: Method, const VECTORS: usize>(
+unsafe fn load<M: Method, const VECTORS: usize>(
     s: M::Simd,
     (b, apart): (*const u8, isize),
     v: usize,
@@ -198,6 +197,16 @@ pub unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize, const MAY
     // SAFETY: the caller's promise. Without this, each kernel would zero its sums in a second place.
     unsafe { std::hint::assert_unchecked(!operands.segments.is_empty()) };
     for segment in operands.segments {
+        if const { MAY_FETCH && M::CONVERTS } && operands.foreign.is_some() {
+            rarely();
+            let operands = reread(operands);
+            let last = lanes.min(operands.readable - corner[1] - (VECTORS - 1) * lanes);
+            // SAFETY: the caller's promise.
+            unsafe {
+                converting::accumulate::<M, ROWS, VECTORS>(s, (operands, segment), (a, b), (last, top == 0), &mut sums)
+            };
+            break;
+        }
         let (mut at, end) = (segment.offset as isize, (segment.offset + segment.bytes) as isize);
         let (mut lead, lag) =
             match if const { ROWS < VECTORS && may_lie_in_place::<M>() } { operands.fetching } else { fetching } {
@@ -254,9 +263,7 @@ pub unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize, const MAY
                 }
             };
         }
-        let converts = const { MAY_FETCH && M::CONVERTS };
         if const { waits_for_chains::<M>(ROWS, VECTORS) }
-            || (converts && operands.foreign.is_some())
             || last_start.is_some_and(|start| start + lanes > operands.readable)
         {
             // The loop of single steps below takes them all. A mask costs Intel's cores an operation.
@@ -271,17 +278,6 @@ pub unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize, const MAY
             turns!(fetching: false, shuffling: shuffled_rows::<M>(ROWS, VECTORS));
         } else {
             turns!(fetching: false);
-        }
-        if converts {
-            if at < end {
-                let operands = reread(operands);
-                let lanes = lanes.min(operands.readable - corner[1] - (VECTORS - 1) * lanes);
-                // SAFETY: these steps are inside a segment, for which the caller vouches.
-                b = unsafe {
-                    Steps { a, at, end, b, lanes, is_first: top == 0 }.accumulate::<M, VECTORS>(s, operands, &mut sums)
-                };
-            }
-            continue;
         }
         // Without masks, asking twice would make the compiler spill a sum of AVX2's tallest tile.
         if unroll > 1 && (last_start.is_none() || at + 4 <= end) {

@@ -1,85 +1,67 @@
-//! The loops of single steps, for a method that [converts](Method::CONVERTS). They take the steps that are short of a turn, and all
-//! those of a right operand that lies in [another format](Operands::foreign) than it is multiplied in.
+//! The loop of a tile whose right operand lies in [another format](Operands::foreign) than it is multiplied in. Few rows would not
+//! repay a copy, so each tile casts or pairs it as it loads.
 
 use super::Operands;
-use super::turns::load;
 use crate::dtype::DType;
 use crate::kernels::product::method::{Method, Vector};
+use crate::kernels::product::strip::Segment;
 use crate::simd::cpu::LINE;
 use crate::simd::{Simd, each, hidden, opaque, prefetch_lines, unrolled};
 
-/// How many steps ahead a tile that converts prefetches, unless it is [told](Operands::fetching). From memory, that gains up to twice.
+/// How many steps ahead a tile prefetches, unless it is [told](Operands::fetching). From memory, that gains up to twice.
 const AHEAD: isize = 8;
 /// The fewest bytes in a row of the left operand that repay it.
-const WORTH_FETCHING: isize = 256;
+const WORTH_FETCHING: usize = 256;
 
 /// The row that an odd last one is paired with, as long as the widest tile.
 static ZEROS: [f32; 128] = [0.0; _];
 
-/// The rest of a tile's segment.
-pub struct Steps<const ROWS: usize> {
-    /// The rows of the left operand, and the bytes along them from which and to which it goes.
-    pub a: [*const u8; ROWS],
-    pub at: isize,
-    pub end: isize,
-    /// The right operand at the first step, and the lanes of its last vector that are readable.
-    pub b: *const u8,
-    pub lanes: usize,
-    /// Whether the tile is the first of its strip, which brings the columns into the cache for the others.
-    pub is_first: bool,
-}
-
-impl<const ROWS: usize> Steps<ROWS> {
-    /// Adds their products to the `sums`, and returns the right operand after them.
-    ///
-    /// # Safety
-    /// As for [`super::tile`], of which these are some steps. There is at least a part of one.
-    #[inline(always)]
-    pub unsafe fn accumulate<M: Method, const VECTORS: usize>(
-        self,
-        s: M::Simd,
-        operands: &Operands,
-        sums: &mut [[Vector<M>; VECTORS]; ROWS],
-    ) -> *const u8 {
-        const { assert!(VECTORS * M::Simd::LANES <= ZEROS.len()) };
-        let Self { mut a, mut at, mut end, b, lanes, is_first } = self;
-        let (mut is_odd, mut words) = (M::PAIRS && (end - at) & 2 != 0, [0; ROWS]);
-        let (row_step, stored) = (operands.b_step, operands.foreign);
-        let (mut rows, step) = ([b, b.wrapping_offset(row_step)], row_step << u32::from(M::PAIRS && stored.is_some()));
-        let own = if is_first && end - at >= WORTH_FETCHING { step.wrapping_mul(AHEAD) as usize } else { 0 };
-        let (lead, apart) = (
-            operands.fetching.map_or(own, |fetching| fetching.lead),
-            operands.b_next_panel.wrapping_mul(operands.apart as isize),
-        );
-        end -= 2 * isize::from(is_odd);
-        macro_rules! steps {
-            ($values:expr) => {
-                while at < end {
-                    // SAFETY: this step is inside the segment, for which the caller vouches, or is its last term beside zeros.
-                    unsafe { multiply::<M, ROWS, VECTORS>(s, (&a, at), $values, sums) };
-                    at = hidden!(reg, at + 4);
-                    rows[0] = opaque(rows[0].wrapping_offset(step));
-                    rows[1] = rows[1].wrapping_offset(step);
-                }
-            };
-        }
-        loop {
-            match stored {
-                None => steps!(each!(s, |v| load::<M, VECTORS>(s, (rows[0], apart), v, (!M::PAIRS).then_some(lanes)))),
-                Some(DType::Bf16) if M::PAIRS => steps!(converted::<M, VECTORS>(s, (rows, DType::Bf16), [lanes, lead])),
-                Some(_) => steps!(converted::<M, VECTORS>(s, (rows, DType::F32), [lanes, lead])),
+/// Adds to the `sums` of the tile whose rows start at `a`, and whose columns start at `b`. Its last vector has so many `lanes`. If it
+/// is the first of its strip, it brings the columns into the cache for the others.
+///
+/// # Safety
+/// As for [`super::tile`]. There is one segment, and the method [converts](Method::CONVERTS) the operand.
+#[inline(always)]
+pub unsafe fn accumulate<M: Method, const ROWS: usize, const VECTORS: usize>(
+    s: M::Simd,
+    (operands, segment): (&Operands, &Segment),
+    (mut a, b): ([*const u8; ROWS], *const u8),
+    (lanes, is_first): (usize, bool),
+    sums: &mut [[Vector<M>; VECTORS]; ROWS],
+) {
+    const { assert!(VECTORS * M::Simd::LANES <= ZEROS.len()) };
+    let (mut at, mut end) = (segment.offset as isize, (segment.offset + (segment.bytes & !3)) as isize);
+    let (mut is_odd, mut words) = (M::PAIRS && segment.bytes & 2 != 0, [0; ROWS]);
+    let (mut rows, step) = ([b, b.wrapping_offset(operands.b_step)], operands.b_step << u32::from(M::PAIRS));
+    let own = if is_first && segment.bytes >= WORTH_FETCHING { step.wrapping_mul(AHEAD) as usize } else { 0 };
+    let lead = operands.fetching.map_or(own, |fetching| fetching.lead);
+    macro_rules! steps {
+        ($stored:expr) => {
+            while at < end {
+                // SAFETY: this step is inside the segment, for which the caller vouches, or is its last term beside zeros.
+                unsafe { multiply::<M, ROWS, VECTORS>(s, (&a, at), converted::<M, VECTORS>(s, (rows, $stored), [lanes, lead]), sums) };
+                at = hidden!(reg, at + 4);
+                rows = [opaque(rows[0].wrapping_offset(step)), rows[1].wrapping_offset(step)];
             }
-            if !is_odd {
-                return rows[0];
-            }
-            // The rows end with half a word, whose other half is then zero on both sides.
-            unrolled!(ROWS, at most 12, |row| {
-                // SAFETY: that half is in the segment.
-                words[row] = u32::from(unsafe { a[row].offset(at).cast::<u16>().read_unaligned() });
-            });
-            unrolled!(ROWS, at most 12, |row| a[row] = words.as_ptr().wrapping_add(row).cast());
-            (rows[1], at, end, is_odd) = (ZEROS.as_ptr().cast(), 0, 4, hidden!(reg, 0_usize) != 0);
+        };
+    }
+    loop {
+        if M::PAIRS && operands.foreign == Some(DType::Bf16) {
+            steps!(DType::Bf16);
+        } else {
+            steps!(DType::F32);
         }
+        if !is_odd {
+            return;
+        }
+        // The rows end with half a word, whose other half is then zero on both sides.
+        unrolled!(ROWS, at most 12, |row| {
+            // SAFETY: that half is in the segment.
+            words[row] = u32::from(unsafe { a[row].offset(at).cast::<u16>().read_unaligned() });
+        });
+        unrolled!(ROWS, at most 12, |row| a[row] = words.as_ptr().wrapping_add(row).cast());
+        // If it knew that this was the end, the compiler would copy the loops for this step.
+        (rows[1], at, end, is_odd) = (ZEROS.as_ptr().cast(), 0, 4, hidden!(reg, 0_usize) != 0);
     }
 }
 
