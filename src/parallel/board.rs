@@ -3,7 +3,7 @@
 //! A cache line takes 50 to 250 ns to pass between cores, so sharing costs what must pass one after another.
 
 use super::pool;
-use super::tasks::{Counters, Tasks};
+use super::tasks::{Counters, Shared, Tasks};
 use crate::process::lock::{self, Guard, Lock};
 use crate::process::panics;
 use crate::simd::cpu::LINE;
@@ -28,11 +28,13 @@ impl Job<'_> {
         job.cast::<u8>().wrapping_add(Counters::COMMON)
     }
 
-    fn work_on(&self, seat: usize) {
+    fn work_on(&self, notice: &Notice, seat: usize) {
+        // Seats are taken from the highest down, so the last worker has none to close.
+        let close_seat = &|| if seat == 1 { None } else { notice.close_seat() };
         let outcome = panics::contain(|| {
             #[cfg(feature = "faults")]
             crate::process::faults::on_joining(seat > 0);
-            (self.work)(&mut Tasks::shared(seat, &self.counters))
+            (self.work)(&mut Tasks::shared(seat, Shared { counters: &self.counters, close_seat }))
         });
         if let Err(payload) = outcome {
             *self.panic.lock() = Some(payload);
@@ -50,6 +52,14 @@ const INSIDE: u64 = 0xffff << 16;
 struct Notice {
     state: AtomicU64,
     job: AtomicPtr<Job<'static>>,
+}
+
+impl Notice {
+    /// See [`Shared::close_seat`].
+    fn close_seat(&self) -> Option<usize> {
+        let close = |state| (state & VACANT != 0).then(|| state - 1);
+        self.state.fetch_update(Ordering::Relaxed, Ordering::Relaxed, close).ok().map(vacant_seats)
+    }
 }
 
 /// Callers beyond this many at once work alone: the cores are busy anyway.
@@ -90,17 +100,12 @@ impl Posted {
         notice.state.store(u64::from(lock::generation()) << 32 | helpers as u64, Ordering::SeqCst);
         Some(Self { notice, _key })
     }
-
-    /// A seat that no worker has come for.
-    fn take_seat(&self) -> Option<usize> {
-        let take = |state| (state & VACANT != 0).then(|| state - 1);
-        self.notice.state.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take).ok().map(vacant_seats)
-    }
 }
 
 impl Drop for Posted {
     fn drop(&mut self) {
-        while self.take_seat().is_some() {}
+        // Seats are left only after a panic.
+        while self.notice.close_seat().is_some() {}
         lock::wait_until(|| self.notice.state.load(Ordering::Acquire) & INSIDE == 0);
     }
 }
@@ -111,10 +116,7 @@ pub fn share(threads: usize, tasks: usize, work: &(dyn Fn(&mut Tasks) + Sync)) {
     // A worker may be taking this notice, so it is not read again.
     let others = BOARD.iter().filter(|&notice| !std::ptr::eq(notice, posted.notice));
     pool::call_for(threads - 1, threads - 1 + seats_of(others), DUTY);
-    job.work_on(0);
-    while let Some(seat) = posted.take_seat() {
-        job.work_on(seat);
-    }
+    job.work_on(posted.notice, 0);
     drop(posted);
     // The way back writes those frames again, and would ask for them line by line.
     (0..FRAMES / LINE).for_each(|line| prefetch_to_write(Job::frames(&job).wrapping_add(line * LINE)));
@@ -155,7 +157,7 @@ fn help() -> bool {
             let _ = panics::contain(|| pool::call_for(seat - 1, demand(), DUTY));
         }
         // SAFETY: the job's `Posted` is dropped before the job, and waits while this thread is counted as inside.
-        unsafe { &*job }.work_on(seat);
+        unsafe { &*job }.work_on(notice, seat);
         notice.state.fetch_sub(ONE_INSIDE, Ordering::Release);
         true
     })

@@ -53,8 +53,8 @@ pub fn tasks_for(threads: usize, nanoseconds: f32, shortest: f32) -> usize {
     if threads == 1 { 1 } else { threads * ((nanoseconds / shortest) as usize / threads).clamp(1, TASKS_FOR_THREAD) }
 }
 
-/// Calls `work` once for each of up to `threads` seats, which between them are handed each of `0..tasks` once. A seat that no
-/// worker comes for falls to the caller.
+/// Calls `work` once on each of up to `threads` threads, which between them are handed each of `0..tasks` once. Each takes all that
+/// it is handed.
 ///
 /// Results must not depend on which thread takes a task. A panic on any thread is resumed on the caller's.
 pub fn run(threads: usize, tasks: usize, work: &(dyn Fn(&mut Tasks) + Sync)) {
@@ -77,7 +77,7 @@ pub fn run_with_scratch(
         return with_scratch(bytes, |scratch| work(&mut Tasks::alone(tasks), scratch));
     }
     let scratch = Scratch::new(threads, bytes, 0)?;
-    // SAFETY: this is called once for each seat.
+    // SAFETY: no two threads have the same seat, and each calls this once.
     run(threads, tasks, &|tasks: &mut Tasks| work(tasks, unsafe { &mut *scratch.share(tasks.seat()) }));
     Ok(())
 }

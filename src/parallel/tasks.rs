@@ -1,7 +1,8 @@
 //! Hands out task numbers. Each thread starts on a range of its own, so that a repeated call finds its data in the
 //! same core's cache, and goes on to help with the others' from their far ends, so that it stays clear of their owners.
 //!
-//! The first claim of each range comes with its seat. A loop with one task for each thread therefore touches no counter.
+//! The first claim of each range comes with its seat, or falls to whoever closes that. A loop with one task for each thread therefore
+//! touches no counter.
 #![forbid(unsafe_code)]
 
 use crate::simd::prefetch_to_write;
@@ -73,11 +74,19 @@ impl Counters {
     }
 }
 
+/// What a thread shares with the others of its loop.
+#[derive(Clone, Copy)]
+pub struct Shared<'a> {
+    pub counters: &'a Counters,
+    /// Closes a seat that no worker has come for, and gives its number.
+    pub close_seat: &'a dyn Fn() -> Option<usize>,
+}
+
 /// The tasks that fall to one thread.
 pub struct Tasks<'a> {
     seat: usize,
     claimed: Range<usize>,
-    counters: Option<&'a Counters>,
+    shared: Option<Shared<'a>>,
     /// How many ranges this thread has seen the end of.
     finished: usize,
 }
@@ -85,19 +94,19 @@ pub struct Tasks<'a> {
 impl<'a> Tasks<'a> {
     #[inline]
     pub(super) fn alone(tasks: usize) -> Self {
-        Self { seat: 0, claimed: 0..tasks, counters: None, finished: 0 }
+        Self { seat: 0, claimed: 0..tasks, shared: None, finished: 0 }
     }
 
-    pub(super) fn shared(seat: usize, counters: &'a Counters) -> Self {
-        let (cut, [claimed, _]) = (counters.cut, counters.cut.range(seat));
-        let counters = (cut.tasks > cut.used).then_some(counters);
-        if let Some(counters) = counters {
-            prefetch_to_write(std::ptr::from_ref(&counters.ranges[seat % cut.used]).cast());
+    pub(super) fn shared(seat: usize, shared: Shared<'a>) -> Self {
+        let Counters { ranges, cut } = shared.counters;
+        let ([claimed, _], has_more) = (cut.range(seat), cut.tasks > cut.used);
+        if has_more {
+            prefetch_to_write(std::ptr::from_ref(&ranges[seat % cut.used]).cast());
         }
-        Self { seat, claimed, counters, finished: 0 }
+        Self { seat, claimed, shared: Some(shared), finished: if has_more { 0 } else { cut.used } }
     }
 
-    /// Which of the loop's seats this is. The caller starts in seat 0.
+    /// This thread's number among those at work on the loop. The caller's is 0.
     pub(super) fn seat(&self) -> usize {
         self.seat
     }
@@ -110,16 +119,18 @@ impl<'a> Tasks<'a> {
     }
 
     #[inline(never)]
-    fn claim(&mut self, counters: &Counters) -> Option<usize> {
-        while self.finished < counters.cut.used {
-            let range = &counters.ranges[(self.seat + self.finished) % counters.cut.used];
-            if let Some(claimed) = range.take(self.finished == 0) {
+    fn claim(&mut self, Shared { counters: Counters { ranges, cut }, close_seat }: Shared) -> Option<usize> {
+        while self.finished < cut.used {
+            if let Some(claimed) = ranges[(self.seat + self.finished) % cut.used].take(self.finished == 0) {
                 self.claimed = claimed;
                 return self.claimed.next();
             }
             self.finished += 1;
         }
-        None
+        while self.claimed.is_empty() {
+            [self.claimed, _] = cut.range(close_seat()?);
+        }
+        self.claimed.next()
     }
 }
 
@@ -128,6 +139,24 @@ impl Iterator for Tasks<'_> {
 
     #[inline]
     fn next(&mut self) -> Option<usize> {
-        self.claimed.next().or_else(|| self.claim(self.counters?))
+        self.claimed.next().or_else(|| self.claim(self.shared?))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::cell::Cell;
+
+    /// It would otherwise make its operands ready again for each seat.
+    #[test]
+    fn one_thread_gets_all_the_tasks_if_no_other_comes() {
+        for (threads, tasks) in [(2, 2), (8, 8), (3, 100), (40, 41)] {
+            let (counters, vacant) = (&Counters::new(threads, tasks), Cell::new(threads - 1));
+            let close_seat = &|| Some(vacant.replace(vacant.get().checked_sub(1)?));
+            let mut taken: Vec<_> = Tasks::shared(0, Shared { counters, close_seat }).collect();
+            taken.sort_unstable();
+            assert!(taken.into_iter().eq(0..tasks));
+        }
     }
 }
