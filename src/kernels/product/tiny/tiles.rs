@@ -30,9 +30,9 @@ impl Tiny<'_> {
     #[inline(always)]
     pub(super) fn by_tiles<S: Simd>(&self, _: S, isa: Isa, native: Option<Native>) -> Option<()> {
         match native {
-            None if const { S::SPECIALISES } => self.as_it_lies::<S, false>(isa, None),
+            None if const { S::SPECIALISES } => self.as_it_lies::<S, false>(isa),
             #[cfg(target_arch = "x86_64")]
-            Some(Native::Pairs) if const { S::LANES == 16 } => self.as_it_lies::<S, true>(isa, None),
+            Some(Native::Pairs) if const { S::LANES == 16 } => self.as_it_lies::<S, true>(isa),
             _ => None,
         }
     }
@@ -63,49 +63,30 @@ impl Tiny<'_> {
         self.size[0] >= small::WORTH_DIVIDING && may_share(engine.nanoseconds(self.size))
     }
 
-    /// The usual case, where the right operand is ready. Apart from the others, it keeps its values in registers. Those come back
-    /// with the operands that they have `made`.
+    /// The usual case, where the right operand is ready. Apart from the others, it keeps its values in registers.
     #[inline(never)]
-    fn as_it_lies<S: Simd, const PAIRS: bool>(&self, isa: Isa, made: Option<&(Rest, &Panels)>) -> Option<()> {
+    fn as_it_lies<S: Simd, const PAIRS: bool>(&self, isa: Isa) -> Option<()> {
         let (engine, [rows, cols, depth]) = (&engine::<S, PAIRS>(isa), self.size);
-        let (rest, panels) = if let Some(&(rest, panels)) = made {
-            (rest, *panels)
-        } else {
-            if rows > FEW_ROWS && !self.suits_many_rows::<S, PAIRS>(isa) {
-                return None;
-            }
-            let (is_ready, b) = (S::MASKS || cols & (S::LANES - 1) == 0, || self.b.shaped([depth, cols]));
-            let panels = match self.frozen {
-                Some(frozen) if is_ready => self.pinned_panels(engine, frozen)?,
-                None if is_ready && !PAIRS && !self.is_transposed && self.b.format().is_plain() => {
-                    Panels::in_place(engine, &b())?
-                }
-                // The bits of a cast may hang on this, so it is as in the general way.
-                None if S::MASKS && !self.is_transposed && small::converts(engine, rows, &b(), false) => {
-                    Panels::foreign(engine, &b())?
-                }
-                _ => return self.prepared::<S, PAIRS>(isa),
-            };
-            (Rest { a: &self.a, depth, bias: self.bias.as_ref(), out: self.out.shaped([rows, cols]) }, panels)
-        };
-        rest.store::<S, PAIRS>(isa, &panels).or_else(|| self.by_strips::<S, PAIRS>(isa, ({ rest }, &{ panels })))
-    }
-
-    /// The same for as many whole tiles at a time as fit the stack once they are cast, if any does.
-    #[inline(never)]
-    fn by_strips<S: Simd, const PAIRS: bool>(&self, isa: Isa, (rest, panels): (Rest, &Panels)) -> Option<()> {
-        let (engine, [rows, cols]) = (engine::<S, PAIRS>(isa), rest.out.size());
-        let room = Near::BYTES.checked_sub(rest.bias.map_or(0, |bias| room_for(4 * bias.len())))?;
-        let tile = engine.tile_rows_for(cols);
-        let tiles = NonZero::new(room / (tile * rest.depth * engine.operand().size()));
-        // A strip that did not fit would come back here.
-        let tiles = tiles.filter(|tiles| tiles.get() * tile < rows)?;
-        let all = rest.a.shaped([1, rest.a.len()]);
-        for down in pieces(rows, tiles.get() * tile) {
-            let a = &all.some_cols(down.start * rest.depth..down.end * rest.depth).row(0);
-            sure(self.as_it_lies::<S, PAIRS>(isa, Some(&(Rest { a, out: rest.out.some_rows(down), ..rest }, panels))));
+        let is_ready = S::MASKS || cols & (S::LANES - 1) == 0;
+        if rows > FEW_ROWS && !self.suits_many_rows::<S, PAIRS>(isa) {
+            return None;
         }
-        Some(())
+        let panels = match self.frozen {
+            Some(frozen) if is_ready => self.pinned_panels(engine, frozen)?,
+            None if is_ready && !PAIRS && !self.is_transposed && self.b.format().is_plain() => {
+                Panels::in_place(engine, &self.b.shaped([depth, cols]))?
+            }
+            // The bits of a cast may hang on this, so it is as in the general way.
+            None if S::MASKS
+                && !self.is_transposed
+                && small::converts(engine, rows, &self.b.shaped([depth, cols]), false) =>
+            {
+                Panels::foreign(engine, &self.b.shaped([depth, cols]))?
+            }
+            _ => return self.prepared::<S, PAIRS>(isa),
+        };
+        let rest = Rest { a: &self.a, depth, bias: self.bias.as_ref(), out: self.out.shaped([rows, cols]) };
+        rest.store::<S, PAIRS>(isa, &panels).or_else(|| { rest }.by_strips::<S, PAIRS>(isa, &{ panels }))
     }
 
     /// Whether the general way has nothing that repays its overhead: no threads and, unless the left operand is short, no other
@@ -139,8 +120,9 @@ impl Tiny<'_> {
         let (engine, [rows, cols, depth], mut near) = (&engine::<S, PAIRS>(isa), self.size, Near::new());
         let (width, out, space) = (engine.padded_cols(cols), self.out.shaped([rows, cols]), &mut near.bytes());
         if S::MASKS || width == cols {
-            let rest = Rest { a: &self.a, depth, bias: self.bias.as_ref(), out };
-            return self.as_it_lies::<S, PAIRS>(isa, Some(&(rest, &self.panels::<S, PAIRS>(isa, space)?)));
+            let (rest, panels) =
+                (Rest { a: &self.a, depth, bias: self.bias.as_ref(), out }, &self.panels::<S, PAIRS>(isa, space)?);
+            return rest.store_apart::<S, PAIRS>(isa, panels).or_else(|| rest.by_strips::<S, PAIRS>(isa, panels));
         }
         if (rows + 2) * width > SHORT {
             return None;
@@ -152,8 +134,8 @@ impl Tiny<'_> {
         // A single tile across stores its rows in order, so each may go over the padding of the one before.
         let (dtype, stride) = (out.dtype(), if width <= engine.panel { cols } else { width });
         let whole = MatrixMut::over_mut(carve(space, rows * width * dtype.size()), dtype, [rows, width], stride);
-        let rest = Rest { a: &self.a, depth, bias: bias.as_ref(), out: whole };
-        self.as_it_lies::<S, PAIRS>(isa, Some(&(rest, &self.panels::<S, PAIRS>(isa, space)?)))?;
+        Rest { a: &self.a, depth, bias: bias.as_ref(), out: whole }
+            .store_apart::<S, PAIRS>(isa, &self.panels::<S, PAIRS>(isa, space)?)?;
         let own = whole.reading().some_cols(0..cols);
         match own.flattened().filter(|flat| flat.cols().stride == 1) {
             Some(flat) => self.out.copy_from(&flat.row(0)),
@@ -234,6 +216,26 @@ impl Rest<'_> {
         let a = cast::<S>(isa, self.a, engine.operand(), space)?.shaped([rows, self.depth]);
         let bias = if let Some(bias) = self.bias { Some(cast::<S>(isa, bias, DType::F32, space)?) } else { None };
         grid::store(engine, (&Strip::of(engine, &a, rows)?, panels), bias, &self.out);
+        Some(())
+    }
+
+    #[inline(never)]
+    fn store_apart<S: Simd, const PAIRS: bool>(&self, isa: Isa, panels: &Panels) -> Option<()> {
+        self.store::<S, PAIRS>(isa, panels)
+    }
+
+    /// The same for as many whole tiles at a time as fit, if any does.
+    #[inline(never)]
+    fn by_strips<S: Simd, const PAIRS: bool>(&self, isa: Isa, panels: &Panels) -> Option<()> {
+        let (engine, [rows, cols]) = (engine::<S, PAIRS>(isa), self.out.size());
+        let room = Near::BYTES.checked_sub(self.bias.map_or(0, |bias| room_for(4 * bias.len())))?;
+        let tile = engine.tile_rows_for(cols);
+        let tiles = NonZero::new(room / (tile * self.depth * engine.operand().size()))?;
+        let all = self.a.shaped([1, self.a.len()]);
+        for down in pieces(rows, tiles.get() * tile) {
+            let a = &all.some_cols(down.start * self.depth..down.end * self.depth).row(0);
+            sure(Rest { a, out: self.out.some_rows(down), ..*self }.store_apart::<S, PAIRS>(isa, panels));
+        }
         Some(())
     }
 }
