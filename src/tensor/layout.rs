@@ -52,7 +52,7 @@ impl<T: Copy + Default> Dims<T> {
     #[inline(always)]
     pub fn pop(&mut self) -> Option<T> {
         self.len = self.len.checked_sub(1)?;
-        self.items.get(self.len).copied()
+        Some(*sure(self.items.get(self.len)))
     }
 
     pub fn insert(&mut self, index: usize, value: T) {

@@ -4,7 +4,7 @@ use super::engine::Engine;
 use super::method::{Method, with_widening};
 use super::sink::reordered;
 use crate::dtype::DType;
-use crate::process::checks::require;
+use crate::process::checks::{require, sure};
 use crate::simd::{Isa, MAX_LANES, Simd, each, entry, unrolled, with_token};
 use crate::tensor::{Format, Matrix};
 use std::marker::PhantomData;
@@ -147,7 +147,7 @@ unsafe fn run<M: Method, const VECTORS: usize>(
         }
         let mut sums = [[s.zero(); VECTORS]; ABREAST + 1];
         unrolled!(ABREAST, at most 4, |at| sums[at] = reordered::<M, VECTORS>(s, tile[at], true));
-        for (at, &Piece { place: [col, skipped], .. }) in pieces.iter().take(count).enumerate() {
+        for (at, &Piece { place: [col, skipped], .. }) in sure(pieces.get(..count)).iter().enumerate() {
             for v in 0..VECTORS {
                 let (sum, total) = (
                     sums.as_ptr().add(at).cast::<f32>().add(skipped + v * lanes),

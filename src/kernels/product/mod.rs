@@ -5,13 +5,14 @@
 //! across outputs, so neither their width, nor the tiles, nor the threads have any bearing on the result. A [`narrow`] weight
 //! is the exception: its size picks one path, with an order of its own.
 //!
-//! For the products of a [`batch`], [`plan`] picks a way, [`cuts`] sizes the tasks and [`matmul`] shares them out. [`block`]
-//! feeds one task's right operand and its [`left`] one to [`grid`], which runs [`micro`] kernels on their tiles, or special
-//! ones on the last few columns. Tiles go straight to a [`sink`], or else are [`finish`]ed from memory. A [`small`] product
-//! needs no plan, and a [`tiny`] one skips most of the rest. Few rows against a weight that is not frozen take [`dots`] or
-//! [`streams`], which threads may share by [`spans`], or are [`shallow`]. One row against a few vectors of any weight runs
-//! its chains [`abreast`], and a plain weight with few outputs takes a [`direct`] way. The narrowest weights and most direct
-//! ways are [`inner`] products. A batch of few rows prefetches [`ahead`] into its later products.
+//! For the products of a [`batch`], [`plan`] picks a way, [`cuts`] sizes the tasks, [`shares`] cuts them for threads and
+//! [`matmul`] runs them. [`block`] feeds one task's right operand and its [`left`] one to [`grid`], which runs [`micro`]
+//! kernels on their tiles, or special ones on the last few columns. Tiles go straight to a [`sink`], or else are
+//! [`finish`]ed from memory. A [`small`] product needs no plan, and a [`tiny`] one skips most of the rest. Few rows against
+//! a weight that is not frozen take [`dots`] or [`streams`], which threads may share by [`spans`], or are [`shallow`]. One
+//! row against a few vectors of any weight runs its chains [`abreast`], and a plain weight with few outputs takes a
+//! [`direct`] way. The narrowest weights and most direct ways are [`inner`] products. A batch of few rows prefetches
+//! [`ahead`] into its later products.
 
 mod abreast;
 mod ahead;
@@ -67,3 +68,5 @@ pub use matmul::{Product, multiply, multiply_in_order};
 pub const CHUNK: usize = 512;
 /// Bytes of an input that the operation before is likely to have left in the last-level cache.
 const CACHED: usize = 4 << 20;
+/// So many adjacent outputs are whole cache lines in any dtype.
+const OWN_LINES: usize = crate::simd::cpu::LINE / 2;

@@ -2,7 +2,7 @@
 #![forbid(unsafe_code)]
 
 use super::plan::{Plan, Problem, Way};
-use super::streams;
+use super::{OWN_LINES, streams};
 use crate::kernels::{even_step, real};
 use crate::parallel::TASKS_FOR_THREAD;
 use crate::simd::cpu::LINE;
@@ -16,8 +16,6 @@ const NEGLIGIBLE: f32 = 0.01;
 /// Cycles that a cache line of the output costs if two threads write it, as it then passes between them in each call: where
 /// the output is transposed, so that they come back to it, and otherwise.
 const SHARED_LINE: [f32; 2] = [500.0, 150.0];
-/// So many adjacent outputs are whole cache lines in any dtype.
-const OWN_LINES: usize = LINE / 2;
 
 impl Plan {
     /// What the rows and the columns of each task but the last are multiples of.

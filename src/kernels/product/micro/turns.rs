@@ -21,7 +21,7 @@ pub const fn unroll<M: Method>(rows: usize, vectors: usize) -> usize {
     }
 }
 
-/// Whether a tile waits so long for its few chains that single steps are as fast as turns. It is too narrow to need prefetches.
+/// Whether a tile waits so long for its few chains that turns would not repay their code. It is too narrow to need prefetches.
 const fn waits_for_chains<M: Method>(rows: usize, vectors: usize) -> bool {
     M::Simd::SPECIALISES && rows * vectors <= 4 && vectors < panel_vectors::<M::Simd>()
 }

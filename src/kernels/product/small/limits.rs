@@ -5,7 +5,7 @@ use crate::kernels::product::batch::Among;
 use crate::kernels::product::block::TALL_STRIP;
 use crate::kernels::product::engine::Engine;
 use crate::kernels::product::strip::Panels;
-use crate::kernels::product::{CHUNK, abreast, bands, narrow};
+use crate::kernels::product::{CHUNK, OWN_LINES, abreast, bands, narrow};
 use crate::parallel::{Near, would_share};
 use crate::simd::cpu::{self, LINE, second_level_cache};
 use crate::simd::{Isa, Native};
@@ -60,11 +60,9 @@ pub const WORTH_DIVIDING: usize = 24;
 /// Only a [deep one](is_deep_grid) is long enough.
 #[inline(always)]
 pub fn division_in_place(engine: &Engine, [rows, cols]: [usize; 2]) -> Option<(usize, usize)> {
-    // So many columns are whole cache lines of the output.
-    const UNIT: usize = LINE / 2;
     match () {
         () if !engine.hides_loads() => None,
-        () if cols >= 4 * UNIT || (cols >= 3 * UNIT && rows < WORTH_TRANSPOSING) => Some((1, UNIT)),
+        () if cols >= 4 * OWN_LINES || (cols >= 3 * OWN_LINES && rows < WORTH_TRANSPOSING) => Some((1, OWN_LINES)),
         () => (rows >= WORTH_TRANSPOSING).then_some((0, 1)),
     }
 }
@@ -103,7 +101,8 @@ fn outruns_plan(isa: Isa, rows: usize, b: &Matrix, may_pair: bool) -> bool {
     suits && rows >= WORTH_TRANSPOSING && Engine::widening(isa).hides_loads()
 }
 
-/// Whether Zen 5's fastest way is one grid on `engine` over a plain `b` in place, even beyond a chunk. Its columns are adjacent.
+/// Whether the fastest way on an `engine` that [hides loads](Engine::hides_loads) is one grid over a plain `b` in place, even beyond
+/// a chunk. Its columns are adjacent.
 #[inline(never)]
 pub(super) fn is_deep_grid(engine: &Engine, [a, b]: [&Matrix; 2], among: Among) -> bool {
     let ([rows, depth], cols, format) = (a.size(), b.cols().size, b.format());
@@ -121,7 +120,7 @@ pub(super) fn is_deep_grid(engine: &Engine, [a, b]: [&Matrix; 2], among: Among) 
         let is_narrow = rows > 1 || cols < WIDE_ROW || format.dtype.size() == 2;
         cols > fewest && is_narrow && right <= BRIEF_GRID[0] / format.dtype.size() && rows * right <= BRIEF_GRID[1]
     };
-    let fits = engine.hides_loads() && is_read && (1..=DEEPEST_GRID).contains(&depth) && a.cols().is_contiguous();
+    let fits = is_read && (1..=DEEPEST_GRID).contains(&depth) && a.cols().is_contiguous();
     fits && ((among != Among::None && is_whole && rows <= FEW_ROWS) || (!is_far && is_brief()))
 }
 

@@ -37,8 +37,13 @@ impl Way {
         let copies = [!b.format().is_plain(), !b.cols().is_contiguous()];
         let native = || native_for(isa, dtype, [rows, cols, depth], frozen, copies);
         let grid = || Some((Self::Grid, native()));
-        if !frozen && b.cols().is_contiguous() && is_deep_grid(&Engine::with(isa, native()), [a, b], among) {
-            return grid();
+        if !frozen
+            && b.cols().is_contiguous()
+            && Engine::widening(isa).hides_loads()
+            && let own = native()
+            && is_deep_grid(&Engine::with(isa, own), [a, b], among)
+        {
+            return Some((Self::Grid, own));
         }
         if !frozen && let Some(direct) = Direct::of(isa, dtype, [a, b], far) {
             return Some((Self::Direct(direct), None));
