@@ -83,7 +83,7 @@ operations! {
 
 /// A policy for each [`Op`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Table([Policy; Op::ALL.len()]);
+pub struct Table(pub(super) [Policy; Op::ALL.len()]);
 
 impl Table {
     #[inline(always)]

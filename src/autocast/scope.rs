@@ -16,35 +16,61 @@ pub struct Scope {
 
 impl Scope {
     pub const OUTSIDE: Self = Self { dtype: None, table: Preset::Cpu.table() };
-
-    /// The policy in force for `op`, with the scope's dtype; `None` when autocast is off.
-    #[inline(always)]
-    pub fn policy(&self, op: Op) -> Option<(Policy, DType)> {
-        Some((self.table.get(op), self.dtype?))
-    }
 }
 
 /// Has no destructor, so it is usable while its thread ends.
 struct Stack {
     depth: Cell<usize>,
     /// The first entry stands for no scope.
-    scopes: [Cell<Scope>; MAX_DEPTH + 1],
+    scopes: [Level; MAX_DEPTH + 1],
+}
+
+/// A [`Scope`], of which one policy can be read without copying them all.
+struct Level {
+    dtype: Cell<Option<DType>>,
+    policies: Cell<[Policy; Op::ALL.len()]>,
+}
+
+impl Level {
+    const fn outside() -> Self {
+        Self { dtype: Cell::new(Scope::OUTSIDE.dtype), policies: Cell::new(Scope::OUTSIDE.table.0) }
+    }
+
+    fn set(&self, scope: Scope) {
+        self.dtype.set(scope.dtype);
+        self.policies.set(scope.table.0);
+    }
+}
+
+impl Stack {
+    #[inline(always)]
+    fn top(&self) -> &Level {
+        // With a check of the index, this would not be inlined.
+        &self.scopes[self.depth.get().min(MAX_DEPTH)]
+    }
 }
 
 thread_local! {
-    static STACK: Stack = const { Stack { depth: Cell::new(0), scopes: [const { Cell::new(Scope::OUTSIDE) }; _] } };
+    static STACK: Stack = const { Stack { depth: Cell::new(0), scopes: [const { Level::outside() }; _] } };
 }
 
 #[inline(always)]
 pub fn current() -> Scope {
-    // With a check of the index, this would not be inlined.
-    STACK.with(|stack| stack.scopes[stack.depth.get().min(MAX_DEPTH)].get())
+    STACK.with(|stack| Scope { dtype: stack.top().dtype.get(), table: Table(stack.top().policies.get()) })
 }
 
-/// As [`Scope::policy`], of the current scope.
+/// The policy in force for `op`, with the scope's dtype; `None` when autocast is off.
 #[inline(always)]
 pub fn policy(op: Op) -> Option<(Policy, DType)> {
-    current().policy(op)
+    STACK.with(|stack| Some((stack.top().policies.as_array_of_cells()[op as usize].get(), stack.top().dtype.get()?)))
+}
+
+/// A number that differs wherever [`policy`] does. Its first four bits are the policy's, and its second byte is the dtype's.
+#[inline(always)]
+pub fn fingerprint(op: Op) -> u16 {
+    let (policy, dtype) =
+        STACK.with(|stack| (stack.top().policies.as_array_of_cells()[op as usize].get(), stack.top().dtype.get()));
+    u16::from_le_bytes([policy as u8, dtype.map_or(1, |dtype| dtype as u8)])
 }
 
 /// The dtype that the inputs of `op` are cast to, given that of the first and the widest of theirs.

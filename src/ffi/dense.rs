@@ -5,66 +5,52 @@ use super::constants::{dtype_code, known_dtype};
 use super::{AC_TENSOR_EXPANDED, ac_tensor};
 use crate::ops::dense::{Done, Output, Weight};
 use crate::process::env;
-use crate::simd::Isa;
 use crate::tensor::registry::{Entry, Role};
 use crate::tensor::{Dense, MAX_DIMS};
 
-/// With `MATRIX`, it accepts only a matrix, in fewer instructions.
+/// The elements of `tensor`, and its entry if it has a handle.
 ///
 /// # Safety
-/// `tensor` is as the header's preamble says, and the descriptor is not written for `'a`.
+/// `tensor` is as the header's preamble says, and the descriptor is not written while its sizes are borrowed.
 #[inline(always)]
-unsafe fn checked<'a, A: Copy, const MATRIX: bool>(tensor: *const ac_tensor) -> Option<(Dense<'a, A>, Option<Entry>)> {
+unsafe fn checked<A: Copy>(tensor: &ac_tensor) -> Option<(Dense<'_, A>, Option<Entry>)> {
+    let (shape, strides) = (tensor.shape.get(..tensor.ndim as usize)?, &tensor.strides);
     // SAFETY: the caller's promise.
-    unsafe {
-        let (tensor, [shape, strides]) = read(tensor)?;
-        let (data, dtype) = (tensor.data.cast(), known_dtype(tensor.dtype)?);
-        let dense = match MATRIX {
-            true if tensor.ndim == 2 => Dense::of_matrix(data, dtype, shape.first_chunk()?, [strides[0], strides[1]]),
-            true => None,
-            false => Dense::new(data, dtype, shape.get(..tensor.ndim as usize)?, strides),
-        };
-        vouched(tensor, dense?)
-    }
+    unsafe { checked_as(tensor, bytemuck::cast_slice(shape), bytemuck::cast_slice(strides)) }
 }
 
-/// The descriptor, its sizes and its strides.
+/// The same, with its dimensions in any order.
 ///
 /// # Safety
 /// As for [`checked`].
 #[inline(always)]
-unsafe fn read<'a>(tensor: *const ac_tensor) -> Option<(&'a ac_tensor, [&'a [usize; MAX_DIMS]; 2])> {
-    // SAFETY: the caller vouches for a pointer that is not null.
-    let tensor = if tensor.is_aligned() { unsafe { tensor.as_ref() }? } else { return None };
-    Some((tensor, [bytemuck::cast_ref(&tensor.shape), bytemuck::cast_ref(&tensor.strides)]))
-}
-
-/// The elements of `tensor`, unless its handle is stale.
-#[inline(always)]
-fn vouched<'a, A: Copy>(tensor: &ac_tensor, mut dense: Dense<'a, A>) -> Option<(Dense<'a, A>, Option<Entry>)> {
+unsafe fn checked_as<'a, A: Copy>(
+    tensor: &ac_tensor,
+    shape: &'a [usize],
+    strides: &[usize],
+) -> Option<(Dense<'a, A>, Option<Entry>)> {
+    // SAFETY: the caller's promise.
+    let dense = unsafe { Dense::new(tensor.data.cast(), known_dtype(tensor.dtype)?, shape, strides) }?;
     if tensor.flags & !AC_TENSOR_EXPANDED != 0 {
         return None;
     }
-    let entry = if tensor.handle == 0 { None } else { Some(Entry::vouch_for_dense(tensor.handle, &mut dense)?) };
-    Some((dense, entry))
+    Some((dense, if tensor.handle == 0 { None } else { Some(Entry::holding(tensor.handle, dense.bytes())?) }))
 }
 
 /// # Safety
 /// As for [`checked`].
 #[inline(always)]
-pub unsafe fn input<'a, const MATRIX: bool>(tensor: *const ac_tensor) -> Option<Dense<'a>> {
-    // SAFETY: the caller's promise.
-    Some(unsafe { checked::<_, MATRIX>(tensor) }?.0)
+unsafe fn read<'a>(tensor: *const ac_tensor) -> Option<&'a ac_tensor> {
+    // SAFETY: the caller vouches for a pointer that is not null.
+    if tensor.is_aligned() { unsafe { tensor.as_ref() } } else { None }
 }
 
-/// Whether it may be a [`weight`]. A batch is spared the other checks by this.
-///
 /// # Safety
 /// As for [`checked`].
 #[inline(always)]
-pub unsafe fn is_matrix(tensor: *const ac_tensor) -> bool {
+pub unsafe fn input<'a>(tensor: *const ac_tensor) -> Option<Dense<'a>> {
     // SAFETY: the caller's promise.
-    unsafe { read(tensor) }.is_some_and(|(tensor, _)| tensor.ndim == 2)
+    Some(unsafe { checked(read(tensor)?) }?.0)
 }
 
 /// A matrix that is row-major or column-major. `shape` is room for its sizes.
@@ -72,51 +58,67 @@ pub unsafe fn is_matrix(tensor: *const ac_tensor) -> bool {
 /// # Safety
 /// As for [`checked`].
 #[inline(always)]
-pub unsafe fn weight<const MATRIX: bool>(tensor: *const ac_tensor, shape: &mut [usize; 2]) -> Option<Weight<'_>> {
+pub unsafe fn weight(tensor: *const ac_tensor, shape: &mut [usize; 2]) -> Option<Weight<'_>> {
     // SAFETY: the caller's promise.
-    let (tensor, [sizes, strides]) = unsafe { read(tensor) }.filter(|(tensor, _)| tensor.ndim == 2)?;
-    let (data, dtype, is_turned) = (tensor.data.cast(), known_dtype(tensor.dtype)?, strides[1] != 1);
-    let in_order = |all: &[usize; MAX_DIMS]| [all[usize::from(is_turned)], all[usize::from(!is_turned)]];
-    *shape = in_order(sizes);
+    let tensor = unsafe { read(tensor) }.filter(|tensor| tensor.ndim == 2)?;
+    let is_turned = tensor.strides[1] != 1;
+    let in_order = |all: &[i64; MAX_DIMS]| [is_turned, !is_turned].map(|dim| all[usize::from(dim)] as usize);
+    *shape = in_order(&tensor.shape);
     // SAFETY: as above.
-    let stored = unsafe {
-        if MATRIX {
-            Dense::of_matrix(data, dtype, shape, in_order(strides))
-        } else {
-            Dense::new(data, dtype, shape, &in_order(strides))
-        }
-    };
-    Some(Weight { stored: vouched(tensor, stored?)?.0, is_turned })
+    let (stored, entry) = unsafe { checked_as(tensor, shape, &in_order(&tensor.strides)) }?;
+    Some(Weight { stored, is_turned, frozen: entry.and_then(|entry| entry.frozen()) })
 }
 
-/// Tries `shortcut` for an operation with the one output `out`. With `MATRIX`, that must be one, and fit the result.
+/// For an output that is the library's: the earlier result, unless it is zeroed.
+///
+/// # Safety
+/// As for [`checked`].
+#[inline(always)]
+pub unsafe fn earlier(out: &ac_tensor) -> Option<Option<Entry>> {
+    if out.handle == 0 {
+        return out.is_zeroed().then_some(None);
+    }
+    // SAFETY: the caller's promise.
+    let (_, entry): (Dense, _) = unsafe { checked(out) }?;
+    entry.filter(|entry| entry.role() == Role::Result).map(Some)
+}
+
+/// Tries `shortcut` for an operation with the one output `out`.
 ///
 /// # Safety
 /// `out` is as the header's preamble says. What the shortcut borrows from descriptors, it gives up when it returns.
 #[inline(always)]
-pub unsafe fn attempt<'a, const MATRIX: bool>(
-    out: *mut ac_tensor,
-    shortcut: impl FnOnce(Isa, &Output) -> Option<Done<'a>>,
-) -> Option<()> {
+pub unsafe fn attempt<'a>(out: *mut ac_tensor, shortcut: impl FnOnce(&Output) -> Option<Done<'a>>) -> Option<()> {
     if env::settings().verbose {
         return None;
     }
-    let isa = Isa::current();
     // SAFETY: the descriptor is written only once the shortcut is over.
-    let (tensor, entry) = match unsafe { checked::<_, MATRIX>(out) } {
+    let descriptor = unsafe { read(out) }?;
+    // SAFETY: as above.
+    let (tensor, entry) = match unsafe { checked(descriptor) } {
         Some((tensor, entry)) => (Some(tensor), entry),
-        None if MATRIX => return None,
-        // SAFETY: as above.
-        None => unsafe { read(out) }?.0.is_zeroed().then_some((None, None))?,
+        None => descriptor.is_zeroed().then_some((None, None))?,
     };
     let earlier = match entry.map(|entry| entry.role()) {
         None | Some(Role::Buffer) => None,
         Some(Role::Result) => entry,
         Some(Role::Frozen | Role::ReadOnly) => return None,
     };
-    match shortcut(isa, &Output { tensor, earlier, allocates: !MATRIX })? {
+    let done = shortcut(&Output { tensor, earlier })?;
+    // SAFETY: the descriptor is aligned and writable, and nothing else is borrowed from it any more.
+    unsafe { write_back(done, out) };
+    Some(())
+}
+
+/// Changes in `out` what a shortcut has `done`.
+///
+/// # Safety
+/// `out` is aligned and writable.
+#[inline(always)]
+pub unsafe fn write_back(done: Done, out: *mut ac_tensor) {
+    match done {
         Done::Written => {}
-        // SAFETY: the descriptor is aligned and writable, and nothing is borrowed from it any more.
+        // SAFETY: the caller's promise.
         Done::Renewed(handle) => unsafe { ((*out).handle, (*out).flags) = (handle, 0) },
         Done::Stored { data, dtype, shape: (leading, last), handle } => {
             // The leading sizes may lie in this very descriptor, so they are copied first.
@@ -133,5 +135,4 @@ pub unsafe fn attempt<'a, const MATRIX: bool>(
             }
         }
     }
-    Some(())
 }

@@ -4,6 +4,7 @@
 mod boundary;
 mod dense;
 mod descriptor;
+mod recent;
 
 mod casts;
 mod constants;

@@ -15,10 +15,10 @@ pub unsafe extern "C" fn ac_prelu(input: *const ac_tensor, weight: *const ac_ten
     // SAFETY: the caller vouches for the descriptors.
     unsafe {
         let shortcut = || {
-            dense::attempt::<false>(
+            dense::attempt(
                 out,
                 #[inline(always)]
-                |isa, out| ops::dense::prelu(isa, &dense::input::<false>(input)?, &dense::input::<false>(weight)?, out),
+                |out| ops::dense::prelu(&dense::input(input)?, &dense::input(weight)?, out),
             )
         };
         operation_or_shortcut("ac_prelu", out, shortcut, |call, out| ops::prelu(call, view!(input), view!(weight), out))

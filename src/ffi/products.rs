@@ -2,9 +2,11 @@
 
 use super::boundary::{general, guarded, guarded_in_line, operation, read};
 use super::descriptor::{self, view};
+use super::recent::{self, Call};
 use super::{ac_status, ac_tensor, dense};
 use crate::autocast::Op;
 use crate::error::{Result, ensure, in_place};
+use crate::kernels::product::tiny::{Route, Setting};
 use crate::ops::{self, ConvParams, Layer};
 
 /// cbindgen:ignore
@@ -21,46 +23,37 @@ pub unsafe extern "C" fn ac_matmul(a: *const ac_tensor, b: *const ac_tensor, out
     unsafe { product(a, b, std::ptr::null(), out, Op::Matmul) }
 }
 
-/// `ac_matmul` or `ac_linear`. The usual small call has a copy of the shortcut to itself, which takes half the instructions.
+/// `ac_matmul` or `ac_linear`.
 ///
 /// # Safety
 /// The descriptors are as the header's preamble says.
 #[inline(never)]
 unsafe fn product(a: Descriptor, b: Descriptor, bias: Descriptor, out: *mut ac_tensor, op: Op) -> ac_status {
-    let function = if op == Op::Matmul { "ac_matmul" } else { "ac_linear" };
+    let (function, call) =
+        (if op == Op::Matmul { "ac_matmul" } else { "ac_linear" }, Call { op, inputs: [a, b, bias], slope: None, out });
     guarded_in_line(
         function,
         #[inline(always)]
         // SAFETY: the caller's promise.
-        || unsafe {
-            if shortcut::<true>(op, [a, b, bias], None, out).is_some() {
-                return Ok(());
-            }
-            any_product(function, op, [a, b, bias], None, out)
-        },
+        || unsafe { if recent::repeat_in_place(call).is_some() { Ok(()) } else { any_product(function, &{ call }) } },
     )
 }
 
-/// The body of those exports, and of the one with a `slope`.
+/// The body of those exports, and of the one with a slope.
 ///
 /// # Safety
 /// As for [`product`].
 #[inline(never)]
-unsafe fn any_product(
-    function: &str,
-    op: Op,
-    tensors @ [a, b, _]: [Descriptor; 3],
-    slope: Option<Descriptor>,
-    out: *mut ac_tensor,
-) -> Result {
+unsafe fn any_product(function: &str, call: &Call) -> Result {
+    let &Call { op, inputs: inputs @ [a, b, _], slope, out } = call;
     // SAFETY: the caller's promise.
     unsafe {
-        if dense::is_matrix(b) && shortcut::<false>(op, tensors, slope, out).is_some() {
+        if recent::repeat(call, |setting, kept| shortcut(call, setting, kept)).is_some() {
             return Ok(());
         }
         general(function, out, &|call, out| match op {
             Op::Matmul => ops::matmul(call, view!(a), view!(b), out),
-            _ => with_layer(tensors, slope, |layer| ops::linear(call, layer, out)),
+            _ => with_layer(inputs, slope, |layer| ops::linear(call, layer, out)),
         })
     }
 }
@@ -69,24 +62,20 @@ unsafe fn any_product(
 ///
 /// # Safety
 /// As for [`product`].
-#[inline(always)]
-unsafe fn shortcut<const MATRIX: bool>(
-    op: Op,
-    [a, b, bias]: [Descriptor; 3],
-    slope: Option<Descriptor>,
-    out: *mut ac_tensor,
-) -> Option<()> {
+#[inline(never)]
+unsafe fn shortcut(call: &Call, setting: Setting, kept: &mut Option<Route>) -> Option<()> {
+    let &Call { op, inputs: [a, b, bias], slope, out } = call;
     // SAFETY: the caller's promise.
     unsafe {
-        dense::attempt::<MATRIX>(
+        dense::attempt(
             out,
             #[inline(always)]
-            |isa, out| {
-                let (a, mut shape) = (dense::input::<MATRIX>(a)?, [0; 2]);
-                let b = dense::weight::<MATRIX>(b, &mut shape)?;
-                let slope = if let Some(slope) = slope { Some(dense::input::<false>(slope)?) } else { None };
-                let bias = if bias.is_null() { None } else { Some(dense::input::<false>(bias)?) };
-                ops::dense::product(isa, op, (&a, &b), [bias, slope], out)
+            |out| {
+                let (a, mut shape) = (dense::input(a)?, [0; 2]);
+                let b = dense::weight(b, &mut shape)?;
+                let slope = if let Some(slope) = slope { Some(dense::input(slope)?) } else { None };
+                let bias = if bias.is_null() { None } else { Some(dense::input(bias)?) };
+                ops::dense::product(setting.isa(), op, (&a, &b), [bias, slope], out, kept)
             },
         )
     }
@@ -136,9 +125,10 @@ pub unsafe extern "C" fn ac_linear_prelu(
     slope: *const ac_tensor,
     out: *mut ac_tensor,
 ) -> ac_status {
-    let function = "ac_linear_prelu";
+    let (function, call) =
+        ("ac_linear_prelu", Call { op: Op::Linear, inputs: [input, weight, bias], slope: Some(slope), out });
     // SAFETY: the caller vouches for the descriptors.
-    guarded(function, || unsafe { any_product(function, Op::Linear, [input, weight, bias], Some(slope), out) })
+    guarded(function, || unsafe { any_product(function, &call) })
 }
 
 /// The parameters of `ac_conv2d`. Each pair is {height, width}, and 0 asks for PyTorch's default. So

@@ -6,16 +6,17 @@
 use crate::autocast::{Op, scope};
 use crate::dtype::DType;
 use crate::kernels::prelu;
-use crate::kernels::product::tiny::Tiny;
+use crate::kernels::product::tiny::{Route, Tiny};
 use crate::simd::Isa;
 use crate::tensor::registry::{Entry, Handle};
-use crate::tensor::{Dense, PendingResult, RowMut, Write};
+use crate::tensor::{Dense, Frozen, MatrixMut, PendingResult, RowMut, Write};
 
 /// The right operand of a product.
 pub struct Weight<'a> {
     pub stored: Dense<'a>,
     /// Whether the operand is the transpose of that.
     pub is_turned: bool,
+    pub frozen: Option<Frozen>,
 }
 
 pub struct Output<'a> {
@@ -23,8 +24,6 @@ pub struct Output<'a> {
     pub tensor: Option<Dense<'a, Write>>,
     /// If that is a result, which is to be replaced.
     pub earlier: Option<Entry>,
-    /// Whether a result that does not fit may get other memory.
-    pub allocates: bool,
 }
 
 /// What a shortcut did, and so what changes in the descriptor of its output.
@@ -81,14 +80,14 @@ impl Output<'_> {
             let fits =
                 last == shape.1 && leading.len() == shape.0.len() && leading.iter().zip(shape.0).all(|(a, b)| a == b);
             let takes = match &self.earlier {
-                Some(entry) => tensor.dtype() == dtype && entry.can_renew(tensor),
+                Some(entry) => tensor.dtype() == dtype && entry.can_renew(tensor.bytes()),
                 None => tensor.dtype() == dtype || tensor.dtype() == DType::F32,
             };
             if fits && takes && is_clear((inputs, in_step), bytes.start, bytes.len(), tensor.dtype()) {
                 kernel(tensor.all())?;
                 return Some(self.earlier.map_or(Done::Written, |entry| Done::Renewed(entry.renew())));
             }
-            self.earlier.filter(|_| self.allocates)?;
+            self.earlier?;
         }
         let bytes =
             size[0].checked_mul(size[1])?.checked_mul(dtype.size()).filter(|&it| isize::try_from(it).is_ok())?;
@@ -102,7 +101,7 @@ impl Output<'_> {
 }
 
 #[inline(always)]
-pub fn prelu<'a>(isa: Isa, input: &Dense<'a>, weight: &Dense, out: &Output) -> Option<Done<'a>> {
+pub fn prelu<'a>(input: &Dense<'a>, weight: &Dense, out: &Output) -> Option<Done<'a>> {
     let (dtype, (&last, leading)) =
         (one_dtype(Op::Prelu, [input.dtype(), weight.dtype()])?, input.shape().split_last()?);
     let slopes = weight.matrix([1, weight.elements()]).cast(dtype);
@@ -114,6 +113,7 @@ pub fn prelu<'a>(isa: Isa, input: &Dense<'a>, weight: &Dense, out: &Output) -> O
         },
         _ => return None,
     };
+    let isa = Isa::current();
     if !prelu::is_small(isa, size, images) {
         return None;
     }
@@ -128,7 +128,7 @@ pub fn prelu<'a>(isa: Isa, input: &Dense<'a>, weight: &Dense, out: &Output) -> O
     )
 }
 
-/// Matmul or linear. With a slope, a PReLU follows.
+/// Matmul or linear. With a slope, a PReLU follows. If its route is worth keeping, it leaves that in `kept`.
 #[inline(always)]
 pub fn product<'a>(
     isa: Isa,
@@ -136,6 +136,7 @@ pub fn product<'a>(
     (a, weight): (&Dense<'a>, &Weight),
     [bias, slope]: [Option<Dense>; 2],
     out: &Output,
+    kept: &mut Option<Route>,
 ) -> Option<Done<'a>> {
     let (b, is_transposed) = (&weight.stored, weight.is_turned != (op == Op::Linear));
     let &[height, width] = b.shape().try_into().ok()?;
@@ -160,12 +161,12 @@ pub fn product<'a>(
             if slope.is_some() && out.format().dtype != dtype {
                 return None;
             }
-            let (size, frozen, bias) = ([rows, cols, depth], b.frozen(), bias.map(|bias| bias.all().cast(dtype)));
+            let (size, frozen, bias) = ([rows, cols, depth], weight.frozen, bias.map(|bias| bias.all().cast(dtype)));
             let (a, b) = (a.all().cast(dtype), b.all().cast(dtype));
             let tiny = Tiny { dtype, size, a, b, is_transposed, frozen, bias, out };
-            tiny.multiply(isa).ok()?;
+            tiny.multiply(isa, kept).ok()?;
             if let Some(slope) = slope {
-                activate(isa, slope, out, [rows, cols]);
+                activate(slope, out.shaped([rows, cols]));
             }
             Some(())
         },
@@ -174,8 +175,8 @@ pub fn product<'a>(
 
 /// PReLU in place, with one slope or one for each column.
 #[inline(never)]
-fn activate(isa: Isa, slope: &Dense, out: RowMut, size: [usize; 2]) {
-    let slopes = slope.matrix([1, slope.elements()]).cast(out.format().dtype);
-    let out = out.shaped(if slope.elements() == 1 { [1, out.len()] } else { size });
-    prelu::small(isa, out.reading(), slopes, out);
+pub fn activate(slope: &Dense, out: MatrixMut) {
+    let slopes = slope.matrix([1, slope.elements()]).cast(out.dtype());
+    let out = out.flattened().filter(|_| slope.elements() == 1).unwrap_or(out);
+    prelu::small(Isa::current(), out.reading(), slopes, out);
 }

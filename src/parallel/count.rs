@@ -23,12 +23,18 @@ fn default_count() -> usize {
 }
 
 /// The most threads that work on a call, the caller included.
+#[inline]
 pub fn thread_count() -> usize {
-    if COUNT.load(Ordering::Relaxed) == 0 {
+    #[cold]
+    fn first() -> usize {
         // A count that was set meanwhile stays.
         let _ = COUNT.compare_exchange(0, default_count(), Ordering::Relaxed, Ordering::Relaxed);
+        COUNT.load(Ordering::Relaxed).max(1)
     }
-    COUNT.load(Ordering::Relaxed).max(1)
+    match COUNT.load(Ordering::Relaxed) {
+        0 => first(),
+        count => count,
+    }
 }
 
 /// Zero restores the default.

@@ -8,6 +8,7 @@ pub mod faults;
 pub mod float_env;
 pub mod lock;
 pub mod panics;
+pub mod per_thread;
 pub mod shared;
 pub mod threads;
 

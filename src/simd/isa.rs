@@ -129,7 +129,19 @@ impl Isa {
     /// The set in use.
     #[inline]
     pub fn current() -> Self {
-        Self::chosen()[usize::from(RESTRAINTS.load(Ordering::Relaxed) != 0)]
+        Self::under(Self::is_restrained())
+    }
+
+    /// Whether there is a reason to keep to fused multiply-adds.
+    #[inline(always)]
+    pub fn is_restrained() -> bool {
+        RESTRAINTS.load(Ordering::Relaxed) != 0
+    }
+
+    /// The set that is in use while that is so, or while it is not.
+    #[inline]
+    pub fn under(is_restrained: bool) -> Self {
+        Self::chosen()[usize::from(is_restrained)]
     }
 
     pub fn set_reproducible(enabled: bool) -> Result {

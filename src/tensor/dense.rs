@@ -1,6 +1,6 @@
 //! Row-major tensors, which take far less checking than a [`super::View`], and nothing to be copied.
 
-use super::{Format, Frozen, Matrix, Read, Row, Start};
+use super::{Format, Matrix, Read, Row, Start};
 use crate::dtype::DType;
 use std::ops::Range;
 
@@ -13,7 +13,6 @@ pub struct Dense<'a, A = Read> {
     start: Start<'a, A>,
     shape: &'a [usize],
     elements: usize,
-    pub(super) frozen: Option<Frozen>,
 }
 
 impl<'a, A: Copy> Dense<'a, A> {
@@ -48,7 +47,7 @@ impl<'a, A: Copy> Dense<'a, A> {
     /// # Safety
     /// As for that.
     #[inline(always)]
-    pub unsafe fn of_matrix(data: *mut u8, dtype: DType, shape: &'a [usize; 2], strides: [usize; 2]) -> Option<Self> {
+    unsafe fn of_matrix(data: *mut u8, dtype: DType, shape: &'a [usize; 2], strides: [usize; 2]) -> Option<Self> {
         let [rows, cols] = *shape;
         if strides[1] != 1 || strides[0] != cols || (rows.wrapping_sub(1) | cols.wrapping_sub(1)) >= MAX_SIDE {
             return None;
@@ -64,7 +63,6 @@ impl<'a, A: Copy> Dense<'a, A> {
             start,
             shape,
             elements,
-            frozen: None,
         })
     }
 
@@ -81,11 +79,6 @@ impl<'a, A: Copy> Dense<'a, A> {
     #[inline(always)]
     pub fn elements(&self) -> usize {
         self.elements
-    }
-
-    #[inline(always)]
-    pub fn frozen(&self) -> Option<Frozen> {
-        self.frozen
     }
 
     #[inline(always)]

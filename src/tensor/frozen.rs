@@ -45,6 +45,21 @@ impl CopyKey {
     }
 }
 
+/// The key of a matrix without its address, which the copies of several tensors may have in common.
+#[derive(Clone, Copy)]
+pub struct Packing {
+    format: Format,
+    axes: [Axis; 2],
+    recipe: [usize; 4],
+}
+
+impl Packing {
+    #[inline(always)]
+    pub fn of(matrix: &Matrix, recipe: [usize; 4]) -> Self {
+        Self { format: matrix.format(), axes: [matrix.rows(), matrix.cols()], recipe }
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Copies {
     /// At most one, which never moves. A `Box` would abort if there were no memory.
@@ -137,15 +152,17 @@ impl Frozen {
         self.pin().map(|(key, _)| key.recipe)
     }
 
-    /// The copy for [`CopyKey::of_matrix`], if it is the pinned one.
+    /// The copy for [`CopyKey::of_matrix`] of the matrix at `data`, if it is the pinned one.
     #[inline(always)]
-    pub fn pinned(&self, matrix: &Matrix, recipe: [usize; 4]) -> Option<&'static [u8]> {
-        let (CopyKey { address, format, axes: Axes::Two([rows, cols]), recipe: known }, block) = self.pin()? else {
+    pub fn pinned(&self, data: *const u8, packing: &Packing) -> Option<&'static [u8]> {
+        let (CopyKey { address, format, axes: Axes::Two([rows, cols]), recipe }, block) = self.pin()? else {
             return None;
         };
-        let is_same =
-            (*address, *format, *rows, *cols) == (matrix.data().addr(), matrix.format(), matrix.rows(), matrix.cols());
-        (is_same && (known[0], known[1], known[2], known[3]) == recipe.into()).then(|| block.bytes())
+        let words = |[rows, cols]: [&Axis; 2], recipe: &[usize; 4]| {
+            (rows.size, rows.stride, cols.size, cols.stride, recipe[0], recipe[1], recipe[2], recipe[3])
+        };
+        let is_alike = words([rows, cols], recipe) == words(packing.axes.each_ref(), &packing.recipe);
+        (*address == data.addr() && *format == packing.format && is_alike).then(|| block.bytes())
     }
 
     /// The copy for `key`, made by `pack` if there is none. Threads that ask meanwhile wait for it.
@@ -226,8 +243,9 @@ mod tests {
         for recipe in 0..2 * MAX_COPIES {
             frozen.copy(&CopyKey::of_matrix(&matrix, [recipe; 4]), || Block::zeroed(recipe + 1, "a test")).unwrap();
         }
-        assert_eq!([0, 1].map(|recipe| frozen.pinned(&matrix, [recipe; 4]).map(<[u8]>::len)), [Some(1), None]);
-        assert!(frozen.pinned(&matrix.cast(DType::F16), [0; 4]).is_none());
+        let pinned = |matrix: &Matrix, recipe| frozen.pinned(matrix.data(), &Packing::of(matrix, [recipe; 4]));
+        assert_eq!([0, 1].map(|recipe| pinned(&matrix, recipe).map(<[u8]>::len)), [Some(1), None]);
+        assert!(pinned(&matrix.cast(DType::F16), 0).is_none());
         // Another test may take the slot at once, so what it pins then is not looked into.
         let pinned = frozen.pin().map(|(_, block)| block.clone()).unwrap();
         free(handle);

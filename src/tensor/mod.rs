@@ -18,7 +18,7 @@ pub mod weights;
 
 pub use dense::Dense;
 pub use edits::{dim_index, distinct_dims};
-pub use frozen::{CopyKey, Frozen, Packed};
+pub use frozen::{CopyKey, Frozen, Packed, Packing};
 pub use layout::{Axis, CHANNEL, Dims, Layout, MAX_DIMS, Shape, are_row_major};
 pub use matrix::{Matrix, MatrixMut};
 pub use nest::{Loop, Nest};

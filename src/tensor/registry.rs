@@ -5,7 +5,7 @@
 #![forbid(unsafe_code)]
 
 use super::frozen::{Copies, Pin};
-use super::{Dense, Frozen, View};
+use super::{Frozen, View};
 use crate::error::{Error, Result, error};
 use crate::process::block::Block;
 use crate::process::lock::{Guard, Lock};
@@ -175,17 +175,16 @@ impl Entry {
         Ok(entry)
     }
 
-    /// As [`Entry::vouch_for`], but without saying what is wrong.
+    /// As [`Entry::vouch_for`], of some `bytes` and without saying what is wrong.
     #[inline(always)]
-    pub fn vouch_for_dense<A: Copy>(handle: Handle, dense: &mut Dense<A>) -> Option<Self> {
+    pub fn holding(handle: Handle, bytes: Range<usize>) -> Option<Self> {
         let entry = Self::find(handle)?;
-        let (bytes, own) = (dense.bytes(), entry.slot.bytes());
-        dense.frozen = entry.frozen();
+        let own = entry.slot.bytes();
         (own.start <= bytes.start && bytes.end <= own.end).then_some(entry)
     }
 
     #[inline(always)]
-    fn frozen(&self) -> Option<Frozen> {
+    pub fn frozen(&self) -> Option<Frozen> {
         (self.role() == Role::Frozen).then(|| Frozen::new(self.slot))
     }
 
@@ -208,10 +207,10 @@ impl Entry {
         self.holdings().spare.take().into_iter().for_each(Block::recycle);
     }
 
-    /// Whether `dense` is the whole of a result that the next can be written over as it is, with no lock taken.
+    /// Whether `bytes` are the whole of a result that the next can be written over as it is, with no lock taken.
     #[inline(always)]
-    pub fn can_renew<A: Copy>(&self, dense: &Dense<A>) -> bool {
-        self.slot.unshared.load(Ordering::Relaxed) && self.slot.has_another_turn() && dense.bytes() == self.slot.bytes()
+    pub fn can_renew(&self, bytes: Range<usize>) -> bool {
+        self.slot.unshared.load(Ordering::Relaxed) && self.slot.has_another_turn() && bytes == self.slot.bytes()
     }
 
     /// Ends the life of such a result, and returns the handle of the one that was written over it.

@@ -109,6 +109,11 @@ impl PendingResult {
         Ok(pending)
     }
 
+    #[inline(always)]
+    pub fn data(&self) -> *mut u8 {
+        self.data
+    }
+
     /// The result's memory, in the dtype and layout that it was asked for in.
     #[inline(always)]
     pub fn view(&self, dtype: DType, layout: &Layout) -> ViewMut<'_> {

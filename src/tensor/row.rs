@@ -222,6 +222,13 @@ impl<'a> Row<'a> {
 }
 
 impl<'a> RowMut<'a> {
+    /// # Safety
+    /// `len` elements from `address` are writable for `'a`.
+    #[inline(always)]
+    pub unsafe fn at_mut(address: *mut u8, dtype: DType, len: usize) -> Self {
+        Self::within(Start::new(address, Format::plain(dtype)), len)
+    }
+
     #[inline(always)]
     pub fn over_mut(values: &'a mut [f32]) -> Self {
         Self::within(Start::new(values.as_mut_ptr().cast(), Format::plain(DType::F32)), values.len())

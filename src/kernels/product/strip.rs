@@ -1,7 +1,6 @@
 //! The operands of the micro kernels: some rows of the left one, and a block of the right one.
 //!
 //! Both are checked when they are made, which is what lets [`super::grid`] call the kernels.
-#![forbid(unsafe_code)]
 
 use super::engine::Engine;
 use crate::dtype::DType;
@@ -78,6 +77,16 @@ impl<'a> Strip<'a> {
         let whole = Segment { offset: 0, bytes: matrix.cols().size * engine.operand().size() };
         let places = Places::Strided(matrix.row_step(), [whole]);
         Self { data: matrix.data(), foreign, rows, depth: engine.padded_depth(matrix.cols().size), places }
+    }
+
+    /// Rows of so many `bytes` that follow each other. The `depth` includes any padding.
+    ///
+    /// # Safety
+    /// They are readable for `'a`, and lie as those of a strip that the engine has [accepted](Self::of).
+    #[inline(always)]
+    pub unsafe fn row_major(data: *const u8, [rows, depth]: [usize; 2], bytes: usize) -> Self {
+        let places = Places::Strided(bytes as isize, [Segment { offset: 0, bytes }]);
+        Self { data, foreign: None, rows, depth, places }
     }
 
     /// Rows that start at `starts` in `bytes`, and are each made of `segments`.

@@ -5,6 +5,7 @@ mod edges;
 #[cfg(target_arch = "x86_64")]
 mod lead;
 mod paced;
+pub mod recorded;
 pub mod relay;
 pub mod repeats;
 pub mod rolling;
@@ -26,7 +27,6 @@ use crate::kernels::transfer::transfer;
 use crate::process::checks::require;
 use crate::simd::{Native, cpu, with_token};
 use crate::tensor::{Format, Matrix, MatrixMut, Row};
-use repeats::Repeats;
 use std::ops::Range;
 
 /// Finishes the product of `strip` and `panels` as the part of `finish` from `corner` that is `cols` wide.
@@ -79,18 +79,16 @@ pub fn multiply(
 /// [masks](Engine::masks). `bias` is a row of f32.
 #[inline(always)]
 pub fn store(engine: &Engine, operands: (&Strip, &Panels), bias: Option<Row>, out: &MatrixMut) {
-    store_with(engine, operands, bias, out, None);
+    // SAFETY: this is the call that the grid asks for.
+    store_with(engine, operands, bias, out, &mut |kernel, operands| unsafe { kernel(engine.isa, operands) });
 }
 
-/// The same for each product of the `repeats`, of which this is the first.
-#[inline(always)]
-fn store_with(
-    engine: &Engine,
-    (strip, panels): (&Strip, &Panels),
-    bias: Option<Row>,
-    out: &MatrixMut,
-    repeats: Option<&Repeats>,
-) {
+/// Is given each kernel of a bare grid, and operands that it may be called on.
+type Caller<'a> = &'a mut dyn FnMut(Micro, &mut Operands);
+
+/// As [`store`], but leaves the calls to a `caller`.
+#[inline(never)]
+fn store_with(engine: &Engine, (strip, panels): (&Strip, &Panels), bias: Option<Row>, out: &MatrixMut, caller: Caller) {
     let ([rows, cols], mut sink) = (out.size(), Sink::of(out));
     let width = engine.padded_cols(cols);
     require(panels.matches(engine, strip, cols) && (engine.masks() || width == cols) && rows == strip.rows());
@@ -99,7 +97,7 @@ fn store_with(
         require(bias.len() == cols);
         sink = sink.with_bias(bias.known_f32().address(0).cast());
     }
-    let mut grid = Grid::<true> { engine, strip, panels, upcoming: &mut Upcoming::idle(), repeats };
+    let mut grid = Grid::<true> { engine, strip, panels, upcoming: &mut Upcoming::idle(), caller: Some(caller) };
     grid.check_dtype(out.dtype());
     // SAFETY: the sink is made of these rows and columns, which are one tile across if they are at most a panel.
     unsafe {
@@ -117,13 +115,13 @@ struct Grid<'a, const BARE: bool> {
     panels: &'a Panels<'a>,
     upcoming: &'a mut Upcoming,
     /// Only a bare one has any.
-    repeats: Option<&'a Repeats<'a>>,
+    caller: Option<Caller<'a>>,
 }
 
 impl<'a, const BARE: bool> Grid<'a, BARE> {
     #[inline(always)]
     fn new(engine: &'a Engine, (strip, panels): (&'a Strip, &'a Panels), upcoming: &'a mut Upcoming) -> Self {
-        Self { engine, strip, panels, upcoming, repeats: None }
+        Self { engine, strip, panels, upcoming, caller: None }
     }
 
     /// A kernel for one 16-bit dtype does not store the other.
@@ -288,20 +286,21 @@ impl<'a, const BARE: bool> Grid<'a, BARE> {
         } else if height > most {
             (height, tall) = (height.div_ceil(2), 2 - height % 2);
         }
-        let (mut run, repeats) = (rows.start..rows.start + tall * height, self.repeats.filter(|_| BARE));
+        let (mut run, mut caller) = (rows.start..rows.start + tall * height, self.caller.take_if(|_| BARE));
         while !run.is_empty() {
             let kernel = select(engine, self.panels.dtype(), height, width >> engine.lanes.ilog2());
             let mut operands = self.operands(run.clone(), (place, width), sink);
             (operands.end, operands.next_tile, operands.apart) = (count * next_tile, next_tile, apart);
-            // SAFETY: the strip and the panels were checked to be readable over the same depth, and these tiles are
-            // parts of both. The engine exists only with its instructions, and the caller vouches for the sink.
-            unsafe {
-                match repeats {
-                    Some(repeats) => repeats.run(engine.isa, kernel, operands),
-                    None => kernel(engine.isa, &mut operands),
-                }
-            };
+            match &mut caller {
+                Some(caller) if BARE => caller(kernel, &mut operands),
+                // SAFETY: the strip and the panels were checked to be readable over the same depth, and these tiles are
+                // parts of both. The engine exists only with its instructions, and the caller vouches for the sink.
+                _ => unsafe { kernel(engine.isa, &mut operands) },
+            }
             (sink, run, height) = (sink.moved(run.len(), 0), run.end..rows.end, height - 1);
+        }
+        if BARE {
+            self.caller = caller;
         }
     }
 

@@ -22,7 +22,7 @@ use crate::error::Result;
 use crate::kernels::{piece, pieces_of};
 use crate::parallel::{self, Disjoint, Tasks, room_for};
 use crate::simd::Isa;
-use crate::tensor::{Frozen, Matrix};
+use crate::tensor::Matrix;
 use tile::Tile;
 
 /// Changing any of these changes the low bits of results.
@@ -84,6 +84,7 @@ fn repays_packing(isa: Isa, dtype: DType, pairs: bool, [a, b]: [&Matrix; 2]) -> 
 }
 
 /// How to compute each product of a batch.
+#[derive(Clone, Copy)]
 pub struct Narrow {
     isa: Isa,
     /// Of the weight.
@@ -91,12 +92,14 @@ pub struct Narrow {
     order: Order,
 }
 
+#[derive(Clone, Copy)]
 enum Order {
     Inner(Inner),
     Quads(Quads),
 }
 
 /// A weight of more than [`MAX_INNER`] columns.
+#[derive(Clone, Copy)]
 struct Quads {
     isa: Isa,
     size: [usize; 2],
@@ -129,11 +132,10 @@ impl Narrow {
         Some(Self { isa, size, order })
     }
 
-    /// The copy of a frozen `b`, if it takes no lock, and `a` needs neither scratch space nor threads.
+    /// Whether a product of `a` and a packed weight needs neither scratch space nor threads.
     #[inline(always)]
-    pub fn ready(&self, [a, b]: [&Matrix; 2], frozen: Frozen) -> Option<&'static [u8]> {
-        let is_small = || self.staged_rows(a).is_none() && !parallel::may_share(self.nanoseconds(a.rows().size));
-        frozen.pinned(b, self.recipe()).filter(|_| is_small())
+    pub fn is_brief(&self, a: &Matrix) -> bool {
+        self.staged_rows(a).is_none() && !parallel::may_share(self.nanoseconds(a.rows().size))
     }
 
     /// Finishes the products of a batch, cut for so many `threads` if they are given.
@@ -208,7 +210,7 @@ impl Narrow {
 
     /// That of a [`super::pack::Form`] starts with a dtype.
     #[inline(always)]
-    fn recipe(&self) -> [usize; 4] {
+    pub fn recipe(&self) -> [usize; 4] {
         match &self.order {
             Order::Inner(inner) => [usize::MAX, 0, inner.operand().size(), 0],
             Order::Quads(Quads { tile, .. }) => [usize::MAX, tile.width, tile.group(), 0],

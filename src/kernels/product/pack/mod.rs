@@ -8,7 +8,7 @@ mod form;
 mod pairs;
 
 pub use form::{Form, allocate};
-pub use pairs::interleave;
+pub use pairs::pack_pairs;
 
 use super::engine::{Engine, panel_vectors};
 use super::strip::Panels;
@@ -20,7 +20,7 @@ use crate::process::checks::sure;
 use crate::simd::cpu::LINE;
 use crate::simd::{Simd, dispatch};
 use crate::tensor::{Format, Matrix, MatrixMut, Span};
-use pairs::{pack_pairs, pair_panels, zip_pairs};
+use pairs::{pair_panels, zip_pairs};
 
 /// Rows that go to every panel in turn when rows are packed, so that memory is read in order.
 const BAND: usize = 16;

@@ -98,7 +98,7 @@ fn interleave_natively<S: Simd>(s: S, from: &Matrix, to: &MatrixMut) {
 
 /// As [`pack_pairs`], from adjacent columns.
 #[inline(always)]
-pub fn interleave<S: Simd>(s: S, from: &Matrix, to: &MatrixMut) {
+fn interleave<S: Simd>(s: S, from: &Matrix, to: &MatrixMut) {
     #[inline(always)]
     fn whole<S: Simd>(s: S, from: Matrix, to: MatrixMut) {
         let (cols, mut at) = (from.cols().size, 0);

@@ -90,6 +90,12 @@ impl Sink {
         Self { out: out.wrapping_add(col * self.dtype.size()), carry, bias, ..self }
     }
 
+    /// How many bytes into `out` it starts, and how many columns it is [short by](Self::short_by).
+    #[inline(always)]
+    pub fn place_in(&self, out: &MatrixMut) -> (usize, usize) {
+        (self.out.addr() - out.data().addr(), MAX_LANES - usize::from(self.last))
+    }
+
     /// Goes on to an output that is so many `bytes` further.
     #[inline(always)]
     pub fn pass(&mut self, bytes: isize) {

@@ -149,8 +149,8 @@ fn has_no_use_for_a_plan(isa: Isa, dtype: DType, a: &Matrix, cols: usize, frozen
     !may_roll && (shares_rows || (frozen && is_alone()))
 }
 
-/// Whether dense matrices of this size take a single grid, and no other way. Asking each of those takes ten times as long.
-/// `is_across` says that the right operand is frozen or row-major, and `is_cast` that it is cast and not frozen.
+/// Whether dense matrices of this size are so small that no other way beats a single grid. `is_across` says that the right operand
+/// is row-major, and `is_cast` that it is cast.
 #[inline(always)]
 pub fn is_surely_grid([rows, cols, depth]: [usize; 3], is_across: bool, is_cast: bool) -> bool {
     (rows | depth) < 128
@@ -292,7 +292,7 @@ fn is_shallow(isa: Isa, rows: usize, b: &Matrix) -> bool {
 
 /// The instruction that a grid runs on, where a plain right operand may have to be cast, and to be transposed.
 #[inline(always)]
-pub fn native_for(
+pub(super) fn native_for(
     isa: Isa,
     dtype: DType,
     [rows, cols, depth]: [usize; 3],

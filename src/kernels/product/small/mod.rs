@@ -6,8 +6,8 @@ mod limits;
 mod way;
 
 pub use limits::{
-    DOTS_DEPTH, WORTH_DIVIDING, converts, division_in_place, is_brief, is_surely_grid, native_for, packs_ragged,
-    widens, widens_on_stack,
+    DOTS_DEPTH, WORTH_DIVIDING, converts, division_in_place, is_brief, is_surely_grid, packs_ragged, widens,
+    widens_on_stack,
 };
 pub use way::Way;
 
@@ -181,7 +181,7 @@ impl Small {
         };
         let run = |panels: &Panels, left: usize, cols: usize| {
             if self.is_bare && cols == form.size[1] && panels.source().is_none() {
-                return grid::repeats::store_one(engine, (&strip, panels), &finish.out);
+                return grid::store(engine, (&strip, panels), None, &finish.out);
             }
             grid::multiply(engine, (&strip, panels), (finish, [0, left], cols), &mut Upcoming::idle());
         };

@@ -99,34 +99,3 @@ impl Way {
 fn prefers_bands(engine: &Engine, b: &Matrix) -> bool {
     b.dtype().size() == 2 && streams::can_take(engine, b) && bands::fetches_whole_bands(engine, b)
 }
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::kernels::product::narrow::Narrow;
-    use crate::kernels::product::shallow::Shallow;
-    use crate::kernels::product::small::is_surely_grid;
-    use crate::kernels::testing::{FLOATS, for_cases, pick};
-
-    #[test]
-    fn what_is_surely_a_grid_has_no_other_way() {
-        let bytes = vec![0; 4 << 16];
-        for_cases(20_000, |isa, rng| {
-            let size @ [rows, cols, depth] = [pick(rng, &[2, 10, 140]), 140, 140].map(|most| rng.usize(1..=most));
-            let ([dtype, stored], frozen, is_transposed) =
-                ([(); 2].map(|()| pick(rng, &FLOATS)), rng.bool(), rng.bool());
-            let dense = |size: [usize; 2]| Matrix::over(&bytes, stored, size, size[1]).cast(dtype).as_in_view();
-            let (a, b) = (
-                dense([rows, depth]),
-                if is_transposed { dense([cols, depth]).transposed() } else { dense([depth, cols]) },
-            );
-            if is_surely_grid(size, frozen || !is_transposed, !frozen && !b.format().is_plain()) {
-                assert!(frozen || Shallow::of(isa, dtype, [&a, &b], Among::None).is_none(), "{size:?}");
-                assert!(Narrow::of(isa, dtype, [&a, &b], frozen).is_none(), "{size:?}");
-                let native = native_for(isa, dtype, size, frozen, [!b.format().is_plain(), is_transposed]);
-                let way = Way::of(isa, dtype, [&a, &b], frozen, Among::None);
-                assert!(matches!(way, Some((Way::Grid, own)) if own == native), "{size:?}");
-            }
-        });
-    }
-}

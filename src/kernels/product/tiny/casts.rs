@@ -1,61 +1,116 @@
 //! Short operands, cast onto the stack.
 
 use crate::dtype::DType;
+use crate::kernels::product::method::{Method, Widening};
 use crate::kernels::transfer::transfer_rows;
 use crate::parallel::carve;
-use crate::simd::{Isa, Simd, enter};
-use crate::tensor::{Format, Matrix, MatrixMut, Row, RowMut, for_spans};
+use crate::process::checks::require;
+use crate::simd::{Isa, Simd, entry, with_token};
+use crate::tensor::{Format, Matrix, MatrixMut, Row, for_spans};
 
 /// The most elements of an operand that is padded, or is packed by a loop that is quick to start.
 pub const SHORT: usize = 1024;
 
-/// The values in `dtype`: where they lie, or else at the front of `space` if they fit.
-#[inline(always)]
-pub fn cast<'a, S: Simd>(isa: Isa, from: &Row<'a>, dtype: DType, space: &mut &'a mut [u8]) -> Option<Row<'a>> {
-    let size = [1, from.len()];
-    if from.format() == Format::plain(dtype) {
-        return Some(from.known_as(Format::plain(dtype)));
-    }
-    if from.len() * dtype.size() > space.len() {
-        return None;
-    }
-    let bytes = carve(space, from.len() * dtype.size());
-    convert::<S>(isa, from, &MatrixMut::over_mut(bytes, dtype, size, 0).row(0));
-    Some(Matrix::over(bytes, dtype, size, 0).row(0))
-}
-
-/// The values as f32 at the front of `space`, and then zeros up to `len`. That is at least a vector, and the zeros
-/// are fewer than one.
-#[inline(always)]
-pub fn padded<'a, S: Simd>(isa: Isa, from: &Row, len: usize, space: &mut &'a mut [u8]) -> &'a [u8] {
-    let bytes = carve(space, 4 * len);
-    bytes[4 * (len - S::LANES)..].fill(0);
-    convert::<S>(isa, from, &MatrixMut::over_mut(bytes, DType::F32, [1, from.len()], 0).row(0));
-    bytes
-}
+/// Fills `to`.
+///
+/// # Safety
+/// As many elements are readable at `from`, in the kernel's format. `Isa` is the one that it was chosen for.
+type Kernel = unsafe fn(Isa, from: *const u8, to: &mut [u8]);
 
 /// As [`transfer_rows`] of one row, whose search for a loop takes as long as casting 400 elements.
-#[inline(always)]
-fn convert<S: Simd>(isa: Isa, from: &Row, to: &RowMut) {
-    enter!(isa.token::<S>(), by_format::<S>(isa, from, to));
+#[derive(Clone, Copy)]
+pub struct Cast {
+    /// The rarer ones have none.
+    kernel: Option<Kernel>,
+    isa: Isa,
+    from: Format,
+    to: DType,
 }
 
-#[inline(always)]
-fn by_format<S: Simd>(isa: Isa, from: &Row, to: &RowMut) {
-    let (s, len) = (isa.token::<S>(), to.len());
-    macro_rules! loops {
-        ($($stored:ident $rounding:ident $to:ident),*) => {
-            match (from.format().dtype, from.format().rounding, to.format().dtype) {
-                $((DType::$stored, DType::$rounding, DType::$to) if const { S::MAY_CONVERT_BF16 || DType::$to.size() == 4 } => {
-                    // A store of 16 bits rounds.
-                    let rounding = if DType::$to == DType::F32 { DType::$rounding } else { DType::F32 };
-                    let from = from.cast(rounding).known_as(Format { dtype: DType::$stored, rounding });
-                    let (from, to) = (from.shaped([1, len]).row(0), to.known_as(Format::plain(DType::$to)));
-                    for_spans!(S, len, |span| to.store(s, span, from.load_quickly(s, span)));
-                })*
-                _ => transfer_rows(isa, &from.shaped([1, len]), &to.shaped([1, len])),
-            }
-        };
+impl Cast {
+    /// Unless the values are in that dtype as they lie.
+    #[inline(always)]
+    pub fn needed(isa: Isa, from: Format, to: DType) -> Option<Self> {
+        (from != Format::plain(to)).then(|| Self::new(isa, from, to))
     }
-    loops!(F32 F32 F32, F16 F32 F32, Bf16 F32 F32, F32 F16 F32, F32 Bf16 F32, F32 Bf16 Bf16);
+
+    #[inline(never)]
+    pub fn new(isa: Isa, from: Format, to: DType) -> Self {
+        #[inline(always)]
+        fn on<S: Simd>(_: S, from: Format, to: DType) -> Option<Kernel> {
+            macro_rules! kernels {
+                ($($stored:ident $rounding:ident $to:ident),*) => {
+                    match (from.dtype, from.rounding, to) {
+                        $((DType::$stored, DType::$rounding, DType::$to)
+                            if const { S::SPECIALISES && (S::MAY_CONVERT_BF16 || DType::$to.size() == 4) } => {
+                            type M<S> = Widening<S, { DType::$stored as u8 }, { DType::$rounding as u8 }>;
+                            Some(kernel::<M<S>, { DType::$to as usize }>())
+                        })*
+                        _ => None,
+                    }
+                };
+            }
+            kernels!(F32 F32 F32, F16 F32 F32, Bf16 F32 F32, F32 F16 F32, F32 Bf16 F32, F32 Bf16 Bf16)
+        }
+        Self { kernel: with_token!(isa, |s| on(s, from, to)), isa, from, to }
+    }
+
+    /// The values, at the front of `space`.
+    #[inline(always)]
+    pub fn of<'a>(&self, from: &Row, space: &mut &'a mut [u8]) -> Row<'a> {
+        let room = carve(space, from.len() * self.to.size());
+        self.fill(from, room);
+        Matrix::over(room, self.to, [1, from.len()], 0).row(0)
+    }
+
+    /// The values at the front of `space`, and then zeros up to `len`. That is at least so many `lanes`, and the zeros are fewer.
+    #[inline(always)]
+    pub fn padded<'a>(&self, from: &Row, [len, lanes]: [usize; 2], space: &mut &'a mut [u8]) -> &'a [u8] {
+        let room = carve(space, len * self.to.size());
+        room[(len - lanes) * self.to.size()..].fill(0);
+        self.fill(from, &mut room[..from.len() * self.to.size()]);
+        room
+    }
+
+    /// As [`Cast::of`], and gives the address.
+    ///
+    /// # Safety
+    /// So many elements are readable at `from`, in the format that the cast is from.
+    #[inline(always)]
+    pub unsafe fn at(&self, from: *const u8, len: usize, space: &mut &mut [u8]) -> *const u8 {
+        let room = carve(space, len * self.to.size());
+        // SAFETY: the caller's promise.
+        self.fill(&unsafe { Row::at(from, self.from, len) }, room);
+        room.as_ptr()
+    }
+
+    #[inline(always)]
+    fn fill(&self, from: &Row, room: &mut [u8]) {
+        #[inline(never)]
+        fn rarely(cast: &Cast, from: Row, room: &mut [u8]) {
+            let size = [1, from.len()];
+            transfer_rows(cast.isa, &from.shaped(size), &MatrixMut::over_mut(room, cast.to, size, 0));
+        }
+        require(from.format() == self.from && room.len() == from.len() * self.to.size());
+        match self.kernel {
+            // SAFETY: the row was checked to have those elements, and the kernel was chosen for this set.
+            Some(kernel) => unsafe { kernel(self.isa, from.address(0), room) },
+            None => rarely(self, *from, room),
+        }
+    }
+}
+
+entry!(const fn kernel = convert<M: Method, const TO>(from: *const u8, to: &mut [u8]));
+
+/// # Safety
+/// As for [`Kernel`].
+#[inline(always)]
+unsafe fn convert<M: Method, const TO: usize>(s: M::Simd, from: *const u8, to: &mut [u8]) {
+    let dtype = const { DType::numbered(TO as u8) };
+    let len = to.len() / dtype.size();
+    // A store of 16 bits rounds.
+    let format = if dtype == DType::F32 { M::FORMAT } else { Format::plain(M::FORMAT.dtype) };
+    // SAFETY: the caller's promise.
+    let (from, to) = (unsafe { Row::at(from, format, len) }, MatrixMut::over_mut(to, dtype, [1, len], 0).row(0));
+    for_spans!(M::Simd, len, |span| to.store(s, span, from.load_quickly(s, span)));
 }

@@ -1,23 +1,23 @@
-//! A product of dense matrices. A [`small`] one takes as few instructions as it can, and gives the general way's bits.
-#![forbid(unsafe_code)]
+//! A product of dense matrices. A [`small`](super::small) one takes as few instructions as it can, and gives the general way's bits.
+//!
+//! Choosing its kernels and cutting its tiles takes longer than its sums, so all that is a [`Route`], which a caller may keep for
+//! products like it. Most are a single grid of [`tiles`], over a [`right`] operand that is ready or is made so on the stack.
 
 mod casts;
+mod right;
+mod route;
+#[cfg(test)]
+mod tests;
 mod tiles;
 
 pub use casts::SHORT;
+pub use route::{Places, Route, Setting};
 
-use super::abreast;
-use super::batch::Among;
-use super::engine::Engine;
 use super::finish::Finish;
 use super::matmul::multiply_matrices;
-use super::narrow::Narrow;
-use super::pack::Form;
-use super::shallow::Shallow;
-use super::small::{self, Way};
 use crate::dtype::DType;
 use crate::error::Result;
-use crate::simd::{Isa, Native, with_token};
+use crate::simd::Isa;
 use crate::tensor::{Frozen, Matrix, Row, RowMut};
 
 /// Each matrix is given as all its elements, which are cast to `dtype`.
@@ -35,70 +35,9 @@ pub struct Tiny<'a> {
 }
 
 impl Tiny<'_> {
-    /// Writes the product, which may be of any size.
-    #[inline(always)]
-    pub fn multiply(&self, isa: Isa) -> Result {
-        let (frozen, is_cast) = (self.frozen.is_some(), !self.b.format().is_plain());
-        let written = match small::is_surely_grid(self.size, frozen || !self.is_transposed, !frozen && is_cast) {
-            true => {
-                self.as_grid(isa, small::native_for(isa, self.dtype, self.size, frozen, [is_cast, self.is_transposed]))
-            }
-            false => self.in_its_way(isa),
-        };
-        written.map_or_else(|| self.as_matrices(isa), Ok)
-    }
-
     #[inline(never)]
     fn as_matrices(&self, isa: Isa) -> Result {
         multiply_matrices(isa, self.dtype, [self.left(), self.right()], self.frozen, self.finish())
-    }
-
-    /// Writes the product, or declines and writes nothing. So do the ways below.
-    #[inline(never)]
-    fn in_its_way(&self, isa: Isa) -> Option<()> {
-        let (a, b, frozen) = (self.left().as_in_view(), self.right().as_in_view(), self.frozen.is_some());
-        if let Some(narrow) = Narrow::of(isa, self.dtype, [&a, &b], frozen) {
-            return self.as_narrow(&narrow);
-        }
-        if !frozen && Shallow::of(isa, self.dtype, [&a, &b], Among::None).is_some() {
-            return None;
-        }
-        match Way::of(isa, self.dtype, [&a, &b], frozen, Among::None)? {
-            (Way::Grid, native) => with_token!(isa, |s| self.by_many_tiles(s, isa, native)),
-            (Way::Abreast, native) => self.abreast(isa, native),
-            (Way::Direct(direct), _) => {
-                direct.multiply(isa, &a, &b, &self.finish());
-                Some(())
-            }
-            _ => None,
-        }
-    }
-
-    #[inline(always)]
-    fn as_grid(&self, isa: Isa, native: Option<Native>) -> Option<()> {
-        with_token!(isa, |s| self.by_tiles(s, isa, native))
-    }
-
-    #[inline(never)]
-    fn as_narrow(&self, narrow: &Narrow) -> Option<()> {
-        let packed = narrow.ready([&self.left(), &self.right().as_in_view()], self.frozen?)?;
-        narrow.multiply(&self.left(), packed, &self.finish());
-        Some(())
-    }
-
-    #[inline(never)]
-    fn abreast(&self, isa: Isa, native: Option<Native>) -> Option<()> {
-        let (engine, matrix) = (&Engine::with(isa, native), &self.right());
-        let copy = if let Some(frozen) = self.frozen { Some(self.pinned(engine, frozen)?) } else { None };
-        abreast::multiply(engine, &self.left(), abreast::Right { matrix, copy }, &self.finish());
-        Some(())
-    }
-
-    /// The copy of a frozen `b`, if it takes no lock.
-    #[inline(always)]
-    fn pinned(&self, engine: &Engine, frozen: Frozen) -> Option<(Form, &'static [u8])> {
-        let form = Form::pinned(self.dtype, [self.size[2], self.size[1]], frozen)?;
-        Some((form, frozen.pinned(&self.right().as_in_view(), form.recipe(engine, 0))?))
     }
 
     #[inline(always)]

@@ -1,23 +1,20 @@
 //! A tiny product as a single grid.
-//!
-//! It is compiled for each of the usual engines, whose sizes are then constants. They stay so only while no reference to
-//! the engine leaves its function, so whatever needs one is given an engine of its own.
 
 use super::Tiny;
-use super::casts::{SHORT, cast, padded};
+use super::casts::{Cast, SHORT};
+use super::right::Right;
 use crate::dtype::DType;
 use crate::kernels::pieces;
 use crate::kernels::product::engine::Engine;
-use crate::kernels::product::pack::{Form, interleave, pack, packed_bytes};
+use crate::kernels::product::grid::recorded::Recorded;
+use crate::kernels::product::pack::Form;
 use crate::kernels::product::strip::{Panels, Strip};
 use crate::kernels::product::{grid, small};
 use crate::kernels::transfer::move_elements;
-use crate::kernels::transpose::transpose;
 use crate::parallel::{Near, carve, may_share, room_for, would_share};
 use crate::process::checks::sure;
-use crate::simd::{Isa, Native, Simd, enter};
-use crate::tensor::{Frozen, Matrix, MatrixMut, Row};
-use std::num::NonZero;
+use crate::simd::{Isa, Native};
+use crate::tensor::{Matrix, MatrixMut, Row};
 
 /// The most rows for which the general way never has better tiles.
 const FEW_ROWS: usize = 11;
@@ -25,229 +22,184 @@ const FEW_ROWS: usize = 11;
 /// overhead.
 const PADDED_ROWS: usize = 24;
 
-impl Tiny<'_> {
-    /// Writes a product whose [way](small::Way) is a grid, or declines and writes nothing. So do the others here.
-    #[inline(always)]
-    pub(super) fn by_tiles<S: Simd>(&self, _: S, isa: Isa, native: Option<Native>) -> Option<()> {
-        match native {
-            None if const { S::SPECIALISES } => self.as_it_lies::<S, false>(isa),
-            #[cfg(target_arch = "x86_64")]
-            Some(Native::Pairs) if const { S::LANES == 16 } => self.as_it_lies::<S, true>(isa),
-            _ => None,
-        }
-    }
-
-    /// The same for a product that is long enough to repay looking for other ways.
-    #[inline(always)]
-    pub(super) fn by_many_tiles<S: Simd>(&self, s: S, isa: Isa, native: Option<Native>) -> Option<()> {
-        if const { S::MASKS } {
-            let (engine, is_across) = (&engine::<S, false>(isa), self.frozen.is_none() && !self.is_transposed);
-            let widens = native.is_none() && is_across && small::widens_on_stack(engine, self.b.format(), self.size);
-            if widens && !self.may_share(engine) {
-                return self.prepared::<S, false>(isa);
-            }
-            let engine = &Engine::on::<S>(isa, native);
-            let is_shared = || would_share(engine.nanoseconds(self.size) / 2.0);
-            if is_across && small::division_in_place(engine, [self.size[0], self.size[1]]).is_some() && is_shared() {
-                return None;
-            }
-            if grid::repays_shapes(engine, self.dtype, self.size, true) {
-                return None;
-            }
-        }
-        self.by_tiles(s, isa, native)
-    }
-
-    #[inline(always)]
-    fn may_share(&self, engine: &Engine) -> bool {
-        self.size[0] >= small::WORTH_DIVIDING && may_share(engine.nanoseconds(self.size))
-    }
-
-    /// The usual case, where the right operand is ready. Apart from the others, it keeps its values in registers.
-    #[inline(never)]
-    fn as_it_lies<S: Simd, const PAIRS: bool>(&self, isa: Isa) -> Option<()> {
-        let (engine, [rows, cols, depth]) = (&engine::<S, PAIRS>(isa), self.size);
-        let is_ready = S::MASKS || cols & (S::LANES - 1) == 0;
-        if rows > FEW_ROWS && !self.suits_many_rows::<S, PAIRS>(isa) {
-            return None;
-        }
-        let panels = match self.frozen {
-            Some(frozen) if is_ready => self.pinned_panels(engine, frozen)?,
-            None if is_ready && !PAIRS && !self.is_transposed && self.b.format().is_plain() => {
-                Panels::in_place(engine, &self.b.shaped([depth, cols]))?
-            }
-            // The bits of a cast may hang on this, so it is as in the general way.
-            None if S::MASKS
-                && !self.is_transposed
-                && small::converts(engine, rows, &self.b.shaped([depth, cols]), false) =>
-            {
-                Panels::foreign(engine, &self.b.shaped([depth, cols]))?
-            }
-            _ => return self.prepared::<S, PAIRS>(isa),
-        };
-        let rest = Rest { a: &self.a, depth, bias: self.bias.as_ref(), out: self.out.shaped([rows, cols]) };
-        rest.store::<S, PAIRS>(isa, &panels).or_else(|| { rest }.by_strips::<S, PAIRS>(isa, &{ panels }))
-    }
-
-    /// Whether the general way has nothing that repays its overhead: no threads and, unless the left operand is short, no other
-    /// tiles and no widening of the right one.
-    #[inline(always)]
-    fn suits_many_rows<S: Simd, const PAIRS: bool>(&self, isa: Isa) -> bool {
-        let (engine, [rows, cols, _]) = (&engine::<S, PAIRS>(isa), self.size);
-        let is_short =
-            self.a.len() <= SHORT && (engine.masks() || rows <= PADDED_ROWS || cols & (engine.lanes - 1) == 0);
-        !self.may_share(engine) && (is_short || self.needs_only_usual_tiles::<S, PAIRS>(isa))
-    }
-
-    /// In line, it would cost the tiniest products a twentieth of their time.
-    #[inline(never)]
-    fn needs_only_usual_tiles<S: Simd, const PAIRS: bool>(&self, isa: Isa) -> bool {
-        let (engine, [rows, cols, depth]) = (&engine::<S, PAIRS>(isa), self.size);
-        let pinned = self.frozen.and_then(|frozen| Form::pinned(self.dtype, [depth, cols], frozen));
-        let dtype = pinned.map_or(self.b.format().dtype, |form| form.dtype);
-        let widens = !small::is_brief(dtype, self.size) && small::widens(engine, dtype, self.size, pinned.is_some());
-        grid::is_bare(engine, [rows, cols]) && !widens
-    }
-
-    #[inline(always)]
-    fn pinned_panels(&self, engine: &Engine, frozen: Frozen) -> Option<Panels<'_>> {
-        self.pinned(engine, frozen).map(|(form, copy)| Panels::packed(engine, copy, form.dtype, form.size))
-    }
-
-    /// Casts, packs or pads the right operand first.
-    #[inline(never)]
-    fn prepared<S: Simd, const PAIRS: bool>(&self, isa: Isa) -> Option<()> {
-        let (engine, [rows, cols, depth], mut near) = (&engine::<S, PAIRS>(isa), self.size, Near::new());
-        let (width, out, space) = (engine.padded_cols(cols), self.out.shaped([rows, cols]), &mut near.bytes());
-        if S::MASKS || width == cols {
-            let (rest, panels) =
-                (Rest { a: &self.a, depth, bias: self.bias.as_ref(), out }, &self.panels::<S, PAIRS>(isa, space)?);
-            return rest.store_apart::<S, PAIRS>(isa, panels).or_else(|| rest.by_strips::<S, PAIRS>(isa, panels));
-        }
-        if (rows + 2) * width > SHORT {
-            return None;
-        }
-        let bias = self
-            .bias
-            .as_ref()
-            .map(|bias| Matrix::over(padded::<S>(isa, bias, width, space), DType::F32, [1, width], 0).row(0));
-        // A single tile across stores its rows in order, so each may go over the padding of the one before.
-        let (dtype, stride) = (out.dtype(), if width <= engine.panel { cols } else { width });
-        let whole = MatrixMut::over_mut(carve(space, rows * width * dtype.size()), dtype, [rows, width], stride);
-        Rest { a: &self.a, depth, bias: bias.as_ref(), out: whole }
-            .store_apart::<S, PAIRS>(isa, &self.panels::<S, PAIRS>(isa, space)?)?;
-        let own = whole.reading().some_cols(0..cols);
-        match own.flattened().filter(|flat| flat.cols().stride == 1) {
-            Some(flat) => self.out.copy_from(&flat.row(0)),
-            None => move_elements(&own, &out),
-        }
-        Some(())
-    }
-
-    /// The right operand, if what must be made of it fits `space`.
-    #[inline(always)]
-    fn panels<'a, S: Simd, const PAIRS: bool>(&'a self, isa: Isa, space: &mut &'a mut [u8]) -> Option<Panels<'a>> {
-        let (engine, [rows, cols, depth]) = (&engine::<S, PAIRS>(isa), self.size);
-        let (size, width, operand) = ([depth, cols], engine.padded_cols(cols), engine.operand());
-        if let Some(frozen) = self.frozen {
-            return self.pinned_panels(engine, frozen);
-        }
-        let (bytes, is_across) = (packed_bytes(engine, operand, size), !PAIRS && !self.is_transposed);
-        // The general way reads such an operand where it lies, in two parts.
-        let is_readable = is_across
-            && self.b.format().is_plain()
-            && cols > engine.lanes
-            && !small::packs_ragged(engine, [rows, cols]);
-        if bytes > space.len() || (is_readable && !S::MASKS && depth * width > 2 * SHORT) {
-            return None;
-        }
-        if is_across && (S::MASKS || width == cols) {
-            return Panels::in_place(engine, &cast::<S>(isa, &self.b, operand, space)?.shaped(size));
-        }
-        if is_across {
-            // Each row is padded by the start of the next.
-            let b = padded::<S>(isa, &self.b, (depth - 1) * cols + width, space);
-            return Panels::in_place(engine, &Matrix::over(b, DType::F32, [depth, width], cols));
-        }
-        let packed = carve(space, bytes);
-        let is_one_call = cols <= engine.panel && cols > 1 && depth * width <= SHORT;
-        // Packing would cast pairs a few columns at a time.
-        let b =
-            if self.is_transposed && (PAIRS || is_one_call) { cast::<S>(isa, &self.b, operand, space) } else { None };
-        let (words, filled) = ([depth.div_ceil(engine.group), width], if cols < engine.lanes { width } else { cols });
-        match b.map(|b| b.shaped([cols, depth])) {
-            Some(b) if is_one_call && depth.is_multiple_of(engine.group) => {
-                if width > filled {
-                    packed.fill(0);
-                }
-                let to = MatrixMut::over_mut(packed, DType::F32, words, width).some_cols(0..filled);
-                transpose(isa, &if PAIRS { b.as_words()? } else { b }, &to);
-            }
-            None if PAIRS && is_one_call && !self.is_transposed => {
-                let s = isa.token::<S>();
-                enter!(s, interleave(s, &self.b.shaped(size), &MatrixMut::over_mut(packed, DType::F32, words, width)));
-            }
-            b => pack(
-                &self::engine::<S, PAIRS>(isa),
-                &b.map_or_else(|| self.right(), |b| b.transposed()),
-                operand,
-                packed,
-            ),
-        }
-        Some(Panels::packed(engine, packed, operand, size))
-    }
-}
-
-/// All of a product but its right operand. A copy of a row would wait for the several stores that have just made it.
 #[derive(Clone, Copy)]
-struct Rest<'a> {
-    a: &'a Row<'a>,
-    depth: usize,
-    bias: Option<&'a Row<'a>>,
-    out: MatrixMut<'a>,
+pub struct Tiles {
+    isa: Isa,
+    native: Option<Native>,
+    right: Right,
+    /// Of the left operand and of the bias, with their elements.
+    casts: [Option<(Cast, u32)>; 2],
+    /// Whether the output and the bias go by way of copies whose rows are whole vectors.
+    pads: bool,
+    /// Whether nothing has to be done before [`Tiles::store`].
+    is_ready: bool,
+    rows: Rows,
 }
 
-impl Rest<'_> {
-    /// Writes the product, unless what must be cast does not fit the stack.
+#[derive(Clone, Copy)]
+enum Rows {
+    All(Recorded),
+    /// So many at a time, as their casts would not fit the stack.
+    Strips(usize),
+}
+
+impl Tiles {
+    /// For a product whose [way](small::Way) is a grid on `engine`, unless the general way is the faster. A frozen `b` has this `copy`.
     #[inline(always)]
-    fn store<S: Simd, const PAIRS: bool>(&self, isa: Isa, panels: &Panels) -> Option<()> {
-        let (engine, rows, mut near) = (&engine::<S, PAIRS>(isa), self.out.rows().size, Near::new());
-        let space = &mut near.bytes();
-        let a = cast::<S>(isa, self.a, engine.operand(), space)?.shaped([rows, self.depth]);
-        let bias = if let Some(bias) = self.bias { Some(cast::<S>(isa, bias, DType::F32, space)?) } else { None };
-        grid::store(engine, (&Strip::of(engine, &a, rows)?, panels), bias, &self.out);
-        Some(())
-    }
-
-    #[inline(never)]
-    fn store_apart<S: Simd, const PAIRS: bool>(&self, isa: Isa, panels: &Panels) -> Option<()> {
-        self.store::<S, PAIRS>(isa, panels)
-    }
-
-    /// The same for as many whole tiles at a time as fit, if any does.
-    #[inline(never)]
-    fn by_strips<S: Simd, const PAIRS: bool>(&self, isa: Isa, panels: &Panels) -> Option<()> {
-        let (engine, [rows, cols]) = (engine::<S, PAIRS>(isa), self.out.size());
-        let room = Near::BYTES.checked_sub(self.bias.map_or(0, |bias| room_for(4 * bias.len())))?;
-        let tile = engine.tile_rows_for(cols);
-        let tiles = NonZero::new(room / (tile * self.depth * engine.operand().size()))?;
-        let all = self.a.shaped([1, self.a.len()]);
-        for down in pieces(rows, tiles.get() * tile) {
-            let a = &all.some_cols(down.start * self.depth..down.end * self.depth).row(0);
-            sure(Rest { a, out: self.out.some_rows(down), ..*self }.store_apart::<S, PAIRS>(isa, panels));
+    pub fn of(engine: &Engine, tiny: &Tiny, copy: Option<(Form, &[u8])>) -> Option<Self> {
+        let (&Tiny { size: size @ [rows, cols, depth], bias, .. }, form) = (tiny, copy.map(|(form, _)| form));
+        if !(engine.in_vectors && engine.isa.specialises()) {
+            return None;
         }
-        Some(())
+        let is_shared = rows >= small::WORTH_DIVIDING && may_share(engine.nanoseconds(size));
+        let is_across = copy.is_none() && !tiny.is_transposed;
+        let widens = engine.masks()
+            && engine.native.is_none()
+            && is_across
+            && small::widens_on_stack(engine, tiny.b.format(), size);
+        if is_shared || (!widens && has_better_ways(engine, tiny, form)) {
+            return None;
+        }
+        let (width, operand) = (engine.padded_cols(cols), engine.operand());
+        let pads = !engine.masks() && width > cols;
+        if pads && (rows + 2) * width > SHORT {
+            return None;
+        }
+        // The copies of a padded product, or else what is in their place while its tiles are recorded.
+        let (mut near, bias_bytes) = (Near::new(), bias.map_or(0, |_| room_for(4 * width)));
+        let space = &mut near.bytes();
+        let out = if pads { padded_output(engine, tiny, space) } else { tiny.out.shaped([rows, cols]) };
+        let right = Right::of(engine, tiny, form, widens, space.len() - if pads { bias_bytes } else { 0 })?;
+        let left = Cast::needed(engine.isa, tiny.a.format(), operand).map(|cast| (cast, tiny.a.len() as u32));
+        let bias = bias.and_then(|bias| Cast::needed(engine.isa, bias.format(), DType::F32)).filter(|_| !pads);
+        let (room, row_bytes) = (Near::BYTES.checked_sub(bias.map_or(0, |_| bias_bytes))?, depth * operand.size());
+        let rows = if left.is_none() || rows * row_bytes <= room {
+            let mut stage = Near::new();
+            let a =
+                if left.is_some() { Matrix::over(stage.bytes(), operand, [rows, depth], depth) } else { tiny.left() };
+            let panels = right.panels(engine, tiny, copy.map_or(space, |(_, copy)| copy));
+            Rows::All(Recorded::of(engine, (&a, &panels), &out)?)
+        } else {
+            let tile = engine.tile_rows_for(cols);
+            Rows::Strips(Some(room / (tile * row_bytes) * tile).filter(|&rows| rows > 0 && !pads)?)
+        };
+        let is_ready = right.is_ready() && !pads && matches!(rows, Rows::All(_));
+        let casts = [left, bias.map(|cast| (cast, cols as u32))];
+        Some(Self { isa: engine.isa, native: engine.native, right, casts, pads, is_ready, rows })
+    }
+
+    #[inline(always)]
+    pub fn is_ready(&self) -> bool {
+        self.is_ready
+    }
+
+    /// Writes a product whose right operand is ready for the tiles, and whose rows go all at once. The bias may be null.
+    ///
+    /// # Safety
+    /// The addresses are those of a product like the one that this was made of, or of the copies that it has in their places.
+    #[inline(always)]
+    pub unsafe fn store(&self, inputs @ [a, b, bias]: [*const u8; 3], out: *mut u8) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self.casts {
+                [None, None] => self.recorded().store(inputs, out),
+                _ => self.cast_and_store(a, b, bias, out),
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn recorded(&self) -> &Recorded {
+        sure(if let Rows::All(recorded) = &self.rows { Some(recorded) } else { None })
+    }
+
+    /// # Safety
+    /// As for [`Tiles::store`].
+    #[inline(never)]
+    unsafe fn cast_and_store(&self, mut a: *const u8, b: *const u8, mut bias: *const u8, out: *mut u8) {
+        let mut near = Near::new();
+        let space = &mut near.bytes();
+        // SAFETY: the casts are of those elements, and give what the tiles were recorded for.
+        unsafe {
+            if let Some((cast, len)) = &self.casts[0] {
+                a = cast.at(a, *len as usize, space);
+            }
+            if let Some((cast, len)) = &self.casts[1] {
+                bias = cast.at(bias, *len as usize, space);
+            }
+            self.recorded().store([a, b, bias], out);
+        }
+    }
+
+    /// Writes any product.
+    ///
+    /// # Safety
+    /// It is like the one that this was made of, and a frozen `b` has a `copy` in the same form.
+    #[inline(always)]
+    pub unsafe fn prepare_and_store(&self, tiny: &Tiny, copy: Option<&[u8]>) {
+        let (engine, [_, cols, _], mut near) = (&Engine::with(self.isa, self.native), tiny.size, Near::new());
+        let (space, mut bias) =
+            (&mut near.bytes(), tiny.bias.map_or(std::ptr::null(), |bias| bias.address(0).cast_const()));
+        let whole = self.pads.then(|| padded_output(engine, tiny, space));
+        if let Some(own) = tiny.bias.as_ref().filter(|_| self.pads) {
+            let cast = Cast::new(self.isa, own.format(), DType::F32);
+            bias = cast.padded(own, [engine.padded_cols(cols), engine.lanes], space).as_ptr();
+        }
+        self.right.make(engine, tiny, space);
+        if let Rows::Strips(height) = self.rows {
+            return self.by_strips(engine, tiny, &self.right.panels(engine, tiny, copy.unwrap_or(space)), height);
+        }
+        let b =
+            if copy.is_none() && self.right.is_ready() { tiny.b.address(0) } else { copy.unwrap_or(space).as_ptr() };
+        // SAFETY: each is the product's own, or the copy that the tiles were recorded for.
+        unsafe { self.store([tiny.a.address(0), b, bias], whole.map_or(tiny.out.address(0), |whole| whole.data())) };
+        if let Some(whole) = whole {
+            let own = whole.reading().some_cols(0..cols);
+            match own.flattened().filter(|flat| flat.cols().stride == 1) {
+                Some(flat) => tiny.out.copy_from(&flat.row(0)),
+                None => move_elements(&own, &tiny.out.shaped(own.size())),
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn by_strips(&self, engine: &Engine, tiny: &Tiny, panels: &Panels, height: usize) {
+        let ([rows, cols, depth], [left, bias], mut near) = (tiny.size, &self.casts, Near::new());
+        let (space, all) = (&mut near.bytes(), tiny.a.shaped([1, rows * depth]));
+        let bias: Option<Row> = tiny.bias.map(|own| bias.map_or(own, |(cast, _)| cast.of(&own, space)));
+        for down in pieces(rows, height) {
+            let a = sure(left.as_ref())
+                .0
+                .of(&all.some_cols(down.start * depth..down.end * depth).row(0), &mut &mut **space);
+            let strip = sure(Strip::of(engine, &a.shaped([down.len(), depth]), down.len()));
+            grid::store(engine, (&strip, panels), bias, &tiny.out.shaped([rows, cols]).some_rows(down));
+        }
     }
 }
 
-/// With `PAIRS`, that of `vdpbf16ps`.
+/// Whether the general way has something that repays its overhead: threads or, unless the left operand is short, other tiles or a
+/// widening of the right one. A frozen one has this `form`.
 #[inline(always)]
-fn engine<S: Simd, const PAIRS: bool>(isa: Isa) -> Engine {
-    #[cfg(target_arch = "x86_64")]
-    let native = PAIRS.then_some(Native::Pairs);
-    #[cfg(not(target_arch = "x86_64"))]
-    let native = None::<Native>;
-    // The check tells the compiler which set it is.
-    isa.token::<S>();
-    Engine::on::<S>(isa, native)
+fn has_better_ways(engine: &Engine, tiny: &Tiny, form: Option<Form>) -> bool {
+    let size @ [rows, cols, _] = tiny.size;
+    let is_divided = form.is_none() && !tiny.is_transposed && small::division_in_place(engine, [rows, cols]).is_some();
+    if (is_divided && would_share(engine.nanoseconds(size) / 2.0))
+        || (engine.masks() && grid::repays_shapes(engine, tiny.dtype, size, true))
+    {
+        return true;
+    }
+    let is_short = tiny.a.len() <= SHORT && (engine.masks() || rows <= PADDED_ROWS || engine.padded_cols(cols) == cols);
+    let dtype = form.map_or(tiny.b.format().dtype, |form| form.dtype);
+    let widens = || !small::is_brief(dtype, size) && small::widens(engine, dtype, size, form.is_some());
+    rows > FEW_ROWS && !is_short && (!grid::is_bare(engine, [rows, cols]) || widens())
+}
+
+/// Room at the front of `space` for an output whose rows are whole vectors.
+#[inline(always)]
+fn padded_output<'a>(engine: &Engine, tiny: &Tiny, space: &mut &'a mut [u8]) -> MatrixMut<'a> {
+    let ([rows, cols, _], dtype) = (tiny.size, tiny.out.format().dtype);
+    let width = engine.padded_cols(cols);
+    // A single tile across stores its rows in order, so each may go over the padding of the one before.
+    let stride = if width <= engine.panel { cols } else { width };
+    MatrixMut::over_mut(carve(space, rows * width * dtype.size()), dtype, [rows, width], stride)
 }

@@ -1,0 +1,170 @@
+//! The calls of kernels that make up a bare grid, kept for other operands of the same sizes.
+
+use super::store_with;
+use crate::dtype::DType;
+use crate::kernels::product::engine::Engine;
+use crate::kernels::product::micro::{Micro, Operands};
+use crate::kernels::product::sink::Sink;
+use crate::kernels::product::strip::{Panels, Strip};
+use crate::kernels::product::upcoming::Upcoming;
+use crate::process::checks::require;
+use crate::simd::Isa;
+use crate::tensor::{Matrix, MatrixMut};
+
+/// A grid has tiles of up to four widths, or of two widths and two heights.
+const MOST_CALLS: usize = 4;
+
+#[derive(Clone, Copy)]
+pub struct Recorded {
+    isa: Isa,
+    /// The left operand's rows and its depth, with any padding; and the bytes in a row.
+    left: ([usize; 2], usize),
+    /// The output's dtype and stride.
+    out: (DType, isize),
+    /// Each has a kernel until the first that lacks one.
+    calls: [Option<Call>; MOST_CALLS],
+}
+
+/// As [`Operands`], without the addresses.
+#[derive(Clone, Copy)]
+struct Call {
+    kernel: Micro,
+    rows: [usize; 2],
+    b_step: isize,
+    b_next_panel: isize,
+    b_next_step: isize,
+    readable: usize,
+    end: usize,
+    next_tile: usize,
+    apart: usize,
+    cols: usize,
+    foreign: Option<DType>,
+    is_near: bool,
+    /// See [`Sink::short_by`].
+    padding: u8,
+    /// Bytes from the first panel, and from the start of the output and of the bias.
+    offsets: [u32; 3],
+}
+
+impl Recorded {
+    /// What [`super::store`] would do, unless that is too much to keep. The engine can read `a` where it lies, and it is row-major.
+    /// Nothing is read or written.
+    #[inline(never)]
+    pub fn of(engine: &Engine, (a, panels): (&Matrix, &Panels), out: &MatrixMut) -> Option<Self> {
+        let (strip, first) = (Strip::of(engine, a, a.rows().size)?, panels.place(engine, 0, engine.panel).start);
+        require(a.rows().stride == a.cols().size as isize);
+        let call = |kernel: Micro, operands: &Operands| {
+            let &Operands {
+                b,
+                b_step,
+                b_next_panel,
+                b_next_step,
+                readable,
+                foreign,
+                end,
+                next_tile,
+                apart,
+                cols,
+                is_near,
+                ..
+            } = operands;
+            let (rows, (offset, padding)) = ([operands.rows.start, operands.rows.end], operands.sink.place_in(out));
+            let col = offset / out.dtype().size() - rows[0] * out.rows().stride as usize;
+            let [b, out, bias] = [b.addr() - first.addr(), offset, col * size_of::<f32>()].map(|it| it.try_into().ok());
+            let (offsets, padding) = ([b?, out?, bias?], padding as u8);
+            Some(Call {
+                kernel,
+                rows,
+                b_step,
+                b_next_panel,
+                b_next_step,
+                readable,
+                end,
+                next_tile,
+                apart,
+                cols,
+                foreign,
+                is_near,
+                padding,
+                offsets,
+            })
+        };
+        let (mut calls, mut is_whole) = ([None; MOST_CALLS], true);
+        let mut places = calls.iter_mut();
+        store_with(engine, (&strip, panels), None, out, &mut |kernel, operands| {
+            is_whole &= places.next().zip(call(kernel, operands)).map(|(place, call)| *place = Some(call)).is_some();
+        });
+        let left = ([strip.rows(), strip.depth()], a.row_step() as usize);
+        is_whole.then_some(Self { isa: engine.isa, left, out: (out.dtype(), out.rows().stride), calls })
+    }
+
+    /// Makes the calls on a left operand, panels, and a bias of f32 or null.
+    ///
+    /// # Safety
+    /// They and `out` are laid out like those that were recorded, and the bias has the output's columns.
+    #[inline(always)]
+    pub unsafe fn store(&self, [a, b, bias]: [*const u8; 3], out: *mut u8) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match &self.calls {
+                [Some(only), None, ..] => self.call(a, b, bias, out, only),
+                _ => self.call_each(a, b, bias, out),
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for [`Recorded::store`].
+    #[inline(never)]
+    unsafe fn call_each(&self, a: *const u8, b: *const u8, bias: *const u8, out: *mut u8) {
+        // SAFETY: the caller's promise.
+        self.calls.iter().map_while(Option::as_ref).for_each(|call| unsafe { self.call(a, b, bias, out, call) });
+    }
+
+    /// # Safety
+    /// As for [`Recorded::store`], and this is one of its calls.
+    #[inline(never)]
+    unsafe fn call(&self, a: *const u8, b: *const u8, bias: *const u8, out: *mut u8, call: &Call) {
+        let &Call {
+            kernel,
+            rows,
+            b_step,
+            b_next_panel,
+            b_next_step,
+            readable,
+            end,
+            next_tile,
+            apart,
+            cols,
+            foreign,
+            is_near,
+            ..
+        } = call;
+        let [to_b, to_out, to_bias] = call.offsets.map(|offset| offset as usize);
+        let bias = if bias.is_null() { bias } else { bias.wrapping_add(to_bias) };
+        let sink = Sink::at(out.wrapping_add(to_out), self.out.0, self.out.1).with_bias(bias.cast());
+        // SAFETY: the caller's promise.
+        let strip = &unsafe { Strip::row_major(a, self.left.0, self.left.1) };
+        let mut operands = Operands {
+            strip,
+            segments: strip.segments(),
+            rows: rows[0]..rows[1],
+            b: b.wrapping_add(to_b),
+            b_step,
+            b_next_panel,
+            b_next_step,
+            readable,
+            foreign,
+            end,
+            next_tile,
+            apart,
+            cols,
+            fetching: None,
+            is_near,
+            upcoming: &mut Upcoming::idle(),
+            sink: sink.short_by(call.padding.into()),
+        };
+        // SAFETY: this is a call that the grid would make on these operands.
+        unsafe { kernel(self.isa, &mut operands) };
+    }
+}
