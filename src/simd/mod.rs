@@ -182,6 +182,18 @@ pub trait Simd: Copy + Send + Sync + 'static {
         unsafe { self.load_as(dtype, from) }
     }
 
+    /// The bits of the first vector where those of `mask` are set, and elsewhere of the second, on a set that [masks](Simd::MASKS).
+    #[inline(always)]
+    fn mix(self, _mask: Self::F, _both: [Self::F; 2]) -> Self::F {
+        unreachable!()
+    }
+
+    /// The upper half of `a` and then its lower, on such a set.
+    #[inline(always)]
+    fn swap_halves(self, _a: Self::F) -> Self::F {
+        unreachable!()
+    }
+
     /// One of the four values of a [quad](Simd::load_quad), in every lane.
     #[inline(always)]
     fn splat_of_quad(self, quad: Self::F, index: usize) -> Self::F {

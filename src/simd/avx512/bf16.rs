@@ -179,7 +179,9 @@ impl Avx512 {
 
         /// Makes normal those that round to the least normal bf16, which the extension would flush with the others.
         fn round_subnormals(self, a: F) -> F {
-            cast(_mm512_mask_add_epi32(cast(a), _mm512_fpclass_ps_mask::<SUBNORMAL>(a), cast(a), _mm512_set1_epi32(0x8000)))
+            // `vfpclassps` would take the turn of a multiply-add on Zen 5.
+            let is_small = _mm512_testn_epi32_mask(cast(a), _mm512_set1_epi32(0x7f80_0000));
+            cast(_mm512_mask_add_epi32(cast(a), is_small, cast(a), _mm512_set1_epi32(0x8000)))
         }
 
         /// Of two rows of 16-bit values, the pairs in the even columns and those in the odd.

@@ -193,6 +193,8 @@ impl Simd for Avx512 {
 
     intrinsics! {
         fn splat(self, value: f32) -> F { _mm512_set1_ps(value) }
+        fn mix(self, mask: F, both: [F; 2]) -> F { cast(_mm512_ternarylogic_epi32::<0xe4>(cast(both[0]), cast(both[1]), cast(mask))) }
+        fn swap_halves(self, a: F) -> F { _mm512_shuffle_f32x4::<0x4e>(a, a) }
         fn splat_of_quad(self, quad: F, index: usize) -> F {
             match index {
                 0 => _mm512_permute_ps::<0x00>(quad),

@@ -54,13 +54,15 @@ pub fn multiply(isa: Isa, a: &Matrix, (weights, tile): (&[u8], &Tile), mut sums:
     require(tile.reads(a.format()) && rows > 0 && (group..=tile.terms(CHUNK)).contains(&depth));
     require(weights.len() == ((depth + group - 1) & !(group - 1)) * tile.width * tile.operand.size());
     require(sums.out.len() >= (rows - 1) * sums.stride + ROW && sums.carry.is_none_or(|it| it.len() >= rows * ROW));
+    let [usual, sharing] = kernels[tile.vectors - 1];
+    let kernel = sharing.filter(|_| tile.shares).or(usual);
     // SAFETY: the sizes were checked, and the kernel was chosen for this width and dtype. Only a set with the instruction has
     // a tile of pairs.
-    unsafe { sure(kernels[tile.vectors - 1])(isa, a, weights, &mut sums, ahead) };
+    unsafe { sure(kernel)(isa, a, weights, &mut sums, ahead) };
 }
 
-/// By the vectors of a tile.
-type Kernels = &'static [Option<Kernel>; MAX_COLS];
+/// By the vectors of a tile: the usual one, and any whose rows [share](Tile::shares) the last.
+type Kernels = &'static [[Option<Kernel>; 2]; MAX_COLS];
 
 #[inline(always)]
 fn widening<S: Simd, const DTYPE: u8, const CASTS: usize>(_: S) -> Kernels {
@@ -80,29 +82,36 @@ fn kernels<M: Method, const CASTS: usize>() -> Kernels {
         }
         found && M::Simd::REGISTERS == registers
     }
+    /// Two vectors of pairs would wait for their chains, and conversions leave no port idle.
+    const fn repays_sharing<M: Method>(casts: usize, vectors: usize) -> bool {
+        M::Simd::MASKS && M::BYTES == 4 && casts == 0 && (!M::PAIRS || vectors == 3)
+    }
     macro_rules! table {
         ($($vectors:literal)*) => {{
-            let mut table = [None; MAX_COLS];
+            let mut table = [[None; 2]; MAX_COLS];
             $(table!(table, 16, $vectors); table!(table, 32, $vectors);)*
             table
         }};
         ($table:ident, $registers:literal, $vectors:literal) => {
             if const { exists::<M>(CASTS, [$registers, $vectors]) } {
-                $table[$vectors - 1] = Some(kernel::<M, CASTS, { height($registers, $vectors) }, $vectors>());
+                $table[$vectors - 1][0] = Some(kernel::<M, CASTS, 0, { height($registers, $vectors) }, $vectors>());
+                if const { repays_sharing::<M>(CASTS, $vectors) } {
+                    $table[$vectors - 1][1] = Some(kernel::<M, CASTS, 1, { height($registers, $vectors) }, $vectors>());
+                }
             }
         };
     }
     const { &table!(2 3 4 5 6 7 8 9 10 11 12) }
 }
 
-entry!(const fn kernel = tiles<M: Method, const CASTS, const ROWS, const VECTORS>(a: &Matrix, weights: &[u8], sums: &mut Sums, ahead: &mut Ahead));
+entry!(const fn kernel = tiles<M: Method, const CASTS, const SHARES, const ROWS, const VECTORS>(a: &Matrix, weights: &[u8], sums: &mut Sums, ahead: &mut Ahead));
 
-/// Unless `CASTS` is 0, the rows are f32 that is cast to the method's dtype.
+/// Unless `CASTS` is 0, the rows are f32 that is cast to the method's dtype. Unless `SHARES` is, they [share](Tile::shares) a vector.
 ///
 /// # Safety
 /// As for [`Kernel`].
 #[inline(always)]
-unsafe fn tiles<M: Method, const CASTS: usize, const ROWS: usize, const VECTORS: usize>(
+unsafe fn tiles<M: Method, const CASTS: usize, const SHARES: usize, const ROWS: usize, const VECTORS: usize>(
     s: M::Simd,
     a: &Matrix,
     weights: &[u8],
@@ -132,7 +141,7 @@ unsafe fn tiles<M: Method, const CASTS: usize, const ROWS: usize, const VECTORS:
             let starts =
                 if CASTS == 0 { take!(rows) } else { stage.advance::<M>(s, depth, take!(rows.saturating_sub(ROWS))) };
             let stage = Some(&mut stage).filter(|_| CASTS > 0);
-            tile::<M, ROWS, VECTORS>(s, (starts, depth * size), weights.as_ptr().cast(), (stage, &mut own))
+            tile::<M, SHARES, ROWS, VECTORS>(s, (starts, depth * size), weights.as_ptr().cast(), (stage, &mut own))
         };
         unrolled!(ROWS, at most 6, |row| {
             // SAFETY: the caller vouches for the room of each row.
@@ -149,7 +158,7 @@ unsafe fn tiles<M: Method, const CASTS: usize, const ROWS: usize, const VECTORS:
 /// # Safety
 /// Each row has `end` bytes, which is at least a group, and `b` has a step's vectors for each group. Any `stage` holds them.
 #[inline(always)]
-unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize>(
+unsafe fn tile<M: Method, const SHARES: usize, const ROWS: usize, const VECTORS: usize>(
     s: M::Simd,
     (starts, end): ([*const u8; ROWS], usize),
     mut b: *const f32,
@@ -158,7 +167,10 @@ unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize>(
     let (lanes, group) = (M::Simd::LANES, CHAINS * M::BYTES);
     // A pair keeps its bits, as an f32 does.
     let loaded = if M::PAIRS { DType::F32 } else { M::FORMAT.dtype };
-    let mut sums = [[s.zero(); VECTORS]; ROWS];
+    const { assert!(SHARES == 0 || (ROWS >= VECTORS && ROWS.is_multiple_of(2))) };
+    let (mut sums, casts) = ([[s.zero(); VECTORS]; ROWS], stage.is_some());
+    // SAFETY: the mask is longer than a vector.
+    let lower = if SHARES > 0 { s.settle(unsafe { s.load(leading_ones(2 * lanes)) }) } else { s.zero() };
     // The shorter side stays in registers while the longer passes through one.
     macro_rules! step {
         ($at:expr, |$values:ident| $kept:expr) => {{
@@ -170,9 +182,14 @@ unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize>(
             }
             if const { ROWS >= VECTORS } {
                 let weights: [_; VECTORS] = each!(s, |v| s.load(b.add(v * lanes).cast()));
+                let mut both = [s.zero(); 2];
                 unrolled!(ROWS, at most 6, |row| {
-                    let values = load!(row);
-                    sums[row] = each!(s, |v| M::multiply(s, values, weights[v], sums[row][v]));
+                    both[row % 2] = load!(row);
+                    sums[row] = each!(s, |v| match (SHARES > 0 && v + 1 == VECTORS, row % 2) {
+                        (false, _) => M::multiply(s, both[row % 2], weights[v], sums[row][v]),
+                        (true, 0) => sums[row][v],
+                        (true, _) => M::multiply(s, s.mix(lower, both), weights[v], sums[row][v]),
+                    });
                 });
             } else {
                 let values: [_; ROWS] = each!(s, |row| load!(row));
@@ -186,17 +203,26 @@ unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize>(
             b = b.wrapping_add(VECTORS * lanes);
         }};
     }
+    macro_rules! fetch {
+        ($steps:literal) => {{
+            let lines = (($steps * group * ROWS) << usize::from(casts)).div_ceil(LINE);
+            prefetch_lines::<2>(ahead.next, lines);
+            ahead.next = ahead.next.wrapping_add($steps * CHAINS * ahead.bytes);
+        }};
+    }
     // SAFETY: each group is inside the rows, and `b` has its weights. The mask is longer than a group.
     unsafe {
         // The rest of a short first group comes again in the second, and may be infinite.
         let mut at = (end - 1) % group + 1;
         let kept = s.settle(s.load_quad(DType::F32, leading_ones(4 * at / M::BYTES)));
         step!(0, |values| s.and(values, kept));
-        let (casts, turn) = if stage.is_some() { (1, 2 * stage::turn::<M>()) } else { (0, 2 * group) };
+        let turn = 2 * if casts { stage::turn::<M>() } else { group };
         while M::Simd::SPECIALISES && at + turn <= end {
-            prefetch_lines::<2>(ahead.next, ((turn * ROWS) << casts).div_ceil(LINE));
-            ahead.next = ahead.next.wrapping_add(turn / M::BYTES * ahead.bytes);
             unrolled!(4, at most 4, |index| if index * group < turn {
+                // Those of a whole turn that casts would be so many that they wait for each other.
+                if index % 2 == 0 {
+                    fetch!(2);
+                }
                 step!(at + index * group, |values| values)
             });
             if let Some(stage) = &mut stage {
@@ -205,10 +231,17 @@ unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize>(
             at = hidden!(reg, at + turn);
         }
         while at < end {
+            if casts {
+                fetch!(1);
+            }
             step!(at, |values| values);
             at = hidden!(reg, at + group);
         }
     }
+    unrolled!(ROWS / 2, at most 3, |pair| if SHARES > 0 {
+        let shared = sums[2 * pair + 1][VECTORS - 1];
+        (sums[2 * pair][VECTORS - 1], sums[2 * pair + 1][VECTORS - 1]) = (shared, s.swap_halves(shared));
+    });
     sums
 }
 

@@ -213,7 +213,7 @@ impl Narrow {
     pub fn recipe(&self) -> [usize; 4] {
         match &self.order {
             Order::Inner(inner) => [usize::MAX, 0, inner.operand().size(), 0],
-            Order::Quads(Quads { tile, .. }) => [usize::MAX, tile.width, tile.group(), 0],
+            Order::Quads(Quads { tile, .. }) => [usize::MAX, tile.width, tile.group(), tile.shares.into()],
         }
     }
 

@@ -18,6 +18,8 @@ pub struct Tile {
     /// What is multiplied: f32, or bf16 if a chain takes a pair of terms at a step.
     pub operand: DType,
     pub vectors: usize,
+    /// Whether two rows share the last vector, which is at most half full. Its columns are then packed in both halves.
+    pub shares: bool,
     /// Whether the kernels for f32 widen bf16, and f16, as they load them.
     widens: [bool; 2],
     /// Whether they also cast f32 to f16.
@@ -32,6 +34,8 @@ impl Tile {
             let mut tile = Tile::on::<S>(cols);
             // A group is widened as often as it is repeated, which for f16 pays only beside the multiply-adds.
             tile.widens[1] &= S::LANES <= CHAINS || !cpu::widening_delays_multiplies();
+            // Intel's cores would take as long to join two rows as to multiply one.
+            tile.shares &= !cpu::widening_delays_multiplies();
             tile
         }
         Self { operand: if pairs { DType::Bf16 } else { DType::F32 }, ..with_token!(isa, |s| on(s, cols)) }
@@ -44,7 +48,8 @@ impl Tile {
         let vectors = lanes / S::LANES;
         let widens = [loads_quad::<S>(DType::Bf16), loads_quad::<S>(DType::F16)];
         let (rows, width) = (height(S::REGISTERS, vectors), lanes / CHAINS);
-        Self { rows, width, operand: DType::F32, vectors, widens, casts: S::LANES == 16 }
+        let shares = S::MASKS && (width - cols) * CHAINS >= S::LANES / 2;
+        Self { rows, width, operand: DType::F32, vectors, shares, widens, casts: S::LANES == 16 }
     }
 
     #[inline(always)]

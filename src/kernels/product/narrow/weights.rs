@@ -1,4 +1,5 @@
-//! A narrow weight as its kernels read it: in the dtype that is multiplied, for each group of terms, the group of each column. Padding is zero.
+//! A narrow weight as its kernels read it: in the dtype that is multiplied, for each group of terms, the group of each column. Padding is zero, but
+//! where rows [share](super::tile::Tile::shares) a vector.
 #![forbid(unsafe_code)]
 
 use super::{CHAINS, CHUNK, MAX_PAIRED, Quads};
@@ -51,7 +52,10 @@ impl Quads {
                 to.fill(0);
             }
             for (col, column) in staged.chunks_exact(bytes).take(cols).enumerate() {
-                deal(column, &mut to[4 * col * CHAINS..], tile.width);
+                let is_shared = tile.shares && col + CHAINS >= tile.width;
+                for place in (col..=col + 2 * usize::from(is_shared)).step_by(2) {
+                    deal(column, &mut to[4 * place * CHAINS..], tile.width);
+                }
             }
         }
     }
