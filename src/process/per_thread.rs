@@ -93,3 +93,45 @@ impl<T> Drop for Lent<T> {
         self.0.is_lent.store(false, Ordering::Release);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    static ALL: PerThread<usize> = PerThread::new();
+
+    thread_local! {
+        static TICKET: Ticket<usize> = const { Ticket::new() };
+    }
+
+    #[test]
+    fn threads_that_live_together_have_values_of_their_own() {
+        let barrier = &std::sync::Barrier::new(8);
+        for _ in 0..3 {
+            std::thread::scope(|scope| {
+                for own in 1..=8 {
+                    scope.spawn(move || {
+                        let was_claimed = TICKET.with(Ticket::lend).is_some();
+                        TICKET.with(|ticket| ALL.claim(ticket));
+                        TICKET.with(Ticket::lend).into_iter().for_each(|mut value| *value = own);
+                        barrier.wait();
+                        let value = TICKET.with(Ticket::lend).unwrap();
+                        assert!(!was_claimed && *value == own && TICKET.with(Ticket::lend).is_none());
+                    });
+                }
+            });
+        }
+    }
+
+    #[test]
+    fn a_ticket_takes_over_the_value_of_one_that_was_in_its_place() {
+        static FEW: PerThread<usize> = PerThread::new();
+        let mut tickets: Vec<_> = (0..=THREADS).map(|_| Ticket::new()).collect();
+        tickets.iter().for_each(|ticket| FEW.claim(ticket));
+        assert!(tickets[THREADS].lend().is_none());
+        *tickets[5].lend().unwrap() = 7;
+        tickets[5] = Ticket::new();
+        FEW.claim(&tickets[5]);
+        assert_eq!([4, 5].map(|at| *tickets[at].lend().unwrap()), [0, 7]);
+    }
+}

@@ -17,7 +17,8 @@ pub const SHORT: usize = 1024;
 /// As many elements are readable at `from`, in the kernel's format. `Isa` is the one that it was chosen for.
 type Kernel = unsafe fn(Isa, from: *const u8, to: &mut [u8]);
 
-/// As [`transfer_rows`] of one row, whose search for a loop takes as long as casting 400 elements.
+/// As [`transfer_rows`] of one row, whose search for a loop takes as long as casting 400 elements. A cast to bf16 is for `vdpbf16ps`, and
+/// may flush what that would.
 #[derive(Clone, Copy)]
 pub struct Cast {
     /// The rarer ones have none.
@@ -39,18 +40,20 @@ impl Cast {
         #[inline(always)]
         fn on<S: Simd>(_: S, from: Format, to: DType) -> Option<Kernel> {
             macro_rules! kernels {
-                ($($stored:ident $rounding:ident $to:ident),*) => {
+                ($($stored:ident $rounding:ident),*) => {
                     match (from.dtype, from.rounding, to) {
-                        $((DType::$stored, DType::$rounding, DType::$to)
-                            if const { S::SPECIALISES && (S::MAY_CONVERT_BF16 || DType::$to.size() == 4) } => {
-                            type M<S> = Widening<S, { DType::$stored as u8 }, { DType::$rounding as u8 }>;
-                            Some(kernel::<M<S>, { DType::$to as usize }>())
+                        $((DType::$stored, DType::$rounding, DType::F32) if const { S::SPECIALISES } => {
+                            Some(kernel::<Widening<S, { DType::$stored as u8 }, { DType::$rounding as u8 }>, 4>())
                         })*
                         _ => None,
                     }
                 };
             }
-            kernels!(F32 F32 F32, F16 F32 F32, Bf16 F32 F32, F32 F16 F32, F32 Bf16 F32, F32 Bf16 Bf16)
+            kernels!(F32 F32, F16 F32, Bf16 F32, F32 F16, F32 Bf16)
+        }
+        #[cfg(target_arch = "x86_64")]
+        if crate::simd::avx512::IS_BUILT && isa.has_pairs() && to == DType::Bf16 && from.dtype == DType::F32 {
+            return Self { kernel: Some(to_pairs), isa, from, to };
         }
         Self { kernel: with_token!(isa, |s| on(s, from, to)), isa, from, to }
     }
@@ -100,17 +103,35 @@ impl Cast {
     }
 }
 
-entry!(const fn kernel = convert<M: Method, const TO>(from: *const u8, to: &mut [u8]));
+entry!(const fn kernel = widen<M: Method, const VECTORS>(from: *const u8, to: &mut [u8]));
 
 /// # Safety
 /// As for [`Kernel`].
 #[inline(always)]
-unsafe fn convert<M: Method, const TO: usize>(s: M::Simd, from: *const u8, to: &mut [u8]) {
-    let dtype = const { DType::numbered(TO as u8) };
-    let len = to.len() / dtype.size();
-    // A store of 16 bits rounds.
-    let format = if dtype == DType::F32 { M::FORMAT } else { Format::plain(M::FORMAT.dtype) };
+unsafe fn widen<M: Method, const VECTORS: usize>(s: M::Simd, from: *const u8, to: &mut [u8]) {
+    let len = to.len() / size_of::<f32>();
     // SAFETY: the caller's promise.
-    let (from, to) = (unsafe { Row::at(from, format, len) }, MatrixMut::over_mut(to, dtype, [1, len], 0).row(0));
-    for_spans!(M::Simd, len, |span| to.store(s, span, from.load_quickly(s, span)));
+    let (from, to) =
+        (unsafe { Row::at(from, M::FORMAT, len) }, MatrixMut::over_mut(to, DType::F32, [1, len], 0).row(0));
+    for_spans!(M::Simd, len, by VECTORS, |span| to.store(s, span, from.load_quickly(s, span)));
+}
+
+/// # Safety
+/// As for [`Kernel`]. The set has pairs, and the elements are f32.
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl")]
+unsafe fn to_pairs(isa: Isa, from: *const u8, to: &mut [u8]) {
+    use crate::simd::{avx512::Avx512, cpu::LINE, each};
+    let (s, (lines, rest)) = (isa.token::<Avx512>(), to.as_chunks_mut::<LINE>());
+    // SAFETY: each line of bf16 has two vectors of the elements, and the rest has as many as it takes.
+    unsafe {
+        for (at, line) in lines.iter_mut().enumerate() {
+            let [first, second] = each!(s, |i| s.load(from.add((2 * at + i) * LINE)));
+            s.store(line.as_mut_ptr(), s.narrow_two_flushing(first, second));
+        }
+        for (at, half) in rest.chunks_mut(LINE / 2).enumerate() {
+            let values = s.load_some(from.add((2 * lines.len() + at) * LINE), half.len() / 2);
+            s.store_some_half(half.as_mut_ptr(), half.len() / 2, s.narrow_bf16(values));
+        }
+    }
 }
