@@ -8,6 +8,7 @@ use crate::autocast::Op;
 use crate::error::{Result, ensure, in_place};
 use crate::kernels::product::tiny::{Route, Setting};
 use crate::ops::{self, ConvParams, Layer};
+use crate::tensor::Dense;
 
 /// cbindgen:ignore
 type Descriptor = *const ac_tensor;
@@ -64,6 +65,11 @@ unsafe fn any_product(function: &str, call: &Call) -> Result {
 /// As for [`product`].
 #[inline(never)]
 unsafe fn shortcut(call: &Call, setting: Setting, kept: &mut Option<Route>) -> Option<()> {
+    #[inline(never)]
+    unsafe fn input<'a>(tensor: Descriptor) -> Option<Dense<'a>> {
+        // SAFETY: the caller's promise.
+        unsafe { dense::input(tensor) }
+    }
     let &Call { op, inputs: [a, b, bias], slope, out } = call;
     // SAFETY: the caller's promise.
     unsafe {
@@ -71,10 +77,10 @@ unsafe fn shortcut(call: &Call, setting: Setting, kept: &mut Option<Route>) -> O
             out,
             #[inline(always)]
             |out| {
-                let (a, mut shape) = (dense::input(a)?, [0; 2]);
+                let (a, mut shape) = (input(a)?, [0; 2]);
                 let b = dense::weight(b, &mut shape)?;
-                let slope = if let Some(slope) = slope { Some(dense::input(slope)?) } else { None };
-                let bias = if bias.is_null() { None } else { Some(dense::input(bias)?) };
+                let slope = if let Some(slope) = slope { Some(input(slope)?) } else { None };
+                let bias = if bias.is_null() { None } else { Some(input(bias)?) };
                 ops::dense::product(setting.isa(), op, (&a, &b), [bias, slope], out, kept)
             },
         )

@@ -37,8 +37,8 @@ impl<'a, A: Copy> Matrix<'a, A> {
     /// The caller has checked the same of the `len` bytes at `data`.
     #[inline(always)]
     pub(super) fn in_bytes(data: *mut u8, len: usize, dtype: DType, [rows, cols]: [usize; 2], stride: usize) -> Self {
-        let end = rows.saturating_sub(1).saturating_mul(stride).saturating_add(cols).saturating_mul(dtype.size());
-        require(rows == 0 || end <= len);
+        let end = || (rows - 1).checked_mul(stride)?.checked_add(cols)?.checked_mul(dtype.size());
+        require(rows == 0 || end().is_some_and(|end| end <= len));
         Self::within(Start::new(data, Format::plain(dtype)), Axis::new(rows, stride as isize), Axis::new(cols, 1))
     }
 
@@ -106,13 +106,6 @@ impl<'a, A: Copy> Matrix<'a, A> {
     #[inline(always)]
     pub fn some_cols(&self, cols: Range<usize>) -> Self {
         self.transposed().some_rows(cols).transposed()
-    }
-
-    /// So many rows, `step` apart, from `first` on.
-    #[inline(always)]
-    pub fn spaced_rows(&self, first: usize, step: usize, count: usize) -> Self {
-        let span = self.some_rows(first..first + (count - 1) * step + 1);
-        Self::within(span.start, Axis::new(count, self.rows.stride * step as isize), self.cols)
     }
 
     /// The same matrix with a stride of 0 along an axis of size 1, as a view has.

@@ -89,7 +89,8 @@ impl<'a> Finish<'a> {
     pub fn all(&self, isa: Isa, sums: &MatrixMut) {
         let (direct, cols) = (self.out.cols().is_contiguous(), self.out.cols().size);
         let is_bare = self.carry.is_none() && self.activation.is_none();
-        if direct && is_bare && sums.rows().size <= FEW_ROWS && self.bias.is_none_or(|bias| bias.cols().stride == 1) {
+        let is_few = sums.rows().size <= FEW_ROWS && isa.specialises();
+        if direct && is_bare && is_few && self.bias.is_none_or(|bias| bias.cols().stride == 1) {
             return dispatch!(isa, |s| self.by_rows(s, &sums.reading()));
         }
         if direct || self.carry.is_some() || self.bias.is_some() || self.activation.is_some() {
@@ -101,10 +102,10 @@ impl<'a> Finish<'a> {
         }
     }
 
-    /// With a bias alone, whose columns are adjacent as the output's are.
+    /// With a bias alone, whose columns are adjacent as the output's are, on a set that specialises.
     #[inline(always)]
     fn by_rows<S: Simd>(&self, s: S, sums: &Matrix) {
-        for row in 0..sums.rows().size {
+        for row in 0..if S::SPECIALISES { sums.rows().size } else { 0 } {
             let (sums, bias, out) = (sums.row(row).known_f32(), self.bias.map(|bias| bias.row(row)), self.out.row(row));
             for_spans!(S, out.len(), |span| {
                 let values = sums.load(s, Span::full(span.at()));

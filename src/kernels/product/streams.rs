@@ -8,7 +8,7 @@ use super::bands::{self, Bands, UNIT};
 use super::block::wide_stride;
 use super::engine::Engine;
 use super::finish::Finish;
-use super::lone;
+use super::held;
 use super::mend::{loses_infinities, mend};
 use super::method::{reorder, splits};
 use super::plan::COMPACT;
@@ -51,7 +51,7 @@ pub fn span_len(size @ [_, cols, depth]: [usize; 3]) -> usize {
     match is_cut(size) {
         true => {
             let most = (COMPACT / cols).clamp(SHARED_DEPTH, MAX_DEPTH);
-            depth.div_ceil(2 * depth.div_ceil(2 * most)).next_multiple_of(lone::MOST_STEPS)
+            depth.div_ceil(2 * depth.div_ceil(2 * most)).next_multiple_of(held::MOST_STEPS)
         }
         false => MAX_DEPTH,
     }
@@ -100,9 +100,9 @@ pub fn sum_span(
     let (size @ [rows, _], stride) = ([a.rows().size, span.len()], wide_stride(cols.len() + unit(engine)));
     let staged = MatrixMut::over_mut(stage, engine.operand(), size, wide_stride(span.len()) * engine.group);
     transfer(engine.isa, &a.some_cols(span.clone()), &staged);
-    let spaced = bands::spaces(engine, rows, b);
+    let (spaced, fetches) = (bands::spaces(engine, rows, b), held::fetches(engine, rows, b, far));
     let (a, b, sums) = (staged.reading(), b.some_rows(span.clone()), &mut sums[..4 * rows * stride]);
-    sum_products(engine, &a, (&b, cols, far), spaced, sums);
+    sum_products(engine, &a, (&b, cols, far), [spaced, fetches], sums);
     if loses_infinities(b.format()) {
         mend(&a, (&b.some_cols(cols.clone()), 0..span.len()), bytemuck::cast_slice_mut(sums), stride);
     }
@@ -123,12 +123,12 @@ pub fn finish_spans(engine: &Engine, total: &mut [u8], finish: &Finish) {
 }
 
 /// Writes `a`, which is staged, times its `own` columns of `b` to `sums`, whose rows have a [`wide_stride`] with room
-/// for a unit more.
+/// for a unit more. The bands may be [`spaced`](bands::spaces), and rows that are held may [prefetch](held::fetches).
 fn sum_products(
     engine: &Engine,
     a: &Matrix,
     (b, own, far): (&Matrix, &Range<usize>, bool),
-    spaced: bool,
+    [spaced, fetches]: [bool; 2],
     sums: &mut [u8],
 ) {
     let ([rows, depth], cols, unit) = (a.size(), own.len(), unit(engine));
@@ -139,14 +139,12 @@ fn sum_products(
     let places = [(own.start..own.start + whole, 0..whole), (own.end - unit..own.end, whole..whole + unit)];
     let parts_from = |step: usize| places.clone().map(|(from, to)| (b.part(step..depth, from), all.some_cols(to)));
     let count = 1 + usize::from(whole < cols);
-    // That loop has an order of its own, so the choice must not depend on which columns a thread has.
-    let done = if rows == 1 && engine.native.is_none() && b.cols().size >= lone::FEWEST_COLS {
-        lone::accumulate(engine, a, &parts_from(0)[..count], far)
-    } else {
-        0
-    };
+    let done =
+        if held::suits(engine, rows, b) { held::accumulate(engine, a, &parts_from(0)[..count], fetches) } else { 0 };
     let parts = &parts_from(done)[..count];
-    Bands { a: a.some_cols(done..depth), parts, far, spaced }.accumulate(engine);
+    if done < depth {
+        Bands { a: a.some_cols(done..depth), parts, far, spaced }.accumulate(engine);
+    }
     if splits(engine.isa.specialises(), b.dtype()) {
         parts.iter().for_each(|(_, sums)| reorder(engine.isa, sums, true));
     }

@@ -49,7 +49,7 @@ const STAGED: usize = 128 << 10;
 const SHORTEST_TASK: f32 = 20_000.0;
 
 /// Whether this way is the faster for a plain weight.
-#[inline(always)]
+#[inline(never)]
 fn repays_packing(isa: Isa, dtype: DType, pairs: bool, [a, b]: [&Matrix; 2]) -> bool {
     let (rows, [depth, cols], is_cast) = (a.rows().size, b.size(), !a.format().is_plain());
     match rows {

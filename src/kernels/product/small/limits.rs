@@ -5,7 +5,7 @@ use crate::kernels::product::batch::Among;
 use crate::kernels::product::block::TALL_STRIP;
 use crate::kernels::product::engine::Engine;
 use crate::kernels::product::strip::Panels;
-use crate::kernels::product::{CHUNK, OWN_LINES, abreast, bands, narrow};
+use crate::kernels::product::{CHUNK, OWN_LINES, abreast, bands, held, narrow, streams};
 use crate::parallel::{Near, would_share};
 use crate::simd::cpu::{self, LINE, second_level_cache};
 use crate::simd::{Isa, Native};
@@ -52,6 +52,8 @@ pub(super) const STACKED: usize = Near::BYTES / size_of::<f32>();
 const DEEPEST_GRID: usize = 4 << 10;
 /// The most bytes in its right operand and the most multiply-adds, unless it is attention's. It has no blocks.
 const BRIEF_GRID: [usize; 2] = [640 << 10, 3 << 20];
+/// The fewest bytes in a right operand that repay the start of streams.
+const WORTH_HOLDING: usize = 128 << 10;
 
 /// The fewest rows that threads divide if each must make the right operand ready for itself.
 pub const WORTH_DIVIDING: usize = 24;
@@ -99,6 +101,22 @@ fn outruns_plan(isa: Isa, rows: usize, b: &Matrix, may_pair: bool) -> bool {
         false => b.rows().size <= 8 * rows,
     };
     suits && rows >= WORTH_TRANSPOSING && Engine::widening(isa).hides_loads()
+}
+
+/// The engine for so many `rows` by a plain `b` in the second-level cache, if they are fastest [`held`] against it. Tiles of more rows,
+/// or of several that convert f16, take longer to multiply than to read it.
+#[inline(never)]
+pub(super) fn holding_engine(isa: Isa, dtype: DType, rows: usize, b: &Matrix) -> Option<Engine> {
+    let ([depth, cols], widening) = (b.size(), Engine::widening(isa));
+    let bytes = cols.saturating_mul(depth).saturating_mul(b.dtype().size());
+    let most = if b.dtype() == DType::F32 && dtype != DType::F16 { 3 } else { 1 };
+    // Streams would read a last part of their unit twice.
+    let is_wide = cols >= 2 * WIDE_ROW || (cols >= WIDE_ROW && cols.is_multiple_of(streams::unit(&widening)));
+    if !(widening.hides_loads() && rows <= most && is_wide && (WORTH_HOLDING..=BRIEF_GRID[0]).contains(&bytes)) {
+        return None;
+    }
+    let native = isa.has_pairs().then(|| Engine::new(isa, dtype, b.size()));
+    native.into_iter().chain([widening]).find(|engine| streams::can_take(engine, b) && held::suits(engine, rows, b))
 }
 
 /// Whether the fastest way on an `engine` that [hides loads](Engine::hides_loads) is one grid over a plain `b` in place, even beyond

@@ -1,8 +1,8 @@
 //! The choice between the ways of a small product. Shortcuts ask it too, and so give the same bits.
 
 use super::limits::{
-    FEW_ROWS, MAX_UNPACKED, STACKED, WORTH_TRANSPOSING, beats_transposing, is_deep_grid, native_for, suits,
-    suits_chunks, transposes_for_few_rows,
+    FEW_ROWS, MAX_UNPACKED, STACKED, WORTH_TRANSPOSING, beats_transposing, holding_engine, is_deep_grid, native_for,
+    suits, suits_chunks, transposes_for_few_rows,
 };
 use crate::dtype::DType;
 use crate::kernels::product::batch::Among;
@@ -37,6 +37,12 @@ impl Way {
         let copies = [!b.format().is_plain(), !b.cols().is_contiguous()];
         let native = || native_for(isa, dtype, [rows, cols, depth], frozen, copies);
         let grid = || Some((Self::Grid, native()));
+        if !frozen
+            && among == Among::None
+            && let Some(engine) = holding_engine(isa, dtype, rows, b)
+        {
+            return Some((Self::Streams, engine.native));
+        }
         if !frozen
             && b.cols().is_contiguous()
             && Engine::widening(isa).hides_loads()

@@ -4,7 +4,6 @@ use super::Tiny;
 use super::tiles::Tiles;
 use crate::dtype::DType;
 use crate::error::Result;
-use crate::kernels::product::abreast;
 use crate::kernels::product::batch::Among;
 use crate::kernels::product::direct::Direct;
 use crate::kernels::product::engine::Engine;
@@ -12,10 +11,11 @@ use crate::kernels::product::narrow::Narrow;
 use crate::kernels::product::pack::Form;
 use crate::kernels::product::shallow::Shallow;
 use crate::kernels::product::small::Way;
-use crate::parallel::{may_share, thread_count};
+use crate::kernels::product::{abreast, streams};
+use crate::parallel::{may_share, thread_count, with_scratch};
 use crate::process::checks::sure;
+use crate::simd::Isa;
 use crate::simd::cpu::second_level_cache;
-use crate::simd::{Isa, Native};
 use crate::tensor::{Format, Frozen, MatrixMut, Packing, Row, RowMut};
 
 /// The most multiply-adds of a product whose route is worth keeping. Larger ones would only drive the others out.
@@ -74,8 +74,10 @@ enum Kernels {
     Tiles(Tiles),
     Narrow(Narrow),
     /// With the form of a frozen `b`.
-    Abreast(Option<Native>, Option<Form>),
+    Abreast(Engine, Option<Form>),
     Direct(Direct),
+    /// With the bytes of their scratch space.
+    Streams(Engine, usize),
     /// Those that the general way picks.
     Any,
     /// They hang on whether the workers are awake, and so are chosen for each call.
@@ -141,21 +143,23 @@ impl Route {
         if !is_frozen && Shallow::of(isa, dtype, operands, Among::None).is_some() {
             return Some(());
         }
-        match Way::of(isa, dtype, operands, is_frozen, Among::None) {
-            Some((Way::Direct(direct), _)) => self.kernels = Kernels::Direct(direct),
-            Some((way @ (Way::Grid | Way::Abreast), native)) => {
-                let engine = &Engine::with(isa, native);
+        let Some((way, native)) = Way::of(isa, dtype, operands, is_frozen, Among::None) else { return Some(()) };
+        let engine = &Engine::with(isa, native);
+        match way {
+            Way::Direct(direct) => self.kernels = Kernels::Direct(direct),
+            Way::Streams => self.kernels = Kernels::Streams(*engine, streams::scratch_bytes(engine, self.size)),
+            Way::Grid | Way::Abreast => {
                 let form =
                     if let Some(frozen) = frozen { Some(Form::pinned(dtype, [depth, cols], frozen)?) } else { None };
                 let (packing, copy) =
                     if let Some(form) = form { Some(pinned(form.recipe(engine, 0))?) } else { None }.unzip();
                 if matches!(way, Way::Abreast) {
-                    (self.packing, self.kernels) = (packing, Kernels::Abreast(native, form));
+                    (self.packing, self.kernels) = (packing, Kernels::Abreast(*engine, form));
                 } else if let Some(tiles) = Tiles::of(engine, tiny, form.zip(copy)) {
                     (self.packing, self.kernels) = (packing, Kernels::Tiles(tiles));
                 }
             }
-            _ => {}
+            Way::Chunks | Way::Dots => {}
         }
         Some(())
     }
@@ -224,12 +228,18 @@ impl Route {
             // SAFETY: the caller's promise.
             Kernels::Tiles(tiles) => unsafe { tiles.prepare_and_store(tiny, copy) },
             Kernels::Narrow(narrow) => narrow.multiply(&tiny.left(), sure(copy), &tiny.finish()),
-            Kernels::Abreast(native, form) => {
+            Kernels::Abreast(engine, form) => {
                 let right = abreast::Right { matrix: &tiny.right(), copy: form.zip(copy) };
-                abreast::multiply(&Engine::with(isa, *native), &tiny.left(), right, &tiny.finish());
+                abreast::multiply(engine, &tiny.left(), right, &tiny.finish());
             }
             Kernels::Direct(direct) => {
                 direct.multiply(isa, &tiny.left().as_in_view(), &tiny.right().as_in_view(), &tiny.finish());
+            }
+            Kernels::Streams(engine, bytes) => {
+                let right = (&tiny.right(), 0..tiny.size[1], false);
+                return with_scratch(*bytes, |scratch| {
+                    streams::multiply(engine, &tiny.left(), right, &tiny.finish(), scratch)
+                });
             }
             Kernels::Any => return tiny.as_matrices(isa),
             Kernels::Undecided => return tiny.decide_and_multiply(isa),

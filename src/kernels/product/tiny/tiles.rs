@@ -13,7 +13,6 @@ use crate::kernels::product::{grid, small};
 use crate::kernels::transfer::move_elements;
 use crate::parallel::{Near, carve, may_share, room_for, would_share};
 use crate::process::checks::sure;
-use crate::simd::{Isa, Native};
 use crate::tensor::{Matrix, MatrixMut, Row};
 
 /// The most rows for which the general way never has better tiles.
@@ -24,8 +23,7 @@ const PADDED_ROWS: usize = 24;
 
 #[derive(Clone, Copy)]
 pub struct Tiles {
-    isa: Isa,
-    native: Option<Native>,
+    engine: Engine,
     right: Right,
     /// Of the left operand and of the bias, with their elements.
     casts: [Option<(Cast, u32)>; 2],
@@ -45,7 +43,7 @@ enum Rows {
 
 impl Tiles {
     /// For a product whose [way](small::Way) is a grid on `engine`, unless the general way is the faster. A frozen `b` has this `copy`.
-    #[inline(always)]
+    #[inline(never)]
     pub fn of(engine: &Engine, tiny: &Tiny, copy: Option<(Form, &[u8])>) -> Option<Self> {
         let (&Tiny { size: size @ [rows, cols, depth], bias, .. }, form) = (tiny, copy.map(|(form, _)| form));
         if !(engine.in_vectors && engine.isa.specialises()) {
@@ -85,7 +83,7 @@ impl Tiles {
         };
         let is_ready = right.is_ready() && !pads && matches!(rows, Rows::All(_));
         let casts = [left, bias.map(|cast| (cast, cols as u32))];
-        Some(Self { isa: engine.isa, native: engine.native, right, casts, pads, is_ready, rows })
+        Some(Self { engine: *engine, right, casts, pads, is_ready, rows })
     }
 
     #[inline(always)]
@@ -137,12 +135,12 @@ impl Tiles {
     /// It is like the one that this was made of, and a frozen `b` has a `copy` in the same form.
     #[inline(always)]
     pub unsafe fn prepare_and_store(&self, tiny: &Tiny, copy: Option<&[u8]>) {
-        let (engine, [_, cols, _], mut near) = (&Engine::with(self.isa, self.native), tiny.size, Near::new());
+        let (engine, [_, cols, _], mut near) = (&self.engine, tiny.size, Near::new());
         let (space, mut bias) =
             (&mut near.bytes(), tiny.bias.map_or(std::ptr::null(), |bias| bias.address(0).cast_const()));
         let whole = self.pads.then(|| padded_output(engine, tiny, space));
         if let Some(own) = tiny.bias.as_ref().filter(|_| self.pads) {
-            let cast = Cast::new(self.isa, own.format(), DType::F32);
+            let cast = Cast::new(engine.isa, own.format(), DType::F32);
             bias = cast.padded(own, [engine.padded_cols(cols), engine.lanes], space).as_ptr();
         }
         self.right.make(engine, tiny, space);
