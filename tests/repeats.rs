@@ -108,9 +108,9 @@ fn the_scope_and_its_policies_are_heeded_in_each_call() {
             let got = outcome(&mut tensors, case, is_activated);
             // With a dimension more than any that is remembered, this is the first of its kind.
             let mut first = tensors;
-            (first[0].ndim, first[4]) = (5, ac_tensor::default());
-            first[0].shape[..5].copy_from_slice(&[1, 1, 1, 4, 16]);
-            first[0].strides[..5].copy_from_slice(&[64, 64, 64, 16, 1]);
+            (first[0].ndim, first[4]) = (6, ac_tensor::default());
+            first[0].shape[..6].copy_from_slice(&[1, 1, 1, 1, 4, 16]);
+            first[0].strides[..6].copy_from_slice(&[64, 64, 64, 64, 16, 1]);
             first[3].shape[0] = 1;
             assert_eq!(got, outcome(&mut first, case, is_activated), "{case:?}");
             free([first[4]]);

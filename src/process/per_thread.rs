@@ -15,9 +15,11 @@ const THREADS: usize = 1024;
 /// Values start as zeros, and are never dropped.
 pub struct PerThread<T>([(AtomicUsize, AtomicPtr<Seat<T>>); THREADS]);
 
-/// No other thread's seat shares its cache lines.
-#[repr(C, align(128))]
+/// It needs no more alignment than `calloc` gives, which leaves the pages that are never used untouched.
+#[repr(C)]
 struct Seat<T> {
+    /// Keeps what another thread writes out of the cache line of the flag.
+    padding: [u8; 128],
     /// It also orders the accesses of a thread after those of one that has ended. A thread that a `fork` left behind may leave it set.
     is_lent: AtomicBool,
     value: UnsafeCell<T>,

@@ -4,6 +4,7 @@ use super::registry::Slot;
 use super::{Axis, Format, Layout, Matrix, View};
 use crate::error::{Result, error};
 use crate::process::block::Block;
+use crate::simd::cpu::second_level_cache;
 use std::fmt;
 use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
 
@@ -137,6 +138,12 @@ impl Frozen {
     #[inline(always)]
     pub fn bytes_of_all_copies() -> usize {
         ALL_BYTES.load(Ordering::Relaxed)
+    }
+
+    /// Whether all those fit the second-level cache.
+    #[inline(always)]
+    pub fn are_copies_near() -> bool {
+        Self::bytes_of_all_copies() <= second_level_cache()
     }
 
     #[inline(always)]

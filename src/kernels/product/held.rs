@@ -19,8 +19,9 @@ const FEW_STEPS: usize = 4;
 const FEWEST_COLS: usize = 160;
 /// How many bytes further on to prefetch, in all the streams together.
 const AHEAD: usize = 8 << 10;
-/// On Zen 5, the most rows, and the most bytes that the first-level cache sees in a band of several before their sums come again.
+/// The most rows, on Zen 5. Other cores hold only one.
 const MOST_ROWS: usize = 4;
+/// The most bytes of sums and of the right operand in a band of several rows. With more, the sums leave the first-level cache.
 const NEAR: usize = 56 << 10;
 /// The most columns for two rows, and for more. Longer rows are streams enough for [`super::bands`], which store their sums less often.
 const WIDEST: [usize; 2] = [1792, 1280];
@@ -86,7 +87,9 @@ pub fn accumulate(engine: &Engine, a: &Matrix, parts: &[Part], fetches: bool) ->
         );
     }
     let most = if rows > 1 { NEAR / (size_of::<f32>() * rows + terms * format.dtype.size()) } else { cols };
-    for across in pieces(cols, if cols <= most { cols } else { even_step(cols, most, unit) }) {
+    // A thread with less than a unit of the columns has only the second part.
+    for across in pieces(cols.max(1), if cols <= most { cols.max(1) } else { even_step(cols, most, unit) }) {
+        let across = across.start..across.end.min(cols);
         // The second part reads some lines of the first one's last columns.
         let both = [(first.some_cols(across.clone()), parts[0].1.some_cols(across.clone())), parts[parts.len() - 1]];
         let parts = &both[..if across.end == cols { parts.len() } else { 1 }];

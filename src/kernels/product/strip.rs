@@ -5,7 +5,6 @@
 use super::engine::Engine;
 use crate::dtype::DType;
 use crate::process::checks::{require, sure};
-use crate::simd::cpu::second_level_cache;
 use crate::tensor::{Format, Frozen, Matrix};
 use std::marker::PhantomData;
 
@@ -340,11 +339,7 @@ impl<'a> Panels<'a> {
     /// second-level cache, and others if the CPU [follows their stride](Engine::follows_strides).
     #[inline(always)]
     pub fn stay_near(&self, engine: &Engine) -> bool {
-        if self.is_packed() {
-            Frozen::bytes_of_all_copies() <= second_level_cache()
-        } else {
-            engine.follows_strides(self.dtype)
-        }
+        if self.is_packed() { Frozen::are_copies_near() } else { engine.follows_strides(self.dtype) }
     }
 
     /// For tiles `width` columns wide, from the panel `index` on.

@@ -6,8 +6,12 @@ use super::{CHAINS, CHUNK, MAX_PAIRED, Quads};
 use crate::kernels::pieces;
 use crate::kernels::transfer::transfer;
 use crate::parallel::Near;
+use crate::simd::MAX_LANES;
 use crate::tensor::{Matrix, MatrixMut};
 use std::ops::Range;
+
+/// The columns in half a vector of the set whose rows share one.
+const SHARED: usize = MAX_LANES / CHAINS / 2;
 
 impl Quads {
     /// The terms in each chunk of the depth, and the bytes of their weights. The first group is the one that may be short.
@@ -52,8 +56,9 @@ impl Quads {
                 to.fill(0);
             }
             for (col, column) in staged.chunks_exact(bytes).take(cols).enumerate() {
-                let is_shared = tile.shares && col + CHAINS >= tile.width;
-                for place in (col..=col + 2 * usize::from(is_shared)).step_by(2) {
+                let again = col + SHARED;
+                for place in std::iter::once(col).chain((tile.shares && again + SHARED >= tile.width).then_some(again))
+                {
                     deal(column, &mut to[4 * place * CHAINS..], tile.width);
                 }
             }

@@ -7,7 +7,7 @@ use crate::kernels::product::engine::Engine;
 use crate::kernels::product::strip::Panels;
 use crate::kernels::product::{CHUNK, OWN_LINES, abreast, bands, held, narrow, streams};
 use crate::parallel::{Near, would_share};
-use crate::simd::cpu::{self, LINE, second_level_cache};
+use crate::simd::cpu::{self, LINE};
 use crate::simd::{Isa, Native};
 use crate::tensor::{Format, Frozen, Matrix};
 
@@ -52,8 +52,8 @@ pub(super) const STACKED: usize = Near::BYTES / size_of::<f32>();
 const DEEPEST_GRID: usize = 4 << 10;
 /// The most bytes in its right operand and the most multiply-adds, unless it is attention's. It has no blocks.
 const BRIEF_GRID: [usize; 2] = [640 << 10, 3 << 20];
-/// The fewest bytes in a right operand that repay the start of streams.
-const WORTH_HOLDING: usize = 128 << 10;
+/// The fewest bytes in a right operand that repay the start of streams, and the least depth that repays their sums in memory.
+const WORTH_HOLDING: [usize; 2] = [128 << 10, 32];
 
 /// The fewest rows that threads divide if each must make the right operand ready for itself.
 pub const WORTH_DIVIDING: usize = 24;
@@ -112,7 +112,12 @@ pub(super) fn holding_engine(isa: Isa, dtype: DType, rows: usize, b: &Matrix) ->
     let most = if b.dtype() == DType::F32 && dtype != DType::F16 { 3 } else { 1 };
     // Streams would read a last part of their unit twice.
     let is_wide = cols >= 2 * WIDE_ROW || (cols >= WIDE_ROW && cols.is_multiple_of(streams::unit(&widening)));
-    if !(widening.hides_loads() && rows <= most && is_wide && (WORTH_HOLDING..=BRIEF_GRID[0]).contains(&bytes)) {
+    if !(widening.hides_loads()
+        && rows <= most
+        && is_wide
+        && depth >= WORTH_HOLDING[1]
+        && (WORTH_HOLDING[0]..=BRIEF_GRID[0]).contains(&bytes))
+    {
         return None;
     }
     let native = isa.has_pairs().then(|| Engine::new(isa, dtype, b.size()));
@@ -160,14 +165,11 @@ fn has_no_use_for_a_plan(isa: Isa, dtype: DType, a: &Matrix, cols: usize, frozen
     let shares_rows = rows >= WORTH_DIVIDING.max(cols / 2) && right <= MAX_OPERAND;
     // A plan shares columns and fetches weights. It gives the same bits, so the threads and other weights may have a say.
     // Sharing takes twice the usual work to repay the plan as well.
-    let is_alone = || {
-        Frozen::bytes_of_all_copies() <= second_level_cache()
-            && !would_share(engine.nanoseconds([rows, cols, depth]) / 2.0)
-    };
+    let is_alone = || Frozen::are_copies_near() && !would_share(engine.nanoseconds([rows, cols, depth]) / 2.0);
     !may_roll && (shares_rows || (frozen && is_alone()))
 }
 
-/// Whether dense matrices of this size are so small that no other way beats a single grid. `is_across` says that the right operand
+/// Whether dense matrices of this size are so small that a single grid beats the [direct](super::super::direct) ways. `is_across` says that the right operand
 /// is row-major, and `is_cast` that it is cast.
 #[inline(always)]
 pub fn is_surely_grid([rows, cols, depth]: [usize; 3], is_across: bool, is_cast: bool) -> bool {

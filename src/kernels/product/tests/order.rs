@@ -241,6 +241,12 @@ fn any_cut_gives_the_same_bits() {
         let stored = [(); 2].map(|()| pick(rng, &[dtype, DType::F32]));
         same_on(isa, rng, sizes, dtype, stored, is_linear);
     });
+    // Rows that are held, whose last task has less than a unit of the columns.
+    for_cases(20, |isa, rng| {
+        let (dtype, cols) = (pick(rng, &FLOATS), 64 * rng.usize(4..8) + rng.usize(1..32));
+        let (sizes, stored) = ([rng.usize(1..=4), cols, 1000], [(); 2].map(|()| pick(rng, &[dtype, DType::F32])));
+        same_on(isa, rng, sizes, dtype, stored, false);
+    });
     // One or two rows, whose tasks are spans of the depth; and three or four, whose bands may be spaced along it.
     for rows in [1..=2, 3..=4] {
         for_cases(30, |isa, rng| {

@@ -45,7 +45,8 @@ impl Right {
             return Some(Self::InPlace);
         }
         // The bits of a cast may hang on this, so it is as in the general way.
-        if !is_transposed && small::converts(engine, rows, &tiny.right(), false) {
+        let b = &tiny.right().as_in_view();
+        if b.cols().stride == 1 && small::converts(engine, rows, b, false) {
             return Some(Self::Foreign);
         }
         // The general way reads such an operand where it lies, in two parts.

@@ -15,7 +15,6 @@ use crate::kernels::product::{abreast, streams};
 use crate::parallel::{may_share, thread_count, with_scratch};
 use crate::process::checks::sure;
 use crate::simd::Isa;
-use crate::simd::cpu::second_level_cache;
 use crate::tensor::{Format, Frozen, MatrixMut, Packing, Row, RowMut};
 
 /// The most multiply-adds of a product whose route is worth keeping. Larger ones would only drive the others out.
@@ -26,19 +25,22 @@ const WORTH_KEEPING: usize = 2 << 20;
 pub struct Setting {
     is_restrained: bool,
     has_threads: bool,
-    has_far_copies: bool,
+    are_copies_near: bool,
 }
 
 impl Setting {
     #[inline(always)]
     pub fn current() -> Self {
-        let has_far_copies = Frozen::bytes_of_all_copies() > second_level_cache();
-        Self { is_restrained: Isa::is_restrained(), has_threads: thread_count() > 1, has_far_copies }
+        Self {
+            is_restrained: Isa::is_restrained(),
+            has_threads: thread_count() > 1,
+            are_copies_near: Frozen::are_copies_near(),
+        }
     }
 
     #[inline(always)]
     pub fn bits(self) -> u8 {
-        u8::from(self.is_restrained) + 2 * u8::from(self.has_threads) + 4 * u8::from(self.has_far_copies)
+        u8::from(self.is_restrained) + 2 * u8::from(self.has_threads) + 4 * u8::from(self.are_copies_near)
     }
 
     #[inline(always)]
@@ -57,7 +59,7 @@ pub struct Places {
 #[derive(Clone, Copy)]
 pub struct Route {
     isa: Isa,
-    /// These are the product's.
+    /// This and the next four are as in the [`Tiny`] that it was made of: the formats are of `a` and `b`, the bias and the output.
     dtype: DType,
     size: [usize; 3],
     formats: ([Format; 2], Option<Format>, DType),

@@ -7,18 +7,23 @@ use fastrand::Rng;
 /// Bytes after an output, which must stay as they are.
 const MARGIN: usize = 128;
 
+/// An f32 that rounds up to the least normal bf16, unless it is flushed first.
+const NEARLY_NORMAL: f32 = f32::from_bits(0x7f_ffff);
+
 fn random(rng: &mut Rng, dtype: DType, len: usize) -> Vec<u8> {
     let mut bytes = vec![0; len * dtype.size()];
     let row = MatrixMut::over_mut(&mut bytes, dtype, [1, len], 0).row(0);
-    (0..len).for_each(|at| row.set(at, rng.f64() - 0.5));
+    let only = pick(rng, &[None, None, None, None, Some(1024.0), Some(NEARLY_NORMAL.into())]);
+    (0..len).for_each(|at| row.set(at, only.unwrap_or_else(|| rng.f64() - 0.5)));
     bytes
 }
 
 /// The first product makes the route, and the second has other values at other addresses.
 #[test]
 fn a_route_gives_any_like_product_the_bits_of_the_general_way() {
-    for_cases(700, |isa, rng| {
-        let limits = [[12, 40, 24], [3, 300, 70], [30, 70, 70], [130, 70, 130], [2, 70, 1100], [20, 16, 300]];
+    for_cases(1500, |isa, rng| {
+        let limits =
+            [[12, 40, 24], [9, 3, 3], [3, 600, 200], [30, 70, 70], [130, 70, 130], [2, 70, 1100], [20, 16, 300]];
         let size @ [rows, cols, depth] = pick(rng, &limits).map(|limit| size(rng, limit));
         let (dtype, [is_transposed, is_frozen, has_bias]) = (pick(rng, &FLOATS), [(); 3].map(|()| rng.bool()));
         let stored = [(); 3].map(|()| if rng.bool() { dtype } else { pick(rng, &FLOATS) });

@@ -133,7 +133,7 @@ impl Tiles {
     ///
     /// # Safety
     /// It is like the one that this was made of, and a frozen `b` has a `copy` in the same form.
-    #[inline(always)]
+    #[inline(never)]
     pub unsafe fn prepare_and_store(&self, tiny: &Tiny, copy: Option<&[u8]>) {
         let (engine, [_, cols, _], mut near) = (&self.engine, tiny.size, Near::new());
         let (space, mut bias) =

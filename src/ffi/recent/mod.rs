@@ -1,0 +1,122 @@
+//! The small products that this thread has lately made. A model asks for the same few again and again, and to check their shapes and
+//! choose their kernels would take longer than their sums.
+//!
+//! A call whose descriptors have the [`outline`]s of a [`known`] one is as valid, and takes the same route. Each function gives `None`
+//! on any doubt, having changed nothing.
+
+mod known;
+mod outline;
+mod table;
+
+use super::{ac_tensor, dense};
+use crate::autocast::{Op, scope};
+use crate::kernels::product::tiny::{Route, Setting};
+use known::{Inputs, Known};
+use outline::Outline;
+use table::{Table, Tag};
+
+/// The arguments of a product. The bias may be null.
+#[derive(Clone, Copy)]
+pub struct Call {
+    pub op: Op,
+    pub inputs: [*const ac_tensor; 3],
+    /// Of the PReLU that follows.
+    pub slope: Option<*const ac_tensor>,
+    pub out: *mut ac_tensor,
+}
+
+impl Call {
+    /// The call's tag, its inputs and its output. The tag's low half is the operation, its policies and the `setting`. The rest tells most
+    /// products apart.
+    ///
+    /// # Safety
+    /// The descriptors are as the header's preamble says, and `out` is not written for `'a`.
+    #[inline(always)]
+    unsafe fn read<'a>(&self, setting: Setting) -> Option<(Tag, Inputs<&'a ac_tensor>, &'a ac_tensor)> {
+        let (&Self { op, inputs: [a, b, bias], slope, out }, mut policies) = (self, scope::fingerprint(self.op));
+        if (a.addr() | b.addr() | bias.addr() | slope.map_or(0, <*const _>::addr) | out.addr())
+            % align_of::<ac_tensor>()
+            != 0
+        {
+            return None;
+        }
+        // SAFETY: the caller vouches for those that are not null.
+        let (inputs, out) = unsafe {
+            let slope = if let Some(slope) = slope { Some(slope.as_ref()?) } else { None };
+            (Inputs { a: a.as_ref()?, b: b.as_ref()?, bias: bias.as_ref(), slope }, out.as_ref()?)
+        };
+        if inputs.b.ndim != 2 || inputs.a.ndim == 0 {
+            return None;
+        }
+        if slope.is_some() {
+            policies |= (scope::fingerprint(Op::Prelu) & 0xf) << 4 | 1 << 15;
+        }
+        let (Inputs { a, b, bias, .. }, kinds) =
+            (inputs, [inputs.a.dtype.into(), inputs.b.dtype.into(), out.dtype.into()]);
+        let marks = [
+            i64::from(bias.is_some()),
+            i64::from(b.handle != 0),
+            a.shape[0],
+            a.strides[0],
+            b.shape[0],
+            b.shape[1],
+            b.strides[0],
+        ];
+        let hash = kinds.iter().chain(&marks).fold(0u32, |hash, &mark| hash.wrapping_mul(9).wrapping_add(mark as u32));
+        let exact = u64::from(policies) | u64::from(setting.bits()) << 16 | (op as u64) << 24;
+        Some((u64::from(hash.wrapping_mul(0x9e37_79b9)) << 32 | exact, inputs, out))
+    }
+}
+
+/// The usual case of [`repeat`], in half its instructions: there is no slope, and the output fits as it is.
+///
+/// # Safety
+/// The descriptors are as the header's preamble says.
+#[inline(always)]
+pub unsafe fn repeat_in_place(call: Call) -> Option<()> {
+    if std::ptr::eq(call.inputs[0], call.out) {
+        return None;
+    }
+    // SAFETY: the caller's promise, and `out` is written last.
+    let (tag, inputs, out) = unsafe { Call { slope: None, ..call }.read(Setting::current()) }?;
+    let table = Table::of_this_thread()?;
+    let (_, known) = table.tagged(tag).next()?;
+    let (places, earlier) = (known.accept(&inputs)?, known.fits(&inputs, out)?);
+    // SAFETY: the inputs are like the route's, and so is the output, which overlaps none.
+    unsafe {
+        known.route.follow(&places, out.data.cast())?;
+        if let Some(earlier) = earlier {
+            ((*call.out).handle, (*call.out).flags) = (earlier.renew(), 0);
+        }
+    }
+    Some(())
+}
+
+/// Makes a product that is known. Otherwise it tries `shortcut`, and remembers the route which that leaves.
+///
+/// # Safety
+/// The descriptors are as the header's preamble says, and `shortcut` makes this very call, in the setting that it is given.
+#[inline(always)]
+pub unsafe fn repeat(call: &Call, shortcut: impl FnOnce(Setting, &mut Option<Route>) -> Option<()>) -> Option<()> {
+    let setting = Setting::current();
+    // SAFETY: the caller's promise, and `out` is written only once nothing is read from these.
+    let (tag, inputs, _) = unsafe { call.read(setting) }?;
+    if let Some(table) = Table::of_this_thread() {
+        for (_, known) in table.tagged(tag) {
+            // SAFETY: as above.
+            if let Some(done) = unsafe { known.repeat(call, &inputs) } {
+                // SAFETY: as above.
+                unsafe { dense::write_back(done, call.out) };
+                return Some(());
+            }
+        }
+    }
+    // The output may be the descriptor of an input, so these come first.
+    let (outlines, mut route) = (inputs.outlines(), None);
+    shortcut(setting, &mut route)?;
+    // SAFETY: as above.
+    if let (Some(inputs), Some(out), Some(route)) = (outlines, Outline::of(unsafe { &*call.out }), route) {
+        table::keep(tag, &Known { inputs, out, route });
+    }
+    Some(())
+}
