@@ -220,7 +220,7 @@ unsafe fn tile<M: Method, const SHARES: usize, const ROWS: usize, const VECTORS:
         while M::Simd::SPECIALISES && at + turn <= end {
             unrolled!(4, at most 4, |index| if index * group < turn {
                 // Those of a whole turn that casts would be so many that they wait for each other.
-                if index % 2 == 0 {
+                if index.is_multiple_of(2) {
                     fetch!(2);
                 }
                 step!(at + index * group, |values| values)

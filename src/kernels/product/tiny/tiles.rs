@@ -35,6 +35,7 @@ pub struct Tiles {
 }
 
 #[derive(Clone, Copy)]
+#[expect(clippy::large_enum_variant, reason = "a call may not allocate")]
 enum Rows {
     All(Recorded),
     /// So many at a time, as their casts would not fit the stack.
