@@ -15,11 +15,7 @@ const LONG_ROW: usize = 2048;
 /// they overlap, each element is its own source.
 pub fn transfer(isa: Isa, from: &Matrix, to: &MatrixMut) {
     assert!(from.size() == to.size());
-    let (mut from, mut to) = (*from, *to);
-    if from.format().rounding == to.dtype() {
-        // The store rounds.
-        from = from.cast(DType::F32);
-    }
+    let (mut from, mut to) = (stored_as(from, to.dtype()), *to);
     if to.cols().size == 1 || (to.cols().stride != 1 && to.rows().stride == 1 && to.rows().size > 1) {
         (from, to) = (from.transposed(), to.transposed());
     }
@@ -46,6 +42,12 @@ pub fn transfer(isa: Isa, from: &Matrix, to: &MatrixMut) {
     } else {
         scattered(isa, from, to);
     }
+}
+
+/// Without a cast to `dtype`, which a store of that makes anyway.
+#[inline(always)]
+fn stored_as<'a>(from: &Matrix<'a>, dtype: DType) -> Matrix<'a> {
+    if from.format().rounding == dtype { from.cast(DType::F32) } else { *from }
 }
 
 /// As [`transfer`], where the columns of both are adjacent. It spares a short copy the search for the best loop.
@@ -93,7 +95,7 @@ fn by_rows<S: Simd>(s: S, from: &Matrix, to: &MatrixMut) {
             for_spans!(S, to.len(), |span| to.store_from(s, span, &from, &mut patience));
         }
     }
-    let (from, to) = (from.adjacent(), to.adjacent());
+    let (from, to) = (stored_as(from, to.dtype()).adjacent(), to.adjacent());
     if from.format() == to.format() && to.dtype().size() == 2 {
         for row in 0..to.rows().size {
             to.row(row).copy_halves(s, &from.row(row));

@@ -6,9 +6,11 @@ use super::right::Right;
 use crate::dtype::DType;
 use crate::kernels::pieces;
 use crate::kernels::product::engine::Engine;
-use crate::kernels::product::grid::recorded::Recorded;
+use crate::kernels::product::grid::{recorded::Recorded, rolling};
+use crate::kernels::product::left::{Staged, Whole};
 use crate::kernels::product::pack::Form;
 use crate::kernels::product::strip::{Panels, Strip};
+use crate::kernels::product::upcoming::Upcoming;
 use crate::kernels::product::{grid, small};
 use crate::kernels::transfer::move_elements;
 use crate::parallel::{Near, carve, may_share, room_for, would_share};
@@ -38,7 +40,7 @@ pub struct Tiles {
 #[expect(clippy::large_enum_variant, reason = "a call may not allocate")]
 enum Rows {
     All(Recorded),
-    /// So many at a time, as their casts would not fit the stack.
+    /// Their casts would not fit the stack. Unless they [roll](rolling), they go so many at a time.
     Strips(usize),
 }
 
@@ -164,6 +166,14 @@ impl Tiles {
     #[inline(never)]
     fn by_strips(&self, engine: &Engine, tiny: &Tiny, panels: &Panels, height: usize) {
         let ([rows, cols, depth], [left, bias], mut near) = (tiny.size, &self.casts, Near::new());
+        let rolls = Staged::bytes(engine, rolling::STAGE_ROWS, depth) <= Near::BYTES && {
+            let (whole, place) =
+                (Whole { a: tiny.left(), stage: near.bytes(), is_cached: true }, (&tiny.finish(), 0..cols));
+            rolling::multiply(engine, whole, panels, place, &mut Upcoming::idle())
+        };
+        if rolls {
+            return;
+        }
         let (space, all) = (&mut near.bytes(), tiny.a.shaped([1, rows * depth]));
         let bias: Option<Row> = tiny.bias.map(|own| bias.map_or(own, |(cast, _)| cast.of(&own, space)));
         for down in pieces(rows, height) {
