@@ -8,8 +8,7 @@ use super::count::thread_count;
 use crate::process::block::has_headroom;
 use crate::process::float_env::DefaultFloatEnv;
 use crate::process::lock::{self, Lock};
-use crate::process::threads;
-use std::sync::OnceLock;
+use crate::process::{clock, threads};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
@@ -62,12 +61,11 @@ fn count_awake(change: isize) {
 /// Whether work of this length should be shared: if it is long, if more workers are awake than other calls `demand`, or
 /// if such calls have followed each other closely enough to keep one awake, and for long enough to repay waking it.
 pub fn is_worth_asking(nanoseconds: f32, demand: usize) -> bool {
-    static EPOCH: OnceLock<Instant> = OnceLock::new();
     static LAST_ASKED: AtomicU64 = AtomicU64::new(0);
     if nanoseconds >= WORTH_WAKING || awake() > demand {
         return true;
     }
-    let now = EPOCH.get_or_init(Instant::now).elapsed().as_nanos() as u64;
+    let now = clock::nanoseconds();
     // The time since the last call includes that call, which may have taken a few times its estimate.
     let since = now.saturating_sub(LAST_ASKED.swap(now, Ordering::Relaxed));
     let follows = (since as f32) < WATCH.as_nanos() as f32 + 4.0 * nanoseconds;

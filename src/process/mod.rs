@@ -2,6 +2,7 @@
 
 pub mod block;
 pub mod checks;
+pub mod clock;
 pub mod env;
 #[cfg(feature = "faults")]
 pub mod faults;

@@ -34,6 +34,8 @@ pub enum Right<'a> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Feed {
     Direct,
+    /// The same as one block, and without prefetches.
+    Unaided,
     /// The same, for few rows that wait for memory. See [`Upcoming::spread`].
     Spread,
     /// The same, for one pass or for tiles that take turns. See [`Upcoming::in_panels`].
@@ -78,7 +80,7 @@ impl<'a> Right<'a> {
         packed: &'b mut Room,
     ) -> Panels<'b> {
         let (part, in_place) = match self {
-            Self::Packed(form, bytes, Feed::Direct | Feed::Spread | Feed::Fetched) => {
+            Self::Packed(form, bytes, Feed::Direct | Feed::Unaided | Feed::Spread | Feed::Fetched) => {
                 return form.panels(engine, bytes, depth, &cols);
             }
             Self::Packed(form, bytes, Feed::Widened { .. }) => {
@@ -112,6 +114,7 @@ impl<'a> Right<'a> {
         match self {
             // One pass reads a packed operand in order, and needs no help with the next block.
             Self::Packed(.., Feed::Direct | Feed::Widened { .. }) if rows <= engine.tile_rows => Upcoming::idle(),
+            Self::Packed(.., Feed::Unaided) => Upcoming::idle(),
             Self::Plain(..) if rows < 3 => Upcoming::idle(),
             // Low tiles have no load to spare.
             Self::Plain(matrix, Way::InPlace)

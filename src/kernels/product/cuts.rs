@@ -127,7 +127,9 @@ impl Plan {
             () if in_bursts => BURST * LINE / problem.b.dtype().size(),
             () if self.way == Way::Relay => even_step(cols, relay::MAX_COLS, engine.panel),
             // One pass keeps nothing in the cache.
-            () if self.way == Way::Frozen && (rows <= tile_rows || feed == Feed::Fetched) => cols,
+            () if self.way == Way::Frozen && (rows <= tile_rows || matches!(feed, Feed::Fetched | Feed::Unaided)) => {
+                cols
+            }
             () if holds_rows => block_cols(engine, chunk, packed, 6).min(WIDEST_BLOCK),
             () if rolls => even_step(cols, rolling::most_cols(engine, chunk, packed), engine.panel),
             // Rows are staged again for each block, which costs more than reading a part of it from the next cache.

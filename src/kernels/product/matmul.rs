@@ -165,7 +165,9 @@ fn run(plan: &Plan, problem: &Problem, items: &Items, threads: Option<usize>) ->
     }
     // The line with a block's address also has its count of owners, which each call writes.
     let copy = copy.as_ref().map(Packed::bytes);
-    let feed = plan.feed(problem, [copy.map_or(0, <[u8]>::len), Frozen::bytes_of_all_copies()]);
+    let feed = plan.feed(problem, [copy.map_or(0, <[u8]>::len), Frozen::bytes_of_all_copies()], || {
+        items.frozen?.note_reading(copy?)
+    });
     let (blocking, keeps) = plan.blocking(problem, feed, steps, threads);
     let count = |len: usize, step: usize| if len <= step { 1 } else { len.div_ceil(step) };
     let (down, across, units) = (count(rows, blocking.rows), count(cols, blocking.cols), plan.units(problem, threads));
