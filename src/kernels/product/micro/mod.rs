@@ -49,7 +49,6 @@ pub struct Operands<'a> {
     pub b_step: isize,
     pub b_next_panel: isize,
     /// The step of the next panel, for a tile that ends in a narrower one.
-    #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
     pub b_next_step: isize,
     /// See [`Place::readable`](super::strip::Place::readable).
     pub readable: usize,
@@ -61,7 +60,6 @@ pub struct Operands<'a> {
     /// How many panels apart those of one tile are.
     pub apart: usize,
     /// The columns across a tile. Those of a slim one, and of AMX, are without their padding.
-    #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
     pub cols: usize,
     /// How tiles prefetch their own panels, if they [can](turns::can_fetch). The panels are then packed, except for tiles that widen
     /// or convert with AVX-512. Those may read them in place, and their low tiles take this lead too.
