@@ -21,7 +21,7 @@ use crate::tensor::{Format, Matrix, MatrixMut};
 use std::ops::Range;
 
 /// The most rows that this path takes.
-const MAX_ROWS: usize = 32;
+pub const MAX_ROWS: usize = 32;
 /// The most columns in a task.
 pub const MAX_COLS: usize = 1536;
 /// The most elements of a row that several passes sum before the lanes are.

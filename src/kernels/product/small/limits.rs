@@ -18,14 +18,16 @@ const MAX_WORK: usize = 1 << 19;
 const UNSHARED_WORK: usize = MAX_WORK / 2;
 /// The most in a right operand that is not packed in the call.
 pub(super) const MAX_UNPACKED: usize = 4 * MAX_OPERAND;
-/// The most rows of a product that is not a single grid, and the same where a plan has faster ways. It is little beside the work
-/// of more.
+/// The most rows of a product that is neither a single grid nor dot products, and the same where a plan has faster ways. It is
+/// little beside the work of more.
 pub(super) const FEW_ROWS: usize = 16;
 const FEWER_ROWS: usize = 12;
 /// Fewer rows than this do not repay transposing the right operand.
 pub(super) const WORTH_TRANSPOSING: usize = 8;
 /// The depth for each row that repays [`dots`](super::dots). Summing the lanes of an output takes as long as several steps.
 pub const DOTS_DEPTH: usize = 10;
+/// The same where tiles would have little or no padding.
+const WHOLE_DOTS_DEPTH: usize = 22;
 /// From so many rows on, a larger bf16 operand is worth a plan, which may pair its rows for a native instruction.
 const WORTH_PAIRING: usize = 3;
 /// The depth that repays widening a plain operand of a panel or more whose last vector is not whole. That part is slow to pack, and
@@ -279,11 +281,14 @@ pub(super) fn beats_transposing(engine: &Engine, rows: usize, b: &Matrix) -> boo
     if rows < WORTH_TRANSPOSING {
         return depth >= DOTS_DEPTH * rows;
     }
+    if engine.hides_loads() && converts_in_dots(engine, rows, b) {
+        return true;
+    }
     // Tiles lose most on a part of a vector. They transpose bf16 in pairs, and cast only once.
     let each = match () {
         () if cols < 16 => 16,
         () if format == Format::plain(DType::Bf16) => 32,
-        () => 22,
+        () => WHOLE_DOTS_DEPTH,
     };
     let most = if format.is_plain() && (cols > 4 || depth <= CHUNK / 2) { FEW_ROWS } else { FEWER_ROWS };
     engine.lanes >= 8
@@ -291,6 +296,18 @@ pub(super) fn beats_transposing(engine: &Engine, rows: usize, b: &Matrix) -> boo
         && rows <= most
         && depth >= each * rows
         && rows * cols * depth <= UNSHARED_WORK
+}
+
+/// Whether Zen 5's dot products, which convert `b` as they load it, beat tiles that need a pass for that and multiply whole vectors.
+#[inline(always)]
+fn converts_in_dots(engine: &Engine, rows: usize, b: &Matrix) -> bool {
+    let ([depth, cols], format) = (b.size(), b.format());
+    let padded = cols.next_multiple_of(engine.lanes);
+    let each = if 6 * cols <= 5 * padded { DOTS_DEPTH } else { WHOLE_DOTS_DEPTH };
+    // Two threads would not make up for a third of padding.
+    let most = if 3 * cols <= 2 * padded { MAX_WORK } else { UNSHARED_WORK };
+    let converts = if format.is_plain() { format.dtype == DType::F16 } else { !format.is_recast() };
+    converts && 2 * cols > engine.lanes && depth >= each * rows && rows * cols * depth <= most
 }
 
 /// Whether there are so few columns that a plan gains more than it costs. With a plain weight it may take dot products,

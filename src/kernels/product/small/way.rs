@@ -1,8 +1,8 @@
 //! The choice between the ways of a small product. Shortcuts ask it too, and so give the same bits.
 
 use super::limits::{
-    FEW_ROWS, MAX_UNPACKED, STACKED, WORTH_TRANSPOSING, beats_transposing, holding_engine, is_deep_grid, native_for,
-    suits, suits_chunks, transposes_for_few_rows,
+    MAX_UNPACKED, STACKED, WORTH_TRANSPOSING, beats_transposing, holding_engine, is_deep_grid, native_for, suits,
+    suits_chunks, transposes_for_few_rows,
 };
 use crate::dtype::DType;
 use crate::kernels::product::batch::Among;
@@ -66,7 +66,7 @@ impl Way {
         let is_near = b.rows().stride != 1 && b.format().is_plain() && !far;
         if !frozen
             && !is_near
-            && rows <= FEW_ROWS
+            && rows <= dots::MAX_ROWS
             && cols.saturating_mul(depth) <= MAX_UNPACKED
             && let Some(way) = Self::unpacked(isa, dtype, rows, b, far)
         {

@@ -202,6 +202,14 @@ fn a_few_tiles_of_dot_products_are_exact() {
     });
 }
 
+#[test]
+fn dot_products_of_ragged_columns_are_exact() {
+    for_cases(30, |isa, rng| {
+        let sizes = [rng.usize(13..=33), rng.usize(8..=25), rng.usize(250..600)];
+        assert_exact(isa, rng, sizes);
+    });
+}
+
 /// Their rows are finished a strip at a time, and a plain weight is packed for many rows and for very few.
 #[test]
 fn narrow_products_of_any_height_are_exact() {
