@@ -12,7 +12,7 @@ use crate::error::Result;
 use crate::parallel::{self, Disjoint, Tasks};
 use crate::process::block::Block;
 use crate::simd::{Isa, Simd, dispatch, each};
-use crate::tensor::{Axis, Format, Layout, Loop, Matrix, MatrixMut, Nest, RowMut, View, ViewMut, for_spans};
+use crate::tensor::{Axis, Format, Layout, Loop, Matrix, MatrixMut, Nest, RowMut, Span, View, ViewMut, for_spans};
 use std::ops::Range;
 
 /// The most elements in a tile that is staged.
@@ -96,8 +96,9 @@ impl<'a, const N: usize> Plan<'a, N> {
     #[inline(never)]
     fn write(&self, isa: Isa, block: usize, sums: &[f64], divisor: f64, out: &ViewMut) {
         let ((offset, _), outputs) = self.block(block);
-        let mut means = [0.0; MAX_OUTPUTS];
-        means.iter_mut().zip(sums).for_each(|(mean, sum)| *mean = (sum / divisor) as f32);
+        // In f64, a reciprocal's error is too small to move a mean that f32 can hold.
+        let (mut means, scale) = ([0.0; MAX_OUTPUTS], divisor.recip());
+        means.iter_mut().zip(sums).for_each(|(mean, sum)| *mean = (sum * scale) as f32);
         let out = out.matrix(offset, Axis::UNIT, self.kept.1.lead_axis()).some_cols(outputs);
         transfer(isa, &Matrix::of_f32(&means, out.size()), &out);
     }
@@ -176,13 +177,21 @@ fn add_tile(isa: Isa, tile: &Matrix, along_rows: bool, sums: &mut [f64]) {
 
 #[inline(always)]
 fn add_rows<S: Simd>(s: S, tile: &Matrix, sums: &mut [f64]) {
+    // The rows may be short, so only their last vector is masked, and all in the same way.
+    let len = tile.cols().size;
+    let (quads, whole) = (len - len % (4 * S::LANES), len - len % S::LANES);
     for (row, sum) in sums.iter_mut().enumerate() {
-        let (row, mut chains) = (tile.row(row), [s.zero(); 4]);
-        for_spans!(S, row.len(), |span| {
-            for (chain, values) in chains.iter_mut().zip(row.load(s, span)) {
-                *chain = s.add(*chain, values);
-            }
-        });
+        let (row, mut chains, mut at) = (tile.row(row), [s.zero(); 4], 0);
+        while at < quads {
+            let values = row.load(s, Span::<4>::full(at));
+            (chains, at) = (each!(s, |i| s.add(chains[i], values[i])), at + 4 * S::LANES);
+        }
+        while at < whole {
+            (chains[0], at) = (s.add(chains[0], row.load(s, Span::<1>::full(at))[0]), at + S::LANES);
+        }
+        if whole < len {
+            chains[0] = s.add(chains[0], row.load(s, Span::up_to(whole, len))[0]);
+        }
         *sum += f64::from(s.sum(s.add(s.add(chains[0], chains[1]), s.add(chains[2], chains[3]))));
     }
 }

@@ -1,7 +1,7 @@
 use super::map;
 use crate::dtype::DType;
 use crate::kernels::copy::copy;
-use crate::kernels::pointwise::Add;
+use crate::kernels::pointwise::{Add, Identity};
 use crate::kernels::prelu::{Prelu, WeightGradient};
 use crate::kernels::reduce::reduce;
 use crate::kernels::testing::{FLOATS, Sample, assert_rounded, at, for_cases, indices, isas, pick, size};
@@ -120,6 +120,19 @@ fn sums_over_any_dimensions_are_within_their_bound() {
         }
         for (got, (exact, magnitude)) in out.into_values().into_iter().zip(sums) {
             assert_rounded(got, exact, 70.0 * 2f64.powi(-24) * magnitude, DType::F32);
+        }
+    });
+}
+
+#[test]
+fn a_mean_of_small_integers_is_correctly_rounded() {
+    for_cases(100, |isa, rng| {
+        let (dtype, [rows, len], mut values) = (pick(rng, &FLOATS), [size(rng, 20), size(rng, 300)], rng.fork());
+        let x = Sample::dense(dtype, &[rows, len], &[0, 1]).filled(|_| f64::from(values.i8(..)));
+        let mut out = Sample::nans(rng, DType::F32, &[rows, 1]);
+        reduce(isa, &Identity, [&x.view()], len as f64, &out.view_mut()).unwrap();
+        for (got, row) in out.into_values().into_iter().zip(x.values_as(dtype).chunks(len)) {
+            assert_eq!(got as f32, row.iter().sum::<f64>() as f32 / len as f32);
         }
     });
 }
