@@ -36,6 +36,11 @@ impl Level {
         Self { dtype: Cell::new(Scope::OUTSIDE.dtype), policies: Cell::new(Scope::OUTSIDE.table.0) }
     }
 
+    #[inline(always)]
+    fn get(&self, op: Op) -> (Policy, Option<DType>) {
+        (self.policies.as_array_of_cells()[op as usize].get(), self.dtype.get())
+    }
+
     fn set(&self, scope: Scope) {
         self.dtype.set(scope.dtype);
         self.policies.set(scope.table.0);
@@ -62,14 +67,14 @@ pub fn current() -> Scope {
 /// The policy in force for `op`, with the scope's dtype; `None` when autocast is off.
 #[inline(always)]
 pub fn policy(op: Op) -> Option<(Policy, DType)> {
-    STACK.with(|stack| Some((stack.top().policies.as_array_of_cells()[op as usize].get(), stack.top().dtype.get()?)))
+    let (policy, dtype) = STACK.with(|stack| stack.top().get(op));
+    Some((policy, dtype?))
 }
 
 /// A number that differs wherever [`policy`] does. Its first four bits are the policy's, and its second byte is the dtype's.
 #[inline(always)]
 pub fn fingerprint(op: Op) -> u16 {
-    let (policy, dtype) =
-        STACK.with(|stack| (stack.top().policies.as_array_of_cells()[op as usize].get(), stack.top().dtype.get()));
+    let (policy, dtype) = STACK.with(|stack| stack.top().get(op));
     u16::from_le_bytes([policy as u8, dtype.map_or(1, |dtype| dtype as u8)])
 }
 

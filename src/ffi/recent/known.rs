@@ -78,7 +78,8 @@ impl Known {
             && is_clear(slope, inputs.slope)
     }
 
-    /// As [`Output`](ops::dense::Output) would have it: whether the result can be written to the elements of `out` as they are, and the earlier result that they are, if any.
+    /// As [`Output`](ops::dense::Output) would have it: whether the result can be written to the elements of `out` as they
+    /// are, and the earlier result that they are, if any.
     #[inline(always)]
     pub fn fits(&self, inputs: &Inputs<&ac_tensor>, out: &ac_tensor) -> Option<Option<Entry>> {
         if !(self.out.is_like(out) && self.are_clear_of(inputs, &self.out.bytes(out))) {

@@ -11,6 +11,7 @@ mod table;
 use super::{ac_tensor, dense};
 use crate::autocast::{Op, scope};
 use crate::kernels::product::tiny::{Route, Setting};
+use crate::ops::dense::Done;
 use known::{Inputs, Known};
 use outline::Outline;
 use table::{Table, Tag};
@@ -86,7 +87,7 @@ pub unsafe fn repeat_in_place(call: Call) -> Option<()> {
     unsafe {
         known.route.follow(&places, out.data.cast())?;
         if let Some(earlier) = earlier {
-            ((*call.out).handle, (*call.out).flags) = (earlier.renew(), 0);
+            dense::write_back(Done::Renewed(earlier.renew()), call.out);
         }
     }
     Some(())

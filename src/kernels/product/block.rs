@@ -34,11 +34,11 @@ pub enum Right<'a> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Feed {
     Direct,
-    /// The same as one block, and without prefetches.
+    /// As `Direct`, in one block and without prefetches.
     Unaided,
-    /// The same, for few rows that wait for memory. See [`Upcoming::spread`].
+    /// As `Direct`, for few rows that wait for memory. See [`Upcoming::spread`].
     Spread,
-    /// The same, for one pass or for tiles that take turns. See [`Upcoming::in_panels`].
+    /// As `Direct`, for one pass or for tiles that take turns. See [`Upcoming::in_panels`].
     Fetched,
     /// Each is widened first. They may be fetched as for `Spread`.
     Widened {

@@ -54,37 +54,24 @@ impl Recorded {
         let (strip, first) = (Strip::of(engine, a, a.rows().size)?, panels.place(engine, 0, engine.panel).start);
         require(a.rows().stride == a.cols().size as isize);
         let call = |kernel: Micro, operands: &Operands| {
-            let &Operands {
-                b,
-                b_step,
-                b_next_panel,
-                b_next_step,
-                readable,
-                foreign,
-                end,
-                next_tile,
-                apart,
-                cols,
-                is_near,
-                ..
-            } = operands;
             let (rows, (offset, padding)) = ([operands.rows.start, operands.rows.end], operands.sink.place_in(out));
             let col = offset / out.dtype().size() - rows[0] * out.rows().stride as usize;
-            let [b, out, bias] = [b.addr() - first.addr(), offset, col * size_of::<f32>()].map(|it| it.try_into().ok());
+            let [b, out, bias] =
+                [operands.b.addr() - first.addr(), offset, col * size_of::<f32>()].map(|it| it.try_into().ok());
             let (offsets, padding) = ([b?, out?, bias?], padding as u8);
             Some(Call {
                 kernel,
                 rows,
-                b_step,
-                b_next_panel,
-                b_next_step,
-                readable,
-                end,
-                next_tile,
-                apart,
-                cols,
-                foreign,
-                is_near,
+                b_step: operands.b_step,
+                b_next_panel: operands.b_next_panel,
+                b_next_step: operands.b_next_step,
+                readable: operands.readable,
+                end: operands.end,
+                next_tile: operands.next_tile,
+                apart: operands.apart,
+                cols: operands.cols,
+                foreign: operands.foreign,
+                is_near: operands.is_near,
                 padding,
                 offsets,
             })
@@ -125,21 +112,6 @@ impl Recorded {
     /// As for [`Recorded::store`], and this is one of its calls.
     #[inline(never)]
     unsafe fn call(&self, a: *const u8, b: *const u8, bias: *const u8, out: *mut u8, call: &Call) {
-        let &Call {
-            kernel,
-            rows,
-            b_step,
-            b_next_panel,
-            b_next_step,
-            readable,
-            end,
-            next_tile,
-            apart,
-            cols,
-            foreign,
-            is_near,
-            ..
-        } = call;
         let [to_b, to_out, to_bias] = call.offsets.map(|offset| offset as usize);
         let bias = if bias.is_null() { bias } else { bias.wrapping_add(to_bias) };
         let sink = Sink::at(out.wrapping_add(to_out), self.out.0, self.out.1).with_bias(bias.cast());
@@ -148,23 +120,23 @@ impl Recorded {
         let mut operands = Operands {
             strip,
             segments: strip.segments(),
-            rows: rows[0]..rows[1],
+            rows: call.rows[0]..call.rows[1],
             b: b.wrapping_add(to_b),
-            b_step,
-            b_next_panel,
-            b_next_step,
-            readable,
-            foreign,
-            end,
-            next_tile,
-            apart,
-            cols,
+            b_step: call.b_step,
+            b_next_panel: call.b_next_panel,
+            b_next_step: call.b_next_step,
+            readable: call.readable,
+            foreign: call.foreign,
+            end: call.end,
+            next_tile: call.next_tile,
+            apart: call.apart,
+            cols: call.cols,
             fetching: None,
-            is_near,
+            is_near: call.is_near,
             upcoming: &mut Upcoming::idle(),
             sink: sink.short_by(call.padding.into()),
         };
         // SAFETY: this is a call that the grid would make on these operands.
-        unsafe { kernel(self.isa, &mut operands) };
+        unsafe { (call.kernel)(self.isa, &mut operands) };
     }
 }

@@ -171,8 +171,8 @@ fn has_no_use_for_a_plan(isa: Isa, dtype: DType, a: &Matrix, cols: usize, frozen
     !may_roll && (shares_rows || (frozen && is_alone()))
 }
 
-/// Whether dense matrices of this size are so small that a single grid beats the [direct](super::super::direct) ways. `is_across` says that the right operand
-/// is row-major, and `is_cast` that it is cast.
+/// Whether dense matrices of this size are so small that a single grid beats the [direct](super::super::direct) ways.
+/// `is_across` says that the right operand is row-major, and `is_cast` that it is cast.
 #[inline(always)]
 pub fn is_surely_grid([rows, cols, depth]: [usize; 3], is_across: bool, is_cast: bool) -> bool {
     (rows | depth) < 128
