@@ -144,7 +144,7 @@ pub fn reduce<const N: usize, Op: Lanewise<N>>(
                     let mut terms = inputs[0];
                     if !plan.direct {
                         let values = MatrixMut::over_f32(values, terms.size());
-                        Mapper::with(isa, |mapper| mapper.apply(op, &inputs, &values));
+                        Mapper::with::<N>(isa, |mapper| mapper.apply(op, &inputs, &values));
                         terms = values.reading();
                     }
                     add_tile(isa, &terms, plan.along_rows, sums);

@@ -4,9 +4,9 @@
 //! broadcast one without its repeats, and is not staged again if it has not moved since the last time.
 #![forbid(unsafe_code)]
 
-use super::Lanewise;
 use super::stages::{Room, STAGE, Stages};
 use super::sweep::{self, Crossings, Kind, SHORTEST_STRETCH, Sweep, TURN, WIDE};
+use super::{Lanewise, MOST_INPUTS};
 use crate::dtype::DType;
 use crate::kernels::pieces;
 use crate::kernels::transfer::transfer;
@@ -29,20 +29,17 @@ enum Treatment {
 }
 
 /// How a tile is swept.
-struct Plan<const N: usize> {
+struct Plan {
     joins: bool,
-    treatments: [Treatment; N],
+    /// Those beyond the inputs are in place.
+    treatments: [Treatment; MOST_INPUTS],
     format: Format,
     stages_out: bool,
 }
 
 /// Picks the formats of the loop, and the treatment of each input. See [`Lanewise::WHOLE`].
-fn plan<const N: usize>(
-    inputs: &[Matrix; N],
-    whole: usize,
-    out: &MatrixMut,
-    has_loop: &dyn Fn(Format, DType) -> bool,
-) -> Plan<N> {
+#[inline(never)]
+fn plan(inputs: &[Matrix], whole: usize, out: &MatrixMut, has_loop: &dyn Fn(Format, DType) -> bool) -> Plan {
     let [rows, cols] = out.size();
     let is_dense = |rows: Axis, cols: Axis| rows.merge(cols).is_some_and(Axis::is_contiguous);
     let hinders = |input: &Matrix| match input.rows().stride {
@@ -58,14 +55,15 @@ fn plan<const N: usize>(
         .find(|&format| format != WIDE && has_loop(format, stored))
         .unwrap_or(Format::plain(stored));
     // The loop for one input has no branch on its kind, so a staged one must be in the loop's format.
-    let alone = N == 1 && !(is_readable(&inputs[0]) && inputs[0].format() == format);
-    let mut treatments = [Treatment::Staged; N];
+    let is_single = inputs.len() == 1;
+    let alone = is_single && !(is_readable(&inputs[0]) && inputs[0].format() == format);
+    let mut treatments = [Treatment::InPlace; _];
     for (index, (treatment, input)) in treatments.iter_mut().zip(inputs).enumerate() {
         let may_stretch = index >= whole && (!joins || (cols >= SHORTEST_STRETCH && input.rows().stride != 0));
         *treatment = match () {
             () if is_readable(input) && [format, WIDE].contains(&input.format()) => Treatment::InPlace,
-            () if N > 1 && input.cols().stride == 0 && may_stretch => Treatment::StagedColumn,
-            () if N > 1 && input.rows().stride == 0 => Treatment::StagedRow,
+            () if !is_single && input.cols().stride == 0 && may_stretch => Treatment::StagedColumn,
+            () if !is_single && input.rows().stride == 0 => Treatment::StagedRow,
             () => Treatment::Staged,
         };
     }
@@ -74,26 +72,27 @@ fn plan<const N: usize>(
 }
 
 /// One thread's state for one operation.
-pub struct Mapper<'a, const N: usize> {
+pub struct Mapper<'a> {
     isa: Isa,
-    stages: Stages<'a, N>,
+    stages: Stages<'a>,
     /// The address and the axes of what each stage holds.
-    staged: [Option<(usize, [Axis; 2])>; N],
-    out: Stages<'a, 1>,
+    staged: [Option<(usize, [Axis; 2])>; MOST_INPUTS],
+    out: Stages<'a>,
     /// With the period that they are for.
     crossings: Option<(usize, Crossings)>,
 }
 
-impl<const N: usize> Mapper<'_, N> {
+impl Mapper<'_> {
+    /// For functions of `N` inputs.
     #[inline(always)]
-    pub fn with(isa: Isa, work: impl FnOnce(&mut Mapper<N>)) {
-        let mut inputs = Room::new();
-        let mut out = Room::new();
+    pub fn with<const N: usize>(isa: Isa, work: impl FnOnce(&mut Mapper)) {
+        let mut inputs = Room::<N>::new();
+        let mut out = Room::<1>::new();
         let (stages, out) = (Stages::new(&mut inputs), Stages::new(&mut out));
-        work(&mut Mapper { isa, stages, staged: [None; N], out, crossings: None });
+        work(&mut Mapper { isa, stages, staged: [None; _], out, crossings: None });
     }
 
-    pub fn apply<Op: Lanewise<N>>(&mut self, op: &Op, inputs: &[Matrix; N], out: &MatrixMut) {
+    pub fn apply<const N: usize, Op: Lanewise<N>>(&mut self, op: &Op, inputs: &[Matrix; N], out: &MatrixMut) {
         let (isa, mut swapped) = (self.isa, *inputs);
         swapped.reverse();
         let inputs = if Op::COMMUTES && inputs[0].cols().stride == 0 { &swapped } else { inputs };
@@ -102,7 +101,8 @@ impl<const N: usize> Mapper<'_, N> {
     }
 
     /// Cuts the tile into parts that fit the stages.
-    fn by_parts(&mut self, plan: &Plan<N>, inputs: &[Matrix; N], out: &MatrixMut, run: &dyn Fn(&Sweep<N>)) {
+    #[inline(never)]
+    fn by_parts(&mut self, plan: &Plan, inputs: &[Matrix], out: &MatrixMut, run: &dyn Fn(&Sweep)) {
         let ([rows, cols], has) = (out.size(), |treatment| plan.treatments.contains(&treatment));
         let stages_all = plan.stages_out || has(Treatment::Staged);
         let width = if stages_all || has(Treatment::StagedRow) { cols.min(STAGE) } else { cols };
@@ -115,26 +115,30 @@ impl<const N: usize> Mapper<'_, N> {
         };
         for across in pieces(cols, width) {
             for down in pieces(rows, height) {
-                let mut parts = *inputs;
-                parts.iter_mut().for_each(|input| *input = input.part(down.clone(), across.clone()));
-                self.part(plan, &parts, &out.part(down, across.clone()), run);
+                let mut parts = [inputs[0]; MOST_INPUTS];
+                let parts = &mut parts[..inputs.len()];
+                for (part, input) in parts.iter_mut().zip(unbounded(inputs)) {
+                    *part = input.part(down.clone(), across.clone());
+                }
+                self.part(plan, parts, &out.part(down, across.clone()), run);
             }
         }
     }
 
-    fn part(&mut self, plan: &Plan<N>, inputs: &[Matrix; N], out: &MatrixMut, run: &dyn Fn(&Sweep<N>)) {
+    fn part(&mut self, plan: &Plan, inputs: &[Matrix], out: &MatrixMut, run: &dyn Fn(&Sweep)) {
         let (isa, size @ [rows, period]) = (self.isa, out.size());
         // Unrolled, these loops would be most of the code here.
         let count = unbounded(inputs).len();
         for i in 0..count {
+            let input = &inputs[i];
             let from = match plan.treatments[i] {
                 Treatment::InPlace => continue,
-                Treatment::Staged => inputs[i],
-                Treatment::StagedColumn => inputs[i].some_cols(0..1),
+                Treatment::Staged => *input,
+                Treatment::StagedColumn => input.some_cols(0..1),
                 Treatment::StagedRow if plan.joins => {
-                    inputs[i].some_rows(0..1).broadcast([1 + TURN.div_ceil(period), period])
+                    input.some_rows(0..1).broadcast([1 + TURN.div_ceil(period), period])
                 }
-                Treatment::StagedRow => inputs[i].some_rows(0..1),
+                Treatment::StagedRow => input.some_rows(0..1),
             };
             let key = Some((from.data().addr(), [from.rows(), from.cols()]));
             if std::mem::replace(&mut self.staged[i], key) != key {
@@ -142,7 +146,7 @@ impl<const N: usize> Mapper<'_, N> {
                 transfer(isa, &from, &MatrixMut::over_f32(values, from.size()));
             }
         }
-        let mut sources = [(Kind::WIDE, inputs[0]); N];
+        let mut sources = [(Kind::WIDE, inputs[0]); MOST_INPUTS];
         for i in 0..count {
             let (input, values) = (&inputs[i], self.stages.get(i));
             let in_each_line = || {
@@ -162,7 +166,7 @@ impl<const N: usize> Mapper<'_, N> {
         }
         let crossings = self.crossings.as_ref().map_or(&[0.0; _], |(_, table)| table);
         let target = if plan.stages_out { MatrixMut::over_f32(self.out.get_mut(0, rows * period), size) } else { *out };
-        run(&Sweep::new(&sources, plan.format, &joined(plan.joins, &target), (period, crossings)));
+        run(&Sweep::new(&sources[..count], plan.format, &joined(plan.joins, &target), (period, crossings)));
         if plan.stages_out {
             transfer(isa, &target.reading(), out);
         }

@@ -17,6 +17,9 @@ pub use tiling::{for_each_tile, tasks_for};
 use crate::simd::{Isa, Simd};
 use crate::tensor::{View, ViewMut};
 
+/// Of any function.
+const MOST_INPUTS: usize = 3;
+
 /// The loops that a function has beside the one in f32. Other dtypes are staged, which takes longer.
 #[derive(Clone, Copy)]
 pub struct Loops {
@@ -53,6 +56,6 @@ pub trait Lanewise<const N: usize>: Sync {
 /// An input may be `out` itself, but may not overlap it otherwise.
 pub fn map<const N: usize, Op: Lanewise<N>>(isa: Isa, op: &Op, inputs: [&View; N], out: &ViewMut) {
     for_each_tile(inputs, out, Op::COST, &|tiles| {
-        Mapper::with(isa, |mapper| tiles.for_each(&mut |inputs, out| mapper.apply(op, inputs, out)));
+        Mapper::with::<N>(isa, |mapper| tiles.for_each(&mut |inputs, out| mapper.apply(op, inputs, out)));
     });
 }

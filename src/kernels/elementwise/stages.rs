@@ -1,5 +1,7 @@
 //! Room on the stack for staged operands. Only what is used is cleared, as clearing it all outlasts a small operation.
 
+use super::MOST_INPUTS;
+use crate::process::checks::sure;
 use std::mem::MaybeUninit;
 
 /// Elements staged of one operand at a time: few enough for all to stay in the first-level cache.
@@ -16,16 +18,17 @@ impl<const N: usize> Room<N> {
     }
 }
 
-pub struct Stages<'a, const N: usize> {
-    values: &'a mut [[MaybeUninit<f32>; STAGE]; N],
+pub struct Stages<'a> {
+    values: &'a mut [[MaybeUninit<f32>; STAGE]],
     /// How many values at the start of each are initialised.
-    cleared: [usize; N],
+    cleared: [usize; MOST_INPUTS],
 }
 
-impl<'a, const N: usize> Stages<'a, N> {
+impl<'a> Stages<'a> {
     #[inline(always)]
-    pub fn new(room: &'a mut Room<N>) -> Self {
-        Self { values: &mut room.0, cleared: [0; N] }
+    pub fn new<const N: usize>(room: &'a mut Room<N>) -> Self {
+        const { assert!(N <= MOST_INPUTS) };
+        Self { values: &mut room.0, cleared: [0; _] }
     }
 
     /// The first `len` values of a stage, as they were left.
@@ -44,14 +47,12 @@ impl<'a, const N: usize> Stages<'a, N> {
         // SAFETY: that many are initialised.
         unsafe { self.values[index][..self.cleared[index]].assume_init_ref() }
     }
-}
 
-impl Stages<'_, 2> {
-    /// As [`Stages::get_mut`], of both.
+    /// As [`Stages::get_mut`], of the first two.
     pub fn both_mut(&mut self, len: usize) -> [&mut [f32]; 2] {
         self.get_mut(0, len);
         self.get_mut(1, len);
         // SAFETY: that many of each are initialised.
-        self.values.each_mut().map(|values| unsafe { values[..len].assume_init_mut() })
+        sure(self.values.first_chunk_mut()).each_mut().map(|values| unsafe { values[..len].assume_init_mut() })
     }
 }

@@ -1,8 +1,8 @@
 //! The vector loop. It runs along the lines of the output, each of which is one row of a tile or many short ones.
 
-use super::{Lanewise, Loops};
+use super::{Lanewise, Loops, MOST_INPUTS};
 use crate::dtype::DType;
-use crate::process::checks::require;
+use crate::process::checks::{require, sure};
 use crate::simd::{Isa, MAX_LANES, Simd, each, enter, unbounded, unrolled, with_token};
 use crate::tensor::{Format, Matrix, MatrixMut, Row, Span, for_spans};
 
@@ -33,30 +33,31 @@ impl Kind {
 }
 
 /// Lines whose inputs have been checked to reach as far as their kinds are read.
-pub struct Sweep<'a, const N: usize> {
+pub struct Sweep<'a> {
     /// With the start of each, and the bytes from line to line.
-    inputs: [(Kind, *const u8, isize); N],
+    inputs: [(Kind, *const u8, isize); MOST_INPUTS],
+    count: usize,
     format: Format,
     out: MatrixMut<'a>,
     period: usize,
     crossings: &'a Crossings,
 }
 
-impl<'a, const N: usize> Sweep<'a, N> {
+impl<'a> Sweep<'a> {
     /// Each input has a row for each line, and a row of the tile has `period` elements. The [`crossings`] of that are needed only if a
     /// line has several rows and an input is stretched.
     #[inline(always)]
     pub fn new(
-        inputs: &[(Kind, Matrix<'a>); N],
+        inputs: &[(Kind, Matrix<'a>)],
         format: Format,
         out: &MatrixMut<'a>,
         (period, crossings): (usize, &'a Crossings),
     ) -> Self {
-        let (out, [lines, len]) = (out.adjacent(), out.size());
-        let mut sweep = Self { inputs: [(Kind::WIDE, std::ptr::null(), 0); N], format, out, period, crossings };
+        let (out, [lines, len], count) = (out.adjacent(), out.size(), inputs.len());
+        let mut sweep = Self { inputs: [(Kind::WIDE, std::ptr::null(), 0); _], count, format, out, period, crossings };
         for (checked, &(kind, input)) in sweep.inputs.iter_mut().zip(unbounded(inputs)) {
             let (wanted, reach) = match kind {
-                _ if N == 1 || kind.direct => (format, len),
+                _ if count == 1 || kind.direct => (format, len),
                 _ if kind.stretched => (WIDE, lines + if len > period { len / period } else { 0 } + MAX_LANES),
                 _ => (WIDE, if kind.repeated { period + TURN } else { len }),
             };
@@ -101,9 +102,9 @@ pub fn has_loop<const N: usize, Op: Lanewise<N>>(isa: Isa, format: Format, out: 
     with_token!(isa, |s| on(s, Op::LOOPS, format, out))
 }
 
-pub fn run<const N: usize, Op: Lanewise<N>>(isa: Isa, op: &Op, sweep: &Sweep<N>) {
+pub fn run<const N: usize, Op: Lanewise<N>>(isa: Isa, op: &Op, sweep: &Sweep) {
     #[inline(always)]
-    fn on<S: Simd, const N: usize, Op: Lanewise<N>>(s: S, op: &Op, sweep: &Sweep<N>) {
+    fn on<S: Simd, const N: usize, Op: Lanewise<N>>(s: S, op: &Op, sweep: &Sweep) {
         macro_rules! loops {
             ($($stored:ident $rounding:ident $out:ident),*) => {$({
                 const FORMAT: Format = Format { dtype: DType::$stored, rounding: DType::$rounding };
@@ -121,7 +122,7 @@ pub fn run<const N: usize, Op: Lanewise<N>>(isa: Isa, op: &Op, sweep: &Sweep<N>)
         loops!(F32 F32 F32, Bf16 F32 Bf16, F16 F32 F16, Bf16 F32 F32, F16 F32 F32);
         unreachable!("a sweep has a format that there is a loop for");
     }
-    require(!sweep.inputs[..Op::WHOLE].iter().any(|(kind, ..)| kind.stretched));
+    require(sweep.count == N && !sweep.inputs[..Op::WHOLE].iter().any(|(kind, ..)| kind.stretched));
     with_token!(isa, |s| on(s, op, sweep));
 }
 
@@ -160,14 +161,14 @@ impl Cursor {
 fn by_lines<S: Simd, const N: usize, const V: usize, Op: Lanewise<N>>(
     s: S,
     op: &Op,
-    sweep: &Sweep<N>,
+    sweep: &Sweep,
     format: Format,
     out: DType,
 ) {
     let (out, period, turn) = (sweep.out.adjacent().known_as(Format::plain(out)), sweep.period, V * S::LANES);
     let ([lines, len], crossings) = (out.size(), sweep.crossings.as_ptr());
     let step = if N > 1 { Cursor::step(turn, period) } else { (0, 0) };
-    let mut inputs = sweep.inputs;
+    let mut inputs: [_; N] = *sure(sweep.inputs.first_chunk());
     for line in 0..lines {
         let (out, mut cursor) = (out.row(line), Cursor { row: line, col: 0, step, period });
         for_spans!(S, len, by V, |span| {

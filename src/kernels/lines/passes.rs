@@ -1,7 +1,7 @@
 //! The vector loops over one chunk, along its lines or across them.
 
 use super::Normaliser;
-use crate::simd::{Isa, MAX_LANES, Simd, dispatch, each};
+use crate::simd::{Isa, MAX_LANES, Simd, dispatch, each, hidden};
 use crate::tensor::{Format, Matrix, MatrixMut, Row, RowMut, Span, for_spans};
 
 /// The most lines in a tile.
@@ -100,6 +100,19 @@ macro_rules! for_turns {
     };
 }
 
+/// Runs the body on the [`Statistics`] of so many lines, and on to a whole block of them. The compiler makes a vector of each block, and
+/// would add unrolled loops and their remainders for a count that it could see.
+macro_rules! for_lines {
+    ($lines:expr, |$line:ident| $body:block) => {{
+        const BLOCK: usize = 8;
+        let mut first = 0;
+        while first < $lines {
+            for $line in (0..BLOCK).map(|at| (first & (MAX_LINES - BLOCK)) + at) $body
+            first = hidden!(reg, first + BLOCK);
+        }
+    }};
+}
+
 /// The values of a span, with `filler` in the lanes beyond it.
 #[inline(always)]
 fn filled<S: Simd, const N: usize>(s: S, span: Span<N>, values: [S::F; N], filler: S::F) -> [S::F; N] {
@@ -158,15 +171,16 @@ fn find_centres<S: Simd, Op: Normaliser>(s: S, chunk: &Chunk, len: f64, known: &
         }
     }
     let per_element = 1.0 / len;
-    for line in 0..lines.min(MAX_LINES) {
+    let is_first = chunk.first;
+    for_lines!(lines, |line| {
         let (found, total, centre) = (known.partial[0][line], &mut known.totals[0][line], &mut known.centres[line]);
         if Op::MOMENTS {
-            *total = f64::from(found) + if chunk.first { 0.0 } else { *total };
+            *total = f64::from(found) + if is_first { 0.0 } else { *total };
             *centre = (*total * per_element) as f32;
         } else {
-            *centre = if chunk.first || found > *centre { found } else { *centre };
+            *centre = if is_first | (found > *centre) { found } else { *centre };
         }
-    }
+    });
 }
 
 /// Stores the terms. Given the length of a line, it also sums them, and finds the factors after the last chunk.
@@ -209,15 +223,16 @@ fn find_terms<S: Simd, Op: Normaliser>(s: S, op: &Op, mut chunk: Chunk, len: Opt
             }
         }
     }
-    let (Some(len), lines) = (len, lines.min(MAX_LINES)) else { return };
+    let (Some(len), is_first) = (len, chunk.first) else { return };
     for moment in 0..1 + usize::from(Op::MOMENTS) {
-        for line in 0..lines {
+        for_lines!(lines, |line| {
             let total = &mut known.totals[moment][line];
-            *total = f64::from(known.partial[moment][line]) + if chunk.first { 0.0 } else { *total };
-        }
+            *total = f64::from(known.partial[moment][line]) + if is_first { 0.0 } else { *total };
+        });
     }
     if chunk.last {
-        for line in 0..lines {
+        // The compiler would leave a block of these scalar.
+        for line in 0..lines.min(MAX_LINES) {
             [known.shifts[line], known.scales[line]] = op.factors(known.totals[0][line], known.totals[1][line], len);
         }
     }

@@ -87,7 +87,7 @@ impl<'a> Images<'a> {
         let (inputs, out) =
             ([self.input.joining(channels), slopes], unsafe { Disjoint::new(self.out.joining(channels)) });
         parallel::run(threads, batch.div_ceil(height), &|tasks: &mut Tasks| {
-            let mut room = Room::new();
+            let mut room = Room::<2>::new();
             let mut stages = Stages::new(&mut room);
             for down in tasks.map(|task| piece(batch, height, task)) {
                 let inputs = inputs.map(|input| input.some_rows(down.clone()));

@@ -36,7 +36,7 @@ fn joined<'a>(input: &Matrix<'a>, out: &MatrixMut<'a>) -> Option<(Matrix<'a>, Ma
         .filter(|(input, out)| input.cols().is_contiguous() && out.cols().is_contiguous())
 }
 
-pub fn apply(isa: Isa, [input, slopes]: &[Matrix; 2], out: &MatrixMut, stores: Stores, stages: &mut Stages<2>) {
+pub fn apply(isa: Isa, [input, slopes]: &[Matrix; 2], out: &MatrixMut, stores: Stores, stages: &mut Stages) {
     let ([rows, cols], joins) = (out.size(), joined(input, out).is_some());
     if slopes.cols().stride == 0 || cols == 1 {
         // Whole steps in each piece keep the next aligned.

@@ -41,11 +41,11 @@ fn with_loops<'a>(
     work: impl FnOnce(&mut dyn FnMut(&[Matrix<'a>; 2], &MatrixMut)),
 ) {
     if lines::suits(isa, inputs, out) {
-        let mut room = Room::new();
+        let mut room = Room::<2>::new();
         let mut stages = Stages::new(&mut room);
         work(&mut |inputs, out| lines::apply(isa, inputs, out, stores, &mut stages));
     } else {
-        Mapper::with(isa, |mapper| work(&mut |inputs, out| mapper.apply(&Prelu, inputs, out)));
+        Mapper::with::<2>(isa, |mapper| work(&mut |inputs, out| mapper.apply(&Prelu, inputs, out)));
     }
 }
 

@@ -69,7 +69,7 @@ fn every_short_plane_meets_its_own_slope() {
                 &inputs.map(|it| it.cast(dtype)),
                 &out,
                 Stores::Plain,
-                &mut Stages::new(&mut Room::new()),
+                &mut Stages::new(&mut Room::<2>::new()),
             );
             for at in 0..rows * plane {
                 assert_eq!(
@@ -98,7 +98,7 @@ fn lines_are_exact_in_place() {
         let spread = Matrix::of_f32(&slopes, if by_rows { [rows, 1] } else { [1, cols] }).cast(dtype).broadcast(size);
         if isa.specialises() {
             let stores = pick(rng, &[Stores::Plain, Stores::Far, Stores::Fetched, Stores::Streamed]);
-            lines::apply(isa, &[out.reading(), spread], &out, stores, &mut Stages::new(&mut Room::new()));
+            lines::apply(isa, &[out.reading(), spread], &out, stores, &mut Stages::new(&mut Room::<2>::new()));
             for (at, &x) in values.iter().enumerate() {
                 let slope = slopes[if by_rows { at / cols } else { at % cols }];
                 assert_eq!(out.row(at / cols).exact(at % cols), f64::from(expected(x, slope, dtype, dtype)));

@@ -35,7 +35,7 @@ impl Grid<'_, false> {
     #[inline(never)]
     pub(super) fn overlapping(&mut self, col: usize, finish: &Finish, carry: Option<&Matrix>) {
         let ([rows, cols], dtype) = (finish.out.size(), finish.out.dtype());
-        let (mut room, mut bias_room) = (Room::new(), elementwise::Room::new());
+        let (mut room, mut bias_room) = (Room::new(), elementwise::Room::<1>::new());
         let (start, width) = (room.start().cast::<u8>(), self.engine.padded_cols(cols));
         let mut stages = Stages::new(&mut bias_room);
         let bias = self.widened_bias(finish, &mut stages);

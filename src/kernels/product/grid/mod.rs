@@ -133,7 +133,7 @@ impl<'a, const BARE: bool> Grid<'a, BARE> {
 
     /// A row of biases for a [`Sink`]: as f32 in `stages`, and on to a whole vector.
     #[inline(always)]
-    fn widened(&self, bias: &Matrix, stages: &mut Stages<1>) -> *const f32 {
+    fn widened(&self, bias: &Matrix, stages: &mut Stages) -> *const f32 {
         let staged = stages.get_mut(0, self.engine.padded_cols(bias.cols().size));
         transfer(self.engine.isa, bias, &MatrixMut::over_f32(staged, bias.size()));
         staged.as_ptr()
@@ -141,7 +141,7 @@ impl<'a, const BARE: bool> Grid<'a, BARE> {
 
     /// The same of the bias of `finish`, or null if there is none.
     #[inline(always)]
-    fn widened_bias(&self, finish: &Finish, stages: &mut Stages<1>) -> *const f32 {
+    fn widened_bias(&self, finish: &Finish, stages: &mut Stages) -> *const f32 {
         finish.bias.as_ref().map_or(std::ptr::null(), |bias| self.widened(&bias.some_rows(0..1), stages))
     }
 
