@@ -188,8 +188,11 @@ impl<'a> Workspace<'a> {
     pub fn sizes(engine: &Engine, blocking: &Blocking, depth: usize, packs: bool) -> [usize; 2] {
         let Blocking { rows, cols, chunk, block, .. } = *blocking;
         let sums = if depth > chunk { rows * wide_stride(cols) } else { 0 };
-        let packed =
-            if packs { packed_bytes(engine, engine.operand(), [chunk.min(depth), block.min(cols)]) } else { 0 };
+        let packed = if packs {
+            packed_bytes(engine, engine.operand(), [chunk.min(depth), cols.min(block + engine.tail_cols())])
+        } else {
+            0
+        };
         [room_for(sums * size_of::<f32>()), room_for(packed)]
     }
 
@@ -221,7 +224,11 @@ impl<'a> Workspace<'a> {
         // A relay leaves an activation to packed blocks, which must fit the cache.
         let is_left = matches!(right, Right::Plain(_, Way::Relay)) && !finish.is_simple();
         let block = if is_left { block.min(block_cols(engine, chunk, size_of::<f32>(), 6)) } else { block };
-        let block_from = |col: usize| col..(col + block).min(if col < ragged { ragged } else { cols });
+        let block_from = |col: usize| {
+            let end = if col < ragged { ragged } else { cols };
+            // A last vector stays with the panel whose tiles it may share.
+            col..if end - col <= block + engine.tail_cols() { end } else { col + block }
+        };
         let own = |across: &Range<usize>| first_col + across.start..first_col + across.end;
         // Rows that are short of a slim tile, or of one of AMX, need staging, which the others may be spared.
         let tiled = engine.slim_rows(cols).map_or(rows, |height| rows / height * height);

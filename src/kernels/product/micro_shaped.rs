@@ -1,7 +1,7 @@
 //! The micro kernels of [`super::grid::shaped`], whose tiles have other shapes than those of [`super::micro`]. A sum is the same chain.
 
 use super::engine::{Engine, TALL_ROWS, panel_vectors};
-use super::method::{Method, Pairs, Widening};
+use super::method::{Method, Pairs, Wide, Widening};
 use super::micro::{Micro, Operands, shuffled_rows};
 use crate::dtype::{DType, with_dtype};
 use crate::simd::avx2::Avx2;
@@ -19,18 +19,18 @@ const fn shaped<S: Simd, const DTYPE: u8, const ROWS: usize, const VECTORS: usiz
     Shaped { kernel: kernel::<Widening<S, DTYPE, { DType::F32 as u8 }>, ROWS, VECTORS>(), rows: ROWS }
 }
 
-/// For a panel in `dtype` and the one vector after it.
+/// For a panel in `dtype` and the one vector after it, the tallest first.
 #[inline(always)]
-pub fn tail(engine: &Engine, dtype: DType) -> Option<Shaped> {
-    match engine.lanes {
-        8 => Some(with_dtype!(dtype, |DTYPE| const { shaped::<Avx2, { DTYPE as u8 }, 4, 3>() })),
-        16 if const { IS_BUILT } && engine.native.is_some() => {
-            Some(const { Shaped { kernel: kernel::<Pairs<false>, 5, 5>(), rows: 5 } })
-        }
-        16 if const { IS_BUILT } && dtype == DType::F32 => {
-            Some(const { shaped::<Avx512, { DType::F32 as u8 }, 5, 5>() })
-        }
-        _ => None,
+pub fn tails(engine: &Engine, dtype: DType) -> &'static [Shaped] {
+    const fn both<M: Method>() -> [Shaped; 2] {
+        [Shaped { kernel: kernel::<M, 5, 5>(), rows: 5 }, Shaped { kernel: kernel::<M, 4, 5>(), rows: 4 }]
+    }
+    match (engine.lanes, dtype) {
+        (8, _) => with_dtype!(dtype, |DTYPE| const { &[shaped::<Avx2, { DTYPE as u8 }, 4, 3>()] }),
+        _ if const { !IS_BUILT } => &[],
+        (16, _) if engine.native.is_some() => const { &both::<Pairs<false>>() },
+        (16, DType::F32) => const { &both::<Wide<Avx512>>() },
+        _ => &[],
     }
 }
 

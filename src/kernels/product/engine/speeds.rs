@@ -146,6 +146,12 @@ impl Engine {
         self.waits_for_loads() || (self.masks() && self.hides_loads())
     }
 
+    /// The most columns that [a tail](Self::has_tails) takes beyond its panel.
+    #[inline(always)]
+    pub fn tail_cols(&self) -> usize {
+        if self.has_tails() { self.lanes } else { 0 }
+    }
+
     /// Whether the tiles of so many `rows` had better each [convert](Self::can_convert) a right operand in `format` than share a copy.
     /// Zen 5 hides most of that among its multiply-adds. Elsewhere, one tile of a cast is spared the copy's stores and loads.
     #[inline(always)]

@@ -6,55 +6,60 @@
 
 use super::Grid;
 use super::edges::TAILED_ROWS;
-use crate::kernels::product::engine::TILE_ROWS;
+use crate::kernels::product::engine::{TILE_ROWS, slim_tile};
 use crate::kernels::product::micro_shaped::{self, Shaped};
 use crate::kernels::product::sink::Sink;
 use crate::kernels::product::strip::Place;
 use crate::process::checks::require;
 use std::ops::Range;
 
+/// Fewer rows have tiles of several panels.
+const FEWEST_ROWS: usize = 4;
+
 impl<const BARE: bool> Grid<'_, BARE> {
-    /// The kernel for a tail from the column `col` on, if that is best. Up to half a vector is left to slim tiles.
+    /// The kernels for a tail from the column `col` on, if that is best. Up to half a vector is left to slim tiles.
     #[inline(always)]
-    pub(super) fn tail_at(&self, col: usize) -> Option<Shaped> {
-        let Self { engine, strip, panels, .. } = self;
-        if col & (engine.panel - 1) != 0 || strip.rows() < TAILED_ROWS || panels.are_foreign() {
+    pub(super) fn tail_at(&self, col: usize) -> Option<&'static [Shaped]> {
+        let (Self { engine, panels, .. }, rows) = (self, self.strip.rows());
+        // Tails do not prefetch their panels, which a few rows may wait for.
+        let fewest = if engine.hides_loads() && !self.upcoming.is_in_panels() { FEWEST_ROWS } else { TAILED_ROWS };
+        if col & (engine.panel - 1) != 0 || rows < fewest || panels.are_foreign() {
             return None;
         }
         let last = panels.cols_from(engine, (col >> engine.panel.ilog2()) + 1);
+        let is_slim = last <= 8 && rows >= slim_tile(engine.lanes, last);
         let suits = match engine.lanes {
             8 => last > 4 && engine.isa.specialises(),
-            _ => engine.has_tails() && last > 8 && (panels.is_packed() || last == engine.lanes),
+            _ => engine.has_tails() && !is_slim && (panels.is_packed() || last == engine.lanes),
         };
-        if suits && last <= engine.lanes { micro_shaped::tail(engine, panels.dtype()) } else { None }
+        Some(micro_shaped::tails(engine, panels.dtype()))
+            .filter(|tails| suits && last <= engine.lanes && !tails.is_empty())
     }
 
     /// # Safety
     /// As for [`Grid::run`], of the columns of [a tail](Self::tail_at) that starts with this panel.
     #[inline(never)]
-    pub(super) unsafe fn tail_tiles(&mut self, tail: Shaped, panel: usize, sink: Sink) {
+    pub(super) unsafe fn tail_tiles(&mut self, tails: &[Shaped], panel: usize, sink: Sink) {
         require(self.strip.foreign().is_none());
         let (engine, rows) = (self.engine, self.strip.rows());
         let (first, last) =
             (self.panels.place(engine, panel, engine.panel), self.panels.place(engine, panel + 1, engine.lanes));
         // The first of the usual tiles may have to fill the panel.
-        let led = if self.panels.source().is_some() { TILE_ROWS } else { 0 };
-        // Where the other rows would be too few for the usual kernels, those get a tile's more.
-        let left_over = match (rows - led) % tail.rows {
-            0 => 0,
-            few if engine.lanes == 8 || (led == 0 && few < 3) => few + tail.rows,
-            few => few,
-        };
-        let usual = led + left_over;
+        let runs = share_tails(rows - if self.panels.source().is_some() { TILE_ROWS } else { 0 }, tails);
+        let mut top = rows - runs[0] - runs[1];
         // SAFETY: as in `usual_tiles`, and the caller's promise.
         unsafe {
-            if usual > 0 {
-                self.any_tiles(0..usual, (panel, engine.panel, 1), sink.short_by(0));
-                self.leftover_tiles(0..usual, (last, engine.lanes, 1), sink.moved(0, engine.panel));
+            if top > 0 {
+                self.any_tiles(0..top, (panel, engine.panel, 1), sink.short_by(0));
+                self.leftover_tiles(0..top, (last, engine.lanes, 1), sink.moved(0, engine.panel));
             }
-            let mut operands = self.operands(usual..rows, (first, engine.panel + engine.lanes), sink.moved(usual, 0));
-            operands.b_next_step = last.step;
-            (tail.kernel)(engine.isa, &mut operands);
+            for (tail, run) in tails.iter().zip(runs).filter(|(_, run)| *run > 0) {
+                let mut operands =
+                    self.operands(top..top + run, (first, engine.panel + engine.lanes), sink.moved(top, 0));
+                operands.b_next_step = last.step;
+                (tail.kernel)(engine.isa, &mut operands);
+                top += run;
+            }
         }
     }
 
@@ -108,11 +113,40 @@ fn share(mut rows: usize, kernels: &[Shaped]) -> [usize; 2] {
     runs
 }
 
+/// How many of so many `rows` each of one or two `tails` takes. Of two, the second is one row lower. If they leave any, they leave a
+/// tile's more, as fewer would be too low for the usual kernels.
+#[inline(always)]
+fn share_tails(rows: usize, tails: &[Shaped]) -> [usize; 2] {
+    let height = tails[0].rows;
+    let (tiles, missing) = (rows.div_ceil(height), rows.next_multiple_of(height) - rows);
+    match tails {
+        [_, low] if missing <= tiles => [(tiles - missing) * height, missing * low.rows],
+        _ if missing == 0 => [rows, 0],
+        _ => [tiles.saturating_sub(2) * height, 0],
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::dtype::DType;
+    use crate::kernels::product::engine::Engine;
+    use crate::kernels::testing::isas;
     use crate::simd::avx512::IS_BUILT;
+
+    #[test]
+    fn tails_leave_no_rows_or_enough_for_the_usual_tiles() {
+        for isa in isas().into_iter().filter(|isa| isa.lanes() >= 8) {
+            let tails = micro_shaped::tails(&Engine::widening(isa), DType::F32);
+            for rows in 0..200 {
+                let runs = share_tails(rows, tails);
+                assert!(tails.iter().zip(runs).all(|(tail, run)| run.is_multiple_of(tail.rows)));
+                let left = rows - runs[0] - runs[1];
+                assert!(left == 0 || left == rows || (5..=7).contains(&left), "{runs:?} of {rows}");
+                assert!(left == 0 || tails.len() == 1 || rows < 12, "{runs:?} of {rows}");
+            }
+        }
+    }
 
     #[test]
     fn tall_tiles_leave_few_rows_but_never_one() {
