@@ -1,4 +1,4 @@
-//! A small product that is like a recent one skips most checks. It must behave as the first of its kind does.
+//! A small product or batch that is like a recent one skips most checks. It must behave as the first of its kind does.
 
 mod support;
 
@@ -39,19 +39,22 @@ fn linear([x, weight, bias, slope, out]: &mut [ac_tensor; 5], is_activated: bool
     unsafe { if is_activated { ac_linear_prelu(x, weight, bias, slope, out) } else { ac_linear(x, weight, bias, out) } }
 }
 
+/// With some words of its message.
+type Fault = (fn(&mut ac_tensor), &'static str);
+
+const FAULTS: [Fault; 6] = [
+    (|tensor| tensor.data = null_mut(), "NULL"),
+    (|tensor| tensor.flags = 2, "flags"),
+    (|tensor| tensor.dtype = 9, "dtype"),
+    (|tensor| tensor.strides = [0; _], "strides"),
+    (|tensor| tensor.data = tensor.data.wrapping_byte_add(4), "leaves its tensor"),
+    (|tensor| free([*tensor]), "was freed"),
+];
+
 #[test]
 fn a_fault_in_any_descriptor_is_still_refused() {
-    type Fault = (fn(&mut ac_tensor), &'static str);
-    let faults: [Fault; 6] = [
-        (|tensor| tensor.data = null_mut(), "NULL"),
-        (|tensor| tensor.flags = 2, "flags"),
-        (|tensor| tensor.dtype = 9, "dtype"),
-        (|tensor| tensor.strides = [0; _], "strides"),
-        (|tensor| tensor.data = tensor.data.wrapping_byte_add(4), "leaves its tensor"),
-        (|tensor| free([*tensor]), "was freed"),
-    ];
     for (at, is_activated, is_frozen) in (0..20).map(|case| (case / 4, case & 1 == 1, case & 2 == 2)) {
-        for (fault, words) in faults.into_iter().filter(|_| at != 3 || is_activated) {
+        for (fault, words) in FAULTS.into_iter().filter(|_| at != 3 || is_activated) {
             let mut tensors = layer();
             tensors[1] = if is_frozen { frozen(tensors[1]) } else { tensors[1] };
             for _ in 0..3 {
@@ -159,4 +162,80 @@ fn a_result_is_replaced_and_the_callers_f32_is_not_rounded() {
     }
     assert_eq!(ac_autocast_exit(), AC_OK);
     free([x, weight, wide, y]);
+}
+
+/// The operands and the output of a batch that gives 16. Each token's heads lie together in all three.
+fn attention() -> [ac_tensor; 3] {
+    [1.0, 2.0, 0.0].map(|value| {
+        let mut tensor = filled(value, &[8, 3, 8]);
+        // SAFETY: the descriptor is the library's.
+        assert_eq!(unsafe { ac_tensor_permute(&mut tensor, [1, 0, 2].as_ptr(), 3) }, AC_OK);
+        tensor
+    })
+}
+
+fn matmul([a, b, out]: &mut [ac_tensor; 3]) -> ac_status {
+    // SAFETY: each descriptor is sound, or is one that the library can tell is not.
+    unsafe { ac_matmul(a, b, out) }
+}
+
+#[test]
+fn a_fault_in_a_batch_is_still_refused() {
+    for (at, (fault, words)) in (0..3).flat_map(|at| FAULTS.map(|fault| (at, fault))) {
+        let mut tensors = attention();
+        assert_eq!([(); 2].map(|()| matmul(&mut tensors)), [AC_OK; 2]);
+        assert_eq!(values(&tensors[2]), [16.0; 192]);
+        let sound = tensors;
+        fault(&mut tensors[at]);
+        assert_refused(matmul(&mut tensors), AC_ERR_ARGUMENT, words);
+        free(sound);
+    }
+}
+
+#[test]
+fn one_value_that_repeats_needs_its_flag_in_each_call() {
+    for at in 0..2 {
+        let mut tensors = attention();
+        (tensors[at].strides, tensors[at].flags) = ([0; _], AC_TENSOR_EXPANDED);
+        assert_eq!([(); 2].map(|()| matmul(&mut tensors)), [AC_OK; 2]);
+        tensors[at].flags = 0;
+        assert_refused(matmul(&mut tensors), AC_ERR_ARGUMENT, "strides");
+        free(tensors);
+    }
+}
+
+/// The output that overlaps has gaps, which the copy that it is written by lacks.
+#[test]
+fn a_batch_may_overlap_its_input_in_some_calls() {
+    let [a, b, unused] = attention();
+    for overlaps in [true, false, false, true] {
+        let room = filled(1.0, &[1000]);
+        let a = ac_tensor { data: room.data, handle: room.handle, ..a };
+        let start = if overlaps { 100 } else { 400 };
+        let mut out = ac_tensor { data: room.data.wrapping_byte_add(4 * start), ..a };
+        out.strides[..3].copy_from_slice(&[128, 16, 1]);
+        assert_eq!(matmul(&mut [a, b, out]), AC_OK);
+        let is_written = |at: usize| (start..start + 384).contains(&at) && (at - start) % 16 < 8;
+        assert!(values(&room).iter().enumerate().all(|(at, &value)| value == if is_written(at) { 16.0 } else { 1.0 }));
+        free([room]);
+    }
+    free([a, b, unused]);
+}
+
+#[test]
+fn a_result_of_a_batch_is_row_major_whatever_the_earlier_one_was() {
+    let [a, b, given] = attention();
+    assert_eq!(matmul(&mut [a, b, given]), AC_OK);
+    let mut y = ac_tensor::default();
+    for _ in 0..3 {
+        // SAFETY: the descriptors are the library's.
+        unsafe {
+            // This result is like the caller's output in all but its handle.
+            assert_eq!(ac_relu(&given, &mut y), AC_OK);
+            assert_eq!(y.strides, given.strides);
+            assert_eq!([ac_matmul(&a, &b, &mut y), ac_matmul(&y, &b, &mut y)], [AC_OK; 2]);
+        }
+        assert_eq!((&y.strides[..3], values(&y)), (&[64, 8, 1][..], vec![256.0; 192]));
+    }
+    free([a, b, given, y]);
 }

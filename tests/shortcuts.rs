@@ -1,4 +1,4 @@
-//! Calls on dense tensors take a shortcut. It must give the general path's bits.
+//! Calls on dense tensors take a shortcut, and so do batches that are like a recent one. It must give the general path's bits.
 
 #[expect(dead_code, reason = "no call is refused here")]
 mod support;
@@ -113,5 +113,66 @@ fn a_shortcut_gives_the_bits_of_the_general_path() {
             assert_eq!(ac_autocast_exit(), AC_OK);
             tensors.iter_mut().for_each(|tensor| ac_tensor_free(tensor));
         }
+    }
+}
+
+/// A view of `[batch, heads, rows, cols]` in a new tensor, whose dimensions lie in this `order`.
+fn heads(rng: &mut Rng, shape: [i64; 4], order: [usize; 4]) -> ac_tensor {
+    let (mut tensor, back) = (random(rng, &order.map(|dim| shape[dim])), [0, 1, 2, 3]);
+    let back = back.map(|dim| order.iter().position(|&at| at == dim).unwrap() as i32);
+    // SAFETY: the descriptor is the library's.
+    assert_eq!(unsafe { ac_tensor_permute(&mut tensor, back.as_ptr(), 4) }, AC_OK);
+    tensor
+}
+
+/// The same view with more dimensions than any that is remembered.
+fn unfamiliar(mut tensor: ac_tensor) -> ac_tensor {
+    tensor.shape.copy_within(0..4, 2);
+    tensor.strides.copy_within(0..4, 2);
+    (tensor.ndim, tensor.shape[0], tensor.shape[1]) = (6, 1, 1);
+    tensor
+}
+
+#[test]
+fn a_batch_like_an_earlier_one_has_the_bits_of_the_general_path() {
+    const ORDERS: [[usize; 4]; 5] = [[0, 1, 2, 3], [0, 2, 1, 3], [0, 1, 3, 2], [0, 3, 1, 2], [1, 0, 2, 3]];
+    let rng = &mut Rng::with_seed(3);
+    for _ in 0..600 {
+        let limits = [[1, 12, 20, 20, 64], [2, 4, 4, 70, 130], [1, 3, 40, 70, 40], [1, 2, 9, 12, 600]][rng.usize(..4)];
+        let [batch, count, rows, cols, depth] = limits.map(|most| rng.i64(1..=most));
+        let (orders, shared) = ([(); 3].map(|()| ORDERS[rng.usize(..5)]), [(); 2].map(|()| rng.u8(..6) == 0));
+        let [left, right] = shared.map(|is_shared| if is_shared { 1 } else { count });
+        let (scope, mut result) = (DTYPES[rng.usize(..3)], ac_tensor::default());
+        let shape = [batch, left.max(right), rows, cols];
+        let mut room = vec![f32::NAN; shape.iter().product::<i64>() as usize];
+        let mut given = ac_tensor { data: room.as_mut_ptr().cast(), dtype: AC_F32, ndim: 4, ..Default::default() };
+        orders[2].iter().rev().fold(1, |stride, &dim| {
+            (given.shape[dim], given.strides[dim]) = (shape[dim], stride);
+            stride * shape[dim]
+        });
+        assert_eq!(ac_autocast_enter(scope), AC_OK);
+        // Some of these have the dtypes of an earlier one, and all have other values.
+        let mut kept = Vec::new();
+        for _ in 0..8 {
+            let a = heads(rng, [batch, left, rows, depth], orders[0]);
+            let b = heads(rng, [batch, right, depth, cols], orders[1]);
+            let bits = |out: &ac_tensor| values(out).into_iter().map(f32::to_bits).collect::<Vec<_>>();
+            let [mut general, mut wide] = [ac_tensor::default(), unfamiliar(given)];
+            // SAFETY: the descriptors are the library's, or describe the vector.
+            unsafe {
+                assert_eq!([&mut general, &mut wide].map(|out| ac_matmul(&unfamiliar(a), &b, out)), [AC_OK; 2]);
+                let expected = [bits(&general), bits(&wide)];
+                for _ in 0..2 {
+                    std::slice::from_raw_parts_mut(given.data.cast(), room.len()).fill(f32::NAN);
+                    assert_eq!([&mut result, &mut given].map(|out| ac_matmul(&a, &b, out)), [AC_OK; 2]);
+                    assert!([bits(&result), bits(&given)] == expected, "{shape:?} by {depth} in {orders:?}");
+                    assert_eq!((result.dtype, &result.shape[..4]), (scope, &shape[..]));
+                }
+            }
+            kept.extend([a, b, general]);
+        }
+        assert_eq!(ac_autocast_exit(), AC_OK);
+        // SAFETY: the descriptors are the library's.
+        kept.iter_mut().chain([&mut result]).for_each(|tensor| unsafe { ac_tensor_free(tensor) });
     }
 }

@@ -49,13 +49,16 @@ unsafe fn any_product(function: &str, call: &Call) -> Result {
     let &Call { op, inputs: inputs @ [a, b, _], slope, out } = call;
     // SAFETY: the caller's promise.
     unsafe {
-        if recent::repeat(call, |setting, kept| shortcut(call, setting, kept)).is_some() {
-            return Ok(());
-        }
-        general(function, out, &|call, out| match op {
-            Op::Matmul => ops::matmul(call, view!(a), view!(b), out),
-            _ => with_layer(inputs, slope, |layer| ops::linear(call, layer, out)),
-        })
+        recent::repeat_or(
+            call,
+            |setting, kept| shortcut(call, setting, kept),
+            |kept| {
+                general(function, out, &|call, out| match op {
+                    Op::Matmul => ops::matmul(call, view!(a), view!(b), out, kept),
+                    _ => with_layer(inputs, slope, |layer| ops::linear(call, layer, out)),
+                })
+            },
+        )
     }
 }
 

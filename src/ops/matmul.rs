@@ -4,10 +4,12 @@ use super::output::Reads;
 use super::{Call, Output};
 use crate::autocast::Op;
 use crate::error::{Result, ensure, error};
-use crate::kernels::product::{Product, multiply};
+use crate::kernels::product::{BatchRoute, Product, multiply, multiply_and_keep};
 use crate::tensor::{Layout, Shape, View};
+use std::cell::Cell;
 
-pub fn matmul(call: &mut Call, a: &View, b: &View, out: &mut Output) -> Result {
+/// If it is a batch whose route is worth keeping, it leaves that in `kept`.
+pub fn matmul(call: &mut Call, a: &View, b: &View, out: &mut Output, kept: &Cell<Option<BatchRoute>>) -> Result {
     let dtype = call.one_dtype(Op::Matmul, &[("a", a), ("b", b)])?;
     let shapes = (a.shape(), b.shape());
     ensure!(
@@ -45,7 +47,7 @@ pub fn matmul(call: &mut Call, a: &View, b: &View, out: &mut Output) -> Result {
     let mut way = "none";
     out.write(call, dtype, &Layout::row_major(&shape), Reads::Anywhere(&[a, b]), |isa, out| {
         if out.rank() == rank {
-            return multiply(isa, &product, out).map(|name| way = name);
+            return multiply_and_keep(isa, &product, out, kept).map(|name| way = name);
         }
         let out = if b.rank() == 1 { out.unsqueezed(out.rank()) } else { *out };
         let out = if a.rank() == 1 { out.unsqueezed(rank - 2) } else { out };

@@ -1,7 +1,7 @@
 //! Packed copies of frozen tensors.
 
 use super::registry::Slot;
-use super::{Axis, Format, Layout, Matrix, View};
+use super::{Axis, Format, Layout, Matrix, Stack, View};
 use crate::error::{Result, error};
 use crate::process::block::Block;
 use crate::process::clock;
@@ -27,10 +27,11 @@ pub struct CopyKey {
     recipe: [usize; 4],
 }
 
-/// A matrix has a form of its own, which is quicker to make and to compare.
+/// A matrix and a stack have forms of their own, which are quicker to make and to compare.
 #[derive(Clone, Copy, PartialEq)]
 enum Axes {
     Two([Axis; 2]),
+    Three([Axis; 3]),
     Any(Layout),
 }
 
@@ -45,6 +46,11 @@ impl CopyKey {
     pub fn of_matrix(matrix: &Matrix, recipe: [usize; 4]) -> Self {
         let axes = Axes::Two([matrix.rows(), matrix.cols()]);
         Self { address: matrix.data().addr(), format: matrix.format(), axes, recipe }
+    }
+
+    #[inline(always)]
+    pub fn of_stack(stack: &Stack, recipe: [usize; 4]) -> Self {
+        Self { axes: Axes::Three(stack.layout().axes), ..Self::of_matrix(&stack.first(), recipe) }
     }
 }
 

@@ -25,7 +25,7 @@ pub use nest::{Loop, Nest};
 pub use result::{Owned, PendingResult, Stored, dense_bytes, overlaps};
 pub(crate) use row::for_spans;
 pub use row::{Row, RowMut, Span};
-pub use stack::{Stack, StackMut};
+pub use stack::{Stack, StackLayout, StackMut};
 pub use view::{View, ViewMut};
 
 use crate::dtype::DType;

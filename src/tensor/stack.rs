@@ -1,6 +1,6 @@
 //! Three dimensions of a view: the matrices of a batch.
 
-use super::{Axis, Matrix, MatrixMut, Read, Write};
+use super::{Axis, Format, Matrix, MatrixMut, Read, Start, Write};
 use crate::dtype::DType;
 use crate::process::checks::require;
 use std::ops::Range;
@@ -13,6 +13,23 @@ pub struct Stack<'a, A = Read> {
 }
 
 pub type StackMut<'a> = Stack<'a, Write>;
+
+/// A stack without its address.
+#[derive(Clone, Copy)]
+pub struct StackLayout {
+    format: Format,
+    pub(super) axes: [Axis; 3],
+}
+
+impl StackLayout {
+    /// # Safety
+    /// The elements from `data` on allow the access `A` for `'a`.
+    #[inline(always)]
+    pub unsafe fn at<'a, A: Copy>(&self, data: *const u8) -> Stack<'a, A> {
+        let [along, rows, cols] = self.axes;
+        Stack { first: Matrix::within(Start::new(data.cast_mut(), self.format), rows, cols), along }
+    }
+}
 
 impl<'a, A: Copy> Stack<'a, A> {
     /// Of one matrix.
@@ -48,6 +65,11 @@ impl<'a, A: Copy> Stack<'a, A> {
     pub fn some(&self, range: Range<usize>) -> Self {
         require(range.start < range.end && range.end <= self.along.size);
         Self { first: self.get(range.start), along: Axis::new(range.end - range.start, self.along.stride) }
+    }
+
+    #[inline(always)]
+    pub fn layout(&self) -> StackLayout {
+        StackLayout { format: self.first.format(), axes: [self.along, self.first.rows(), self.first.cols()] }
     }
 
     /// Each matrix transposed.

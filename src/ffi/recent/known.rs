@@ -2,8 +2,10 @@
 
 use super::Call;
 use super::outline::Outline;
+use crate::dtype::DType;
 use crate::ffi::constants::dtype_code;
 use crate::ffi::{ac_tensor, dense};
+use crate::kernels::product::BatchRoute;
 use crate::kernels::product::tiny::{Places, Route};
 use crate::ops::{self, dense::Done};
 use crate::process::checks::sure;
@@ -33,15 +35,54 @@ impl Inputs<&ac_tensor> {
     }
 }
 
-/// A product that the shortcut has made.
+/// The route of a product or of a batch.
+#[derive(Clone, Copy)]
+#[expect(clippy::large_enum_variant, reason = "a call may not allocate")]
+pub enum Kept {
+    Single(Route),
+    Batch(BatchRoute),
+}
+
+impl Kept {
+    /// # Safety
+    /// As for [`Route::follow`], and `b` is frozen if the route's was.
+    #[inline(always)]
+    pub unsafe fn follow(&self, places: &Places, out: *mut u8) -> Option<()> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self {
+                Self::Single(route) => route.follow(places, out),
+                Self::Batch(route) => route.follow(places.inputs[0], places.inputs[1], places.frozen, out).ok(),
+            }
+        }
+    }
+}
+
+/// A product that has been made.
 #[derive(Clone, Copy)]
 pub struct Known {
     pub inputs: Inputs<Outline>,
     pub out: Outline,
-    pub route: Route,
+    pub is_frozen: bool,
+    /// The dtype of the library's result, if the output is like that.
+    result: Option<DType>,
+    pub route: Kept,
 }
 
 impl Known {
+    /// Of a call that has just written `out` by this `route`.
+    #[inline(always)]
+    pub fn of(inputs: Inputs<Outline>, out: &ac_tensor, route: Kept) -> Option<Self> {
+        let (dtype, is_frozen) = match &route {
+            Kept::Single(route) => (route.dtype(), route.is_frozen()),
+            // An output that overlaps an input is written by way of a copy, which has other strides.
+            Kept::Batch(route) => route.wrote_to(out.data.cast()).then_some((route.dtype(), route.is_frozen()))?,
+        };
+        let out = Outline::of(out)?;
+        let result = (out.dtype == dtype_code(dtype) && out.is_row_major()).then_some(dtype);
+        Some(Self { inputs, out, is_frozen, result, route })
+    }
+
     /// The places of the `inputs`, if they are like these and are still there.
     #[inline(always)]
     pub fn accept(&self, inputs: &Inputs<&ac_tensor>) -> Option<Places> {
@@ -61,7 +102,7 @@ impl Known {
         let frozen = b.entry(inputs.b)?.and_then(|entry| entry.frozen());
         let bias = inputs.bias.map_or(std::ptr::null_mut(), |bias| bias.data);
         let inputs = [inputs.a.data, inputs.b.data, bias].map(|data| data.cast_const().cast());
-        (frozen.is_some() == self.route.is_frozen()).then_some(Places { inputs, frozen })
+        (frozen.is_some() == self.is_frozen).then_some(Places { inputs, frozen })
     }
 
     /// Of `inputs` that it has accepted.
@@ -87,17 +128,11 @@ impl Known {
         }
         match self.out.entry(out)? {
             Some(entry) if entry.role() != Role::Buffer => {
-                (entry.role() == Role::Result && self.is_result() && entry.can_renew(self.out.bytes(out)))
+                (entry.role() == Role::Result && self.result.is_some() && entry.can_renew(self.out.bytes(out)))
                     .then_some(Some(entry))
             }
             _ => Some(None),
         }
-    }
-
-    /// Whether its output has the dtype of the library's result.
-    #[inline(always)]
-    fn is_result(&self) -> bool {
-        self.out.dtype == dtype_code(self.route.dtype())
     }
 
     /// Makes the product for any output.
@@ -120,7 +155,7 @@ impl Known {
                 };
                 let may_overwrite = |start: usize, len: usize| self.are_clear_of(inputs, &(start..start + len));
                 let pending =
-                    PendingResult::new(Some(earlier).filter(|_| self.is_result())?, self.out.bytes, may_overwrite)
+                    PendingResult::new(Some(earlier).filter(|_| self.result.is_some())?, self.out.bytes, may_overwrite)
                         .ok()?;
                 (pending.data(), Some(pending), None)
             }
@@ -128,8 +163,8 @@ impl Known {
         // SAFETY: the inputs are like the route's, and so is the output, which overlaps none.
         unsafe {
             self.route.follow(&places, data)?;
-            if let Some(slope) = call.slope {
-                ops::dense::activate(&sure(dense::input(slope)), self.route.result(data));
+            if let (Some(slope), Kept::Single(route)) = (call.slope, &self.route) {
+                ops::dense::activate(&sure(dense::input(slope)), route.result(data));
             }
         }
         let Some(pending) = pending else {
@@ -137,6 +172,6 @@ impl Known {
         };
         let (&last, leading) = sure(self.out.shape().split_last());
         let (data, handle) = pending.commit();
-        Some(Done::Stored { data, dtype: self.route.dtype(), shape: (leading, last), handle })
+        Some(Done::Stored { data, dtype: sure(self.result), shape: (leading, last), handle })
     }
 }

@@ -10,10 +10,14 @@ mod table;
 
 use super::{ac_tensor, dense};
 use crate::autocast::{Op, scope};
+use crate::error::Result;
+use crate::kernels::product::BatchRoute;
 use crate::kernels::product::tiny::{Route, Setting};
 use crate::ops::dense::Done;
-use known::{Inputs, Known};
-use outline::Outline;
+use crate::process::env;
+use known::{Inputs, Kept, Known};
+use outline::MOST_DIMS;
+use std::cell::Cell;
 use table::{Table, Tag};
 
 /// The arguments of a product. The bias may be null.
@@ -46,7 +50,8 @@ impl Call {
             let slope = if let Some(slope) = slope { Some(slope.as_ref()?) } else { None };
             (Inputs { a: a.as_ref()?, b: b.as_ref()?, bias: bias.as_ref(), slope }, out.as_ref()?)
         };
-        if inputs.b.ndim != 2 || inputs.a.ndim == 0 {
+        let last = inputs.b.ndim.wrapping_sub(1) as usize;
+        if !(1..MOST_DIMS).contains(&last) || inputs.a.ndim == 0 {
             return None;
         }
         if slope.is_some() {
@@ -59,8 +64,8 @@ impl Call {
             i64::from(b.handle != 0),
             a.shape[0],
             a.strides[0],
-            b.shape[0],
-            b.shape[1],
+            b.shape[last - 1],
+            b.shape[last],
             b.strides[0],
         ];
         let hash = kinds.iter().chain(&marks).fold(0u32, |hash, &mark| hash.wrapping_mul(9).wrapping_add(mark as u32));
@@ -93,31 +98,52 @@ pub unsafe fn repeat_in_place(call: Call) -> Option<()> {
     Some(())
 }
 
-/// Makes a product that is known. Otherwise it tries `shortcut`, and remembers the route which that leaves.
+/// Makes a product that is known. Otherwise it tries `shortcut` or else takes the `general` path, and remembers the route that either
+/// leaves.
 ///
 /// # Safety
-/// The descriptors are as the header's preamble says, and `shortcut` makes this very call, in the setting that it is given.
+/// The descriptors are as the header's preamble says, and both make this very call: `shortcut` in the setting that it is given.
 #[inline(always)]
-pub unsafe fn repeat(call: &Call, shortcut: impl FnOnce(Setting, &mut Option<Route>) -> Option<()>) -> Option<()> {
-    let setting = Setting::current();
+pub unsafe fn repeat_or(
+    call: &Call,
+    shortcut: impl FnOnce(Setting, &mut Option<Route>) -> Option<()>,
+    general: impl FnOnce(&Cell<Option<BatchRoute>>) -> Result,
+) -> Result {
+    let (setting, mut single, batch, mut seen) = (Setting::current(), None, Cell::new(None), None);
     // SAFETY: the caller's promise, and `out` is written only once nothing is read from these.
-    let (tag, inputs, _) = unsafe { call.read(setting) }?;
-    if let Some(table) = Table::of_this_thread() {
-        for (_, known) in table.tagged(tag) {
-            // SAFETY: as above.
-            if let Some(done) = unsafe { known.repeat(call, &inputs) } {
-                // SAFETY: as above.
-                unsafe { dense::write_back(done, call.out) };
-                return Some(());
-            }
+    if let Some((tag, inputs, _)) = unsafe { call.read(setting) }.filter(|_| !env::settings().verbose) {
+        // SAFETY: as above.
+        if unsafe { repeat(call, tag, &inputs) }.is_some() {
+            return Ok(());
+        }
+        // The output may be the descriptor of an input, so these come first.
+        seen = Some((tag, inputs.outlines(), inputs.b.ndim == 2));
+    }
+    let kept = if matches!(seen, Some((.., true))) && shortcut(setting, &mut single).is_some() {
+        single.map(Kept::Single)
+    } else {
+        general(&batch)?;
+        batch.get().map(Kept::Batch)
+    };
+    if let (Some((tag, Some(inputs), _)), Some(route)) = (seen, kept) {
+        // SAFETY: the descriptor was read before, and its call is over.
+        Known::of(inputs, unsafe { &*call.out }, route).inspect(|known| table::keep(tag, known));
+    }
+    Ok(())
+}
+
+/// # Safety
+/// The descriptors are as the header's preamble says, and `inputs` are those of `call`.
+#[inline(always)]
+unsafe fn repeat(call: &Call, tag: Tag, inputs: &Inputs<&ac_tensor>) -> Option<()> {
+    let table = Table::of_this_thread()?;
+    for (_, known) in table.tagged(tag) {
+        // SAFETY: the caller's promise.
+        if let Some(done) = unsafe { known.repeat(call, inputs) } {
+            // SAFETY: nothing more is read from the inputs.
+            unsafe { dense::write_back(done, call.out) };
+            return Some(());
         }
     }
-    // The output may be the descriptor of an input, so these come first.
-    let (outlines, mut route) = (inputs.outlines(), None);
-    shortcut(setting, &mut route)?;
-    // SAFETY: as above.
-    if let (Some(inputs), Some(out), Some(route)) = (outlines, Outline::of(unsafe { &*call.out }), route) {
-        table::keep(tag, &Known { inputs, out, route });
-    }
-    Some(())
+    None
 }

@@ -5,34 +5,44 @@ use crate::ffi::constants::known_dtype;
 use crate::ffi::{AC_TENSOR_EXPANDED, ac_dtype, ac_tensor};
 use crate::process::checks::sure;
 use crate::tensor::registry::Entry;
+use crate::tensor::{Axis, are_row_major};
 use std::ops::Range;
 
 /// Tensors of more dimensions have no outline.
 ///
 /// cbindgen:ignore
-const MOST_DIMS: usize = 5;
+pub const MOST_DIMS: usize = 5;
 
-/// A dense tensor's descriptor, but for its address, its flags and its handle.
+/// A tensor's descriptor, but for its address, its flags and its handle.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Outline {
     pub dtype: ac_dtype,
     ndim: i32,
     shape: [i64; MOST_DIMS],
     strides: [i64; MOST_DIMS],
+    /// From the first element to the end of the last.
     pub bytes: usize,
 }
 
 impl Outline {
-    /// It means nothing unless a shortcut accepts the descriptor.
+    /// It means nothing unless a call accepts the descriptor. There is none for negative strides, or for one value that
+    /// repeats, which needs a flag.
     #[inline(never)]
     pub fn of(tensor: &ac_tensor) -> Option<Self> {
         let (&ac_tensor { dtype, ndim, .. }, [mut shape, mut strides]) = (tensor, [[0; MOST_DIMS]; 2]);
-        let mut bytes = known_dtype(dtype)?.size();
+        let (mut last, mut is_several) = (0_usize, false);
         for (dim, size) in shape.get_mut(..ndim as usize)?.iter_mut().enumerate() {
             (*size, strides[dim]) = (tensor.shape[dim], tensor.strides[dim]);
-            bytes = bytes.wrapping_mul(*size as usize);
+            let reach = usize::try_from(size.wrapping_sub(1).wrapping_mul(strides[dim])).ok()?;
+            (last, is_several) = (last.wrapping_add(reach), is_several || *size > 1);
         }
-        Some(Self { dtype, ndim, shape, strides, bytes })
+        let bytes = last.wrapping_add(1).wrapping_mul(known_dtype(dtype)?.size());
+        (last > 0 || !is_several).then_some(Self { dtype, ndim, shape, strides, bytes })
+    }
+
+    #[inline(always)]
+    pub fn is_row_major(&self) -> bool {
+        are_row_major(self.shape().iter().zip(self.strides).map(|(&size, stride)| Axis::new(size, stride as isize)))
     }
 
     /// Whether `tensor` is like it, has no unknown flags, and lies in the lower half of the addresses, where no end overflows.

@@ -68,7 +68,7 @@ impl Table {
 pub fn keep(tag: Tag, product: &Known) {
     TICKET.with(|ticket| TABLES.claim(ticket));
     let Some(mut table) = Table::of_this_thread() else { return };
-    let key = |known: &Known| (known.inputs, known.out, known.route.is_frozen());
+    let key = |known: &Known| (known.inputs, known.out, known.is_frozen);
     let (set, same) = (set_of(tag), table.tagged(tag).find(|(_, known)| key(known) == key(product)).map(|(at, _)| at));
     let at = same.unwrap_or_else(|| table.vacate(set));
     table.products[set][at].write(*product);

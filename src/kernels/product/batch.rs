@@ -6,7 +6,9 @@ use super::finish::{Activation, Finish};
 use super::matmul::Product;
 use super::pack::{Form, allocate};
 use crate::error::Result;
-use crate::tensor::{Axis, CopyKey, Dims, Frozen, Loop, Matrix, Nest, Packed, Stack, StackMut, View, ViewMut};
+use crate::process::block::Block;
+use crate::process::checks::sure;
+use crate::tensor::{Axis, CopyKey, Frozen, Loop, Matrix, Nest, Packed, Stack, StackMut, View, ViewMut};
 use std::ops::Range;
 
 /// The places of the operands among a batch loop's strides. The last counts the matrices of `b`.
@@ -44,6 +46,7 @@ pub struct Items<'a> {
     pub first: Item<'a>,
     pub frozen: Option<Frozen>,
     pub batch: Option<Batch<'a>>,
+    pub among: Among,
 }
 
 /// The loops over the batch, of which the innermost is apart, and over the rows of each product.
@@ -55,13 +58,15 @@ struct Loops<'a> {
     rows: Loop<4>,
     /// Of the slopes.
     slope_rows: isize,
+    /// How many of `b` are distinct.
+    matrices: usize,
 }
 
 /// The products along a batch's innermost loop. Their places are checked once for them all.
 pub struct Line<'a> {
     pub a: Stack<'a>,
     pub b: Stack<'a>,
-    bias: Option<Stack<'a>>,
+    pub bias: Option<Stack<'a>>,
     activation: Option<Activation<Matrix<'a>>>,
     pub out: StackMut<'a>,
     /// The first product's [`Item::matrix`], and how much each next one adds to it.
@@ -71,7 +76,8 @@ pub struct Line<'a> {
 /// Several products, in one line or more.
 #[derive(Clone, Copy)]
 pub struct Batch<'a> {
-    loops: &'a Loops<'a>,
+    /// If there are more lines.
+    loops: Option<&'a Loops<'a>>,
     pub first: &'a Line<'a>,
 }
 
@@ -79,11 +85,19 @@ pub struct Batch<'a> {
 #[inline(never)]
 pub fn with_items<R>(product: &Product, out: &ViewMut, work: &dyn Fn(&Items) -> R) -> R {
     let (inner, outer) = (Loop::default(), Nest::default());
-    let mut loops = Loops { product, out, outer, inner, rows: inner, slope_rows: 0 };
+    let mut loops = Loops { product, out, outer, inner, rows: inner, slope_rows: 0, matrices: 1 };
     loops.arrange();
     let first = &loops.line(0);
-    let batch = (loops.inner.size > 1).then_some(Batch { loops: &loops, first });
-    work(&Items { first: first.at(0), frozen: product.b.frozen(), batch })
+    let batch = (first.len() > 1).then_some(Batch { loops: (!loops.outer.loops.is_empty()).then_some(&loops), first });
+    let among = batch.map_or(Among::None, |_| among_several(product.b));
+    work(&Items { first: first.at(0), frozen: product.b.frozen(), batch, among })
+}
+
+#[inline(never)]
+fn among_several(b: &View) -> Among {
+    let moving = b.layout().axes().filter(|axis| axis.stride != 0);
+    let bytes = moving.fold(b.dtype().size(), |bytes, axis| bytes.saturating_mul(axis.size));
+    if bytes > FAR { Among::Far } else { Among::Near }
 }
 
 impl<'a> Loops<'a> {
@@ -105,6 +119,7 @@ impl<'a> Loops<'a> {
             matrices *= if packed == 0 { 1 } else { b.shape()[dim] as isize };
             along(dim, stride(b, dim), packed)
         }));
+        self.matrices = matrices as usize;
         // Products with the same right operand are more rows of one product, if the strides agree.
         while let Some(inner) = self.outer.loops.last().filter(|inner| inner.others[B] == 0 && self.slope_rows == 0)
             && let Some(rows) = inner.merged(&self.rows)
@@ -130,25 +145,44 @@ impl<'a> Loops<'a> {
             matrices: [offsets[PACKED] as usize, inner.others[PACKED] as usize],
         }
     }
+
+    /// The matrix of `b` with this [number](Item::matrix).
+    #[inline(always)]
+    fn right(&self, mut index: usize) -> Matrix<'a> {
+        let (b, last, mut offset) = (self.product.b, self.out.rank() - 1, 0);
+        for axis in (0..last - 1).rev().map(|dim| b.axis(dim)).filter(|axis| axis.stride != 0) {
+            (offset, index) = (offset + (index % axis.size) as isize * axis.stride, index / axis.size);
+        }
+        b.matrix(offset, b.axis(last - 1), b.axis(last))
+    }
 }
 
 impl<'a> Batch<'a> {
     #[inline(never)]
     pub fn at(&self, step: usize) -> Item<'a> {
-        let len = self.loops.inner.size;
-        if step < len { self.first.at(step) } else { self.loops.line(step / len).at(step % len) }
+        let len = self.first.len();
+        if step < len { self.first.at(step) } else { sure(self.loops).line(step / len).at(step % len) }
     }
 
-    /// Bytes in the distinct matrices of `b`.
-    #[inline(never)]
-    fn right_bytes(&self) -> usize {
-        let b = self.loops.product.b;
-        let moving = b.layout().axes().filter(|axis| axis.stride != 0);
-        moving.fold(b.dtype().size(), |bytes, axis| bytes.saturating_mul(axis.size))
+    /// Its line, unless it has more.
+    #[inline(always)]
+    pub fn only_line(&self) -> Option<&'a Line<'a>> {
+        self.loops.is_none().then_some(self.first)
     }
 }
 
 impl<'a> Line<'a> {
+    /// A whole batch, whose sums are stored as they are.
+    #[inline(always)]
+    pub fn bare([a, b]: [Stack<'a>; 2], out: StackMut<'a>) -> Self {
+        Self { a, b, bias: None, activation: None, out, matrices: [0, usize::from(b.step() != 0)] }
+    }
+
+    #[inline(always)]
+    pub fn len(&self) -> usize {
+        self.out.len()
+    }
+
     #[inline(always)]
     pub fn at(&self, index: usize) -> Item<'a> {
         let bias = self.bias.as_ref().map(|bias| bias.get(index));
@@ -168,6 +202,12 @@ impl<'a> Line<'a> {
         self.matrices[1] == 0
     }
 
+    /// Whether each product [is simple](Finish::is_simple), and its biases are adjacent.
+    #[inline(always)]
+    pub fn is_simple(&self) -> bool {
+        self.at(0).finish.is_simple() && self.bias.is_none_or(|bias| bias.first().cols().is_contiguous())
+    }
+
     /// Whether the sums are stored as they are, in adjacent columns.
     #[inline(always)]
     pub fn is_bare(&self) -> bool {
@@ -176,14 +216,15 @@ impl<'a> Line<'a> {
 }
 
 impl<'a> Items<'a> {
+    /// Those of a batch that is one `line`.
     #[inline(always)]
-    pub fn count(&self) -> usize {
-        self.batch.map_or(1, |batch| batch.loops.outer.steps() * batch.loops.inner.size)
+    pub fn of_line(line: &'a Line<'a>, frozen: Option<Frozen>, among: Among) -> Self {
+        Self { first: line.at(0), frozen, batch: Some(Batch { loops: None, first: line }), among }
     }
 
     #[inline(always)]
-    pub fn among(&self) -> Among {
-        self.batch.map_or(Among::None, |batch| if batch.right_bytes() > FAR { Among::Far } else { Among::Near })
+    pub fn count(&self) -> usize {
+        self.batch.map_or(1, |batch| batch.loops.map_or(1, |loops| loops.outer.steps()) * batch.first.len())
     }
 
     /// Calls `work` on each line that has some of the products at these `steps`, with their places in it.
@@ -194,13 +235,13 @@ impl<'a> Items<'a> {
             let ([a, b], bias, out) = ([a, b].map(Stack::of), bias.as_ref().map(Stack::of), Stack::of(out));
             return work(&Line { a, b, bias, activation: *activation, out, matrices: [0; 2] }, steps);
         };
-        let len = loops.inner.size;
+        let len = first.len();
         while !steps.is_empty() {
             let later;
             let (line, start) = if steps.start < len {
                 (first, steps.start)
             } else {
-                later = loops.line(steps.start / len);
+                later = sure(loops).line(steps.start / len);
                 (&later, steps.start % len)
             };
             let count = steps.len().min(len - start);
@@ -220,23 +261,31 @@ impl<'a> Items<'a> {
     #[inline(always)]
     pub fn copy(&self, recipe: [usize; 4], bytes: Option<usize>, pack: &dyn Fn(&Matrix, &mut [u8])) -> Result<Packed> {
         let frozen = self.frozen.expect("only a frozen operand is packed ahead");
-        let moving = |b: &View<'_>| {
-            (0..b.rank() - 2).map(|dim| b.axis(dim)).filter(|axis| axis.stride != 0).collect::<Dims<_>>()
+        let key = match self.batch {
+            Some(Batch { loops: Some(loops), .. }) if loops.matrices > 1 => CopyKey::new(loops.product.b, recipe),
+            Some(Batch { first, .. }) if !first.shares_right() => CopyKey::of_stack(&first.b, recipe),
+            _ => CopyKey::of_matrix(&self.first.b, recipe),
         };
-        let b = self.batch.map(|batch| batch.loops.product.b).filter(|b| !moving(b).is_empty());
-        let key = b.map_or_else(|| CopyKey::of_matrix(&self.first.b, recipe), |b| CopyKey::new(b, recipe));
-        frozen.copy(&key, || {
-            let axes = b.map(moving).unwrap_or_default();
-            let batch = Nest::<0> {
-                loops: axes.iter().map(|axis| Loop { size: axis.size, lead: axis.stride, others: [] }).collect(),
+        frozen.copy(&key, || self.pack_each(bytes, pack))
+    }
+
+    #[inline(never)]
+    fn pack_each(&self, bytes: Option<usize>, pack: &dyn Fn(&Matrix, &mut [u8])) -> Result<Block> {
+        let count = match self.batch {
+            Some(Batch { loops: Some(loops), .. }) => loops.matrices,
+            Some(Batch { first, .. }) if !first.shares_right() => first.len(),
+            _ => 1,
+        };
+        // A recycled block may be longer than was asked for.
+        let (mut block, bytes) = (allocate(bytes, count)?, bytes.unwrap_or(0));
+        for index in 0..count {
+            let b = match self.batch {
+                Some(Batch { loops: Some(loops), .. }) => loops.right(index),
+                Some(Batch { first, .. }) => first.b.get(index),
+                None => self.first.b,
             };
-            // A recycled block may be longer than was asked for.
-            let (mut block, bytes) = (allocate(bytes, batch.steps())?, bytes.unwrap_or(0));
-            for step in 0..batch.steps() {
-                let at = |b: &View<'a>| b.matrix(batch.offsets(step).0, b.axis(b.rank() - 2), b.axis(b.rank() - 1));
-                pack(&b.map_or(self.first.b, at), &mut block.bytes_mut()[step * bytes..][..bytes]);
-            }
-            Ok(block)
-        })
+            pack(&b, &mut block.bytes_mut()[index * bytes..][..bytes]);
+        }
+        Ok(block)
     }
 }

@@ -5,10 +5,10 @@
 //! across outputs, so neither their width, nor the tiles, nor the threads have any bearing on the result. A [`narrow`] weight
 //! is the exception: its size picks one path, with an order of its own.
 //!
-//! For the products of a [`batch`], [`plan`] picks a way, [`cuts`] sizes the tasks, [`shares`] cuts them for threads and
-//! [`matmul`] runs them. [`block`] feeds one task's right operand and its [`left`] one to [`grid`], which runs [`micro`]
+//! For the products of a [`batch`], [`matmul`] and [`plan`] pick a way, [`cuts`] sizes the [`tasks`] and [`shares`] cuts them for
+//! threads. [`block`] feeds one task's right operand and its [`left`] one to [`grid`], which runs [`micro`]
 //! kernels on their tiles, or special ones on the last few columns. Tiles go straight to a [`sink`], or else are
-//! [`finish`]ed from memory. A [`small`] product needs no plan, and a [`tiny`] one skips most of the rest. Few rows against
+//! [`finish`]ed from memory. A [`small`] product needs no plan, and a [`tiny`] one or a [`batch_route`] skips most of the rest. Few rows against
 //! a weight that is not frozen take [`dots`] or [`streams`], which may keep their values [`held`] and which threads may
 //! share by [`spans`], or are [`shallow`]. One row against a few vectors of any weight runs its chains [`abreast`], and a plain
 //! weight with few outputs takes a [`direct`] way. The narrowest weights and most direct ways are [`inner`] products. A batch
@@ -18,6 +18,7 @@ mod abreast;
 mod ahead;
 mod bands;
 mod batch;
+mod batch_route;
 pub mod block;
 mod cuts;
 mod direct;
@@ -56,13 +57,15 @@ pub mod small;
 mod spans;
 mod streams;
 pub mod strip;
+mod tasks;
 #[cfg(test)]
 mod tests;
 pub mod tiny;
 pub mod upcoming;
 
+pub use batch_route::BatchRoute;
 pub use finish::{Activation, is_faster_apart};
-pub use matmul::{Product, multiply, multiply_in_order};
+pub use matmul::{Product, multiply, multiply_and_keep, multiply_in_order};
 
 /// Terms in one chain. Changing it changes the low bits of results.
 pub const CHUNK: usize = 512;

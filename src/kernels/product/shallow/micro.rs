@@ -1,16 +1,19 @@
-//! The kernels of shallow products. One leaves each sum in a few lanes, and the other adds those up and stores whole vectors.
+//! The micro kernel of shallow products. It leaves each sum in a few lanes, which [`super::store`] adds up.
 
-use crate::dtype::{DType, with_dtype};
+use crate::dtype::DType;
 use crate::kernels::product::method::{Method, Vector};
 use crate::process::checks::require;
 use crate::simd::cpu::LINE;
 use crate::simd::{Isa, Simd, each, entry, hidden, leading_ones, opaque, prefetch_lines, rarely, unrolled};
-use crate::tensor::{Format, MatrixMut, Span};
+use crate::tensor::Format;
 
 /// Columns in a tile, whose sums share one vector for each row.
 pub const WIDTH: usize = 4;
 /// The most rows in a tile.
 pub const TALLEST: usize = 4;
+
+/// The most columns of a run.
+pub const MOST_COLS: usize = 64;
 
 /// Some rows against some columns.
 pub struct Run {
@@ -31,7 +34,7 @@ pub struct Ahead {
     pub turn: isize,
 }
 
-/// Writes a vector for each row of each tile in turn. It has been through the first two [rounds](Simd::fold_two).
+/// Writes a vector for each tile of each row in turn. It has been through the first two [rounds](Simd::fold_two).
 ///
 /// # Safety
 /// There is a column. The rows are as many as the tile has, in the dtype that it [reads](reads_words), and the columns are in the
@@ -51,7 +54,8 @@ entry!(pub(super) const fn kernel = tiles<M: Method, const ROWS>(run: &Run, part
 #[inline(always)]
 unsafe fn tiles<M: Method, const ROWS: usize>(s: M::Simd, run: &Run, partial: &mut [f32]) {
     let (lanes, words) = (M::Simd::LANES, run.depth >> u32::from(reads_words::<M>(ROWS)));
-    require(partial.len() / (ROWS * lanes) >= run.cols.div_ceil(WIDTH));
+    let pitch = run.cols.div_ceil(WIDTH) * lanes;
+    require(run.cols <= MOST_COLS && partial.len() >= ROWS * pitch);
     let (first, mut left, mut to) = ((words - 1) % lanes + 1, run.cols as isize, partial.as_mut_ptr());
     // Each operand is addressed from one register, which the compiler would not do if it saw through these.
     let [down, mut across] = run.strides.map(|stride| [0, stride, stride.wrapping_mul(2), stride.wrapping_mul(3)]);
@@ -105,9 +109,9 @@ unsafe fn tiles<M: Method, const ROWS: usize>(s: M::Simd, run: &Run, partial: &m
             }
             unrolled!(ROWS, at most 4, |row| {
                 let [a, b, c, d] = sums[row];
-                s.store(to.add(row * lanes).cast(), s.fold_two(1, [s.fold_two(0, [a, b]), s.fold_two(0, [c, d])]));
+                s.store(to.add(row * pitch).cast(), s.fold_two(1, [s.fold_two(0, [a, b]), s.fold_two(0, [c, d])]));
             });
-            to = to.add(ROWS * lanes);
+            to = to.add(lanes);
         }
         (start, left) = (start.wrapping_offset(across[1].wrapping_mul(WIDTH as isize)), left - WIDTH as isize);
     }
@@ -143,36 +147,4 @@ unsafe fn step<M: Method, const ROWS: usize>(
             });
         });
     }
-}
-
-/// Stores what a [`Kernel`] has made of the rows and the columns of `out`.
-#[inline(always)]
-pub fn store<S: Simd>(s: S, partial: &[f32], out: &MatrixMut) {
-    let ([rows, cols], lanes, tiles) = (out.size(), S::LANES, S::LANES / WIDTH);
-    require(rows <= TALLEST && cols > 0 && partial.len() / lanes >= rows * cols.div_ceil(WIDTH));
-    with_dtype!(out.dtype(), |DTYPE| {
-        let (out, apart) = (out.adjacent().known_as(Format::plain(DTYPE)), rows * lanes);
-        for row in 0..rows {
-            let (out, mut from, mut at) = (out.row(row), partial.as_ptr().wrapping_add(row * lanes), 0);
-            let last = from.wrapping_add((cols - 1) / WIDTH * apart);
-            while at < cols {
-                // A last vector that is short of tiles repeats one.
-                let two =
-                    |first: usize| [first, first + 1].map(|tile| from.wrapping_add(tile * apart).min(last).cast());
-                // SAFETY: these tiles were checked to be there.
-                let sums = unsafe {
-                    let sums = s.fold_two(2, each!(s, |i| s.load(two(0)[i])));
-                    match tiles {
-                        2 => sums,
-                        _ => s.fold_two(3, [sums, s.fold_two(2, each!(s, |i| s.load(two(2)[i])))]),
-                    }
-                };
-                match cols - at >= lanes {
-                    true => out.store(s, Span::full(at), [sums]),
-                    false => out.store(s, Span::up_to(at, cols), [sums]),
-                }
-                (from, at) = (from.wrapping_add(tiles * apart), hidden!(reg, at + lanes));
-            }
-        }
-    });
 }

@@ -5,32 +5,30 @@
 
 mod limits;
 mod micro;
+mod store;
+mod task;
 mod tiles;
 
-use super::ahead::Lead;
 use super::batch::{Among, Items, Line};
 use super::engine::Engine;
 use crate::dtype::DType;
 use crate::kernels::transfer::transfer_stack;
 use crate::kernels::{piece, pieces_of};
-use crate::parallel::{self, Disjoint, Near, Tasks, carve};
-use crate::process::checks::{require, sure};
-use crate::simd::{Isa, MAX_LANES, Simd, dispatch};
-use crate::tensor::{Matrix, MatrixMut, Stack, StackMut};
-use micro::{Ahead, Run, TALLEST, WIDTH};
+use crate::parallel::{self, Disjoint, Near, Tasks};
+use crate::process::checks::require;
+use crate::simd::{Isa, MAX_LANES};
+use crate::tensor::{Matrix, StackMut};
 use std::ops::Range;
+use task::Task;
 use tiles::Tiles;
 
-/// The most columns of a run, and the bytes that its outputs take before and after their lanes are added up.
-const RUN: usize = 64;
-const PARTIAL: usize = SUMS * MAX_LANES / WIDTH;
-const SUMS: usize = 4 * TALLEST * RUN;
 /// Bytes for copies of the rows.
-const STAGE: usize = Near::BYTES - PARTIAL - SUMS;
+const STAGE: usize = Near::BYTES - task::BYTES;
 /// Nanoseconds of work in a task that is not worth cutting again for balance.
 const SHORTEST_TASK: f32 = 10_000.0;
 
 /// How to compute each product of a batch.
+#[derive(Clone, Copy)]
 pub struct Shallow {
     engine: Engine,
     tiles: &'static Tiles,
@@ -81,77 +79,16 @@ impl Shallow {
     #[inline(never)]
     fn multiply(&self, line: &Line, products: Range<usize>, cols: Range<usize>) {
         let (Self { engine: Engine { isa, .. }, tiles, .. }, first, mut near) = (self, line.a.first(), Near::new());
-        let (size @ [rows, depth], b, space) =
-            (first.size(), line.b.first().transposed().adjacent(), &mut near.bytes());
-        require(tiles.fit(&first, STAGE) && b.format() == tiles.format && b.cols().size == depth);
-        let ([partial, sums], operand) = ([PARTIAL, SUMS].map(|bytes| carve(space, bytes)), tiles.operand(rows));
-        let (partial, is_ready) = (bytemuck::cast_slice_mut(partial), tiles.read(&first));
-        let group = if is_ready { products.len() } else { STAGE / (rows * depth * operand.size()) };
-        let (apart, lead) = (b.row_step(), Lead::of(&line.b.transposed(), WIDTH));
-        // Where a plain pass along memory loses by prefetches, one row of f32 is such a pass.
-        let fetches = isa.reads_ahead() || rows > 1 || b.dtype().size() == 2 || b.flattened().is_none();
-        for own in pieces_of(products, group) {
-            let mut left: Stack = line.a.some(own.clone());
-            if !is_ready {
-                let staged = StackMut::over_mut(space, operand, own.len(), size);
-                transfer_stack(*isa, &left, &staged);
-                left = staged.reading();
-            }
-            let (starts, strides) = ([std::ptr::null(); 2], [left.first().row_step(), apart]);
-            let mut run = Run { starts, strides, cols: 0, depth, ahead: None };
-            for index in own.clone() {
-                let (a, b, out) = (left.get(index - own.start), line.b.get(index), line.out.get(index));
-                for across in pieces_of(cols.clone(), RUN) {
-                    (run.starts[1], run.cols) = (b.some_cols(across.clone()).data(), across.len());
-                    run.ahead = fetches.then(|| ahead(&lead, apart, index, [across.end, b.cols().size]));
-                    for down in tiles.passes(rows) {
-                        run.starts[0] = a.some_rows(down.clone()).data();
-                        // SAFETY: the kernel is for this set and so many rows, and the operands were checked to suit it.
-                        unsafe { sure(tiles.kernels[down.len() - 1])(*isa, &run, partial) };
-                        if line.is_bare() {
-                            store(*isa, partial, &out.part(down, across.clone()));
-                        } else {
-                            finish(*isa, (partial, sums), line, index, [down, across.clone()]);
-                        }
-                        run.ahead = None;
-                    }
-                }
-            }
+        let (size @ [rows, depth], space) = (first.size(), &mut near.bytes());
+        require(tiles.fit(&first, STAGE));
+        let (mut task, operand) = (Task::new(*isa, tiles, line, cols, space), tiles.operand(rows));
+        if tiles.read(&first) {
+            return task.multiply(&line.a.some(products.clone()), products.start);
+        }
+        for own in pieces_of(products, STAGE / (rows * depth * operand.size())) {
+            let staged = StackMut::over_mut(space, operand, own.len(), size);
+            transfer_stack(*isa, &line.a.some(own.clone()), &staged);
+            task.multiply(&staged.reading(), own.start);
         }
     }
-}
-
-/// What the run that ends at the column `end` prefetches, in the product at `index`, which has so many `cols`.
-#[inline(always)]
-fn ahead(lead: &Lead, apart: isize, index: usize, [end, cols]: [usize; 2]) -> Ahead {
-    // From this column on, it is the start of a later product.
-    let turn = cols.saturating_sub(lead.rows) as isize;
-    let across = if index < lead.followed { lead.across.wrapping_sub(apart.wrapping_mul(turn)) } else { 0 };
-    Ahead { bytes: [lead.along, across], turn: end as isize - turn }
-}
-
-#[inline(always)]
-fn store(isa: Isa, partial: &[f32], out: &MatrixMut) {
-    #[inline(always)]
-    fn on<S: Simd>(s: S, partial: &[f32], out: &MatrixMut) {
-        if const { S::LANES >= 8 } { micro::store(s, partial, out) } else { unreachable!() }
-    }
-    dispatch!(isa, |s| on(s, partial, out));
-}
-
-/// Finishes some rows and columns of the product at `index`, by way of `sums`.
-#[inline(never)]
-fn finish(
-    isa: Isa,
-    (partial, sums): (&[f32], &mut [u8]),
-    line: &Line,
-    index: usize,
-    [down, across]: [Range<usize>; 2],
-) {
-    let (sums, width) = (bytemuck::cast_slice_mut(sums), across.len().next_multiple_of(MAX_LANES));
-    // The last vector of each row is finished whole.
-    sums.chunks_mut(width).take(down.len()).for_each(|row| row[width - MAX_LANES..].fill(0.0));
-    let sums = MatrixMut::over_f32(sums, [down.len(), width]);
-    store(isa, partial, &sums.some_cols(0..across.len()));
-    line.at(index).finish.part(down, across).all(isa, &sums);
 }

@@ -7,7 +7,6 @@ use crate::kernels::product::engine::Engine;
 use crate::kernels::product::method::{Method, with_method};
 use crate::simd::Simd;
 use crate::tensor::{Format, Matrix};
-use std::ops::Range;
 
 pub struct Tiles {
     /// For one row, for two, and so on up to the height.
@@ -49,15 +48,15 @@ impl Tiles {
         is_exact && bytes.is_multiple_of(4) && bytes >= 4 * self.lanes && rows * bytes <= room
     }
 
-    /// The rows of each tile. The last two share theirs, as a low one waits for its loads, and one of a single row may read
+    /// How many rows each tile has. The last two share theirs, as a low one waits for its loads, and one of a single row may read
     /// another dtype.
     #[inline(always)]
-    pub fn passes(&self, rows: usize) -> impl Iterator<Item = Range<usize>> {
-        let (most, mut top) = (self.height, 0);
+    pub fn passes(&self, mut rows: usize) -> impl Iterator<Item = usize> {
+        let most = self.height;
         std::iter::from_fn(move || {
-            let (start, left) = (top, rows - top);
-            top += if left <= most { left } else { most.min(left.div_ceil(2)) };
-            (left > 0).then_some(start..top)
+            let height = if rows <= most { rows } else { most.min(rows.div_ceil(2)) };
+            rows -= height;
+            (height > 0).then_some(height)
         })
     }
 }

@@ -5,6 +5,7 @@ mod groups;
 mod limits;
 mod way;
 
+pub use groups::Groups;
 pub use limits::{
     DOTS_DEPTH, WORTH_DIVIDING, converts, division_in_place, is_brief, is_surely_grid, packs_ragged, widens,
     widens_on_stack,

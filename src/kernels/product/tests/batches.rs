@@ -67,7 +67,7 @@ fn a_shared_right_operand_counts_once_towards_a_far_batch() {
     for ([outer, inner], is_far) in [([8, 8], true), ([1, 8], false), ([8, 1], false)] {
         let b = View::over(&bytes, DType::F32, layout([outer, inner, 256, 64]));
         let product = Product { a: &a, b: &b, bias: None, activation: None, dtype: DType::F32 };
-        assert_eq!(with_items(&product, &out, &|items| items.among()) == Among::Far, is_far);
+        assert_eq!(with_items(&product, &out, &|items| items.among) == Among::Far, is_far);
     }
 }
 

@@ -1,0 +1,7 @@
+//! Runs a batch whose way is known: cuts it into tasks, and shares those between threads.
+
+mod planned;
+mod small;
+
+pub use planned::by_plan;
+pub use small::Smalls;

@@ -1,0 +1,83 @@
+//! The tasks of a batch of [`Small`] products, or of a single one.
+
+use crate::error::Result;
+use crate::kernels::piece;
+use crate::kernels::product::batch::{Item, Items};
+use crate::kernels::product::small::{Groups, Small, WORTH_DIVIDING};
+use crate::parallel::{self, Disjoint, Tasks};
+
+/// How to compute a whole batch.
+#[derive(Clone, Copy)]
+pub struct Smalls {
+    small: Small,
+    groups: Option<Groups>,
+    /// Of each thread's scratch space.
+    bytes: usize,
+}
+
+impl Smalls {
+    #[inline(always)]
+    pub fn of(small: Small, items: &Items) -> Self {
+        let frozen = items.frozen.is_some();
+        let groups = items.batch.and_then(|batch| small.groups(batch.first, frozen));
+        let bytes = groups.map_or_else(|| small.scratch_bytes(&items.first, frozen), |groups| groups.scratch_bytes());
+        Self { small, groups, bytes }
+    }
+
+    /// Finishes the products, cut for so many `threads` if they are given.
+    #[inline(never)]
+    pub fn run(&self, items: &Items, threads: Option<usize>) -> Result {
+        let &Self { ref small, ref groups, bytes } = self;
+        let copy = if items.frozen.is_some() { Some(items.packed_copy(&small.engine, &small.form)?) } else { None };
+        let copy = copy.as_ref().map(|copy| copy.bytes());
+        let (count, rows, [depth, cols]) = (items.count(), items.first.a.rows().size, items.first.b.size());
+        let nanoseconds = small.engine.nanoseconds([rows, cols, depth]);
+        if items.batch.is_none() {
+            if let Some(division) = small.division(rows, copy.is_some()) {
+                // The estimate is high for a few rows.
+                let nanoseconds = if rows < WORTH_DIVIDING { nanoseconds / 2.0 } else { nanoseconds };
+                if let threads @ 2.. = threads.unwrap_or_else(|| parallel::threads_for(nanoseconds)) {
+                    return share(small, &items.first, (copy, bytes), division, threads);
+                }
+            }
+            return parallel::with_scratch(bytes, |scratch| small.multiply(&items.first, copy, scratch, &mut None));
+        }
+        let threads = threads.unwrap_or_else(|| parallel::threads_for(count as f32 * nanoseconds));
+        // SAFETY: each task writes its own product, and the output overlaps no operand.
+        let items = unsafe { Disjoint::new(items) };
+        parallel::run_with_scratch(threads, count, bytes, &|tasks: &mut Tasks, scratch: &mut [u8]| {
+            let (mut packed, _held) = (None, small.engine.hold());
+            while let Some(steps) = tasks.next_run() {
+                items.get().for_lines(steps, &mut |line, products| match groups {
+                    Some(groups) => small.by_groups(groups, (line, products), copy, scratch),
+                    None => products.for_each(|index| small.multiply(&line.at(index), copy, scratch, &mut packed)),
+                });
+            }
+        })
+    }
+}
+
+/// Each thread has so many `bytes` of scratch space, which is enough for the whole product.
+#[inline(never)]
+fn share(
+    small: &Small,
+    item: &Item,
+    (copy, bytes): (Option<&[u8]>, usize),
+    (side, unit): (usize, usize),
+    threads: usize,
+) -> Result {
+    let size = item.finish.out.size();
+    let step = size[side].div_ceil(threads).next_multiple_of(unit);
+    // SAFETY: each task writes its own outputs, and the output overlaps no operand.
+    let item = unsafe { Disjoint::new(*item) };
+    parallel::run_with_scratch(threads, size[side].div_ceil(step), bytes, &|tasks: &mut Tasks, scratch: &mut [u8]| {
+        let (item, mut packed) = (item.get(), None);
+        for task in tasks {
+            let mut part = size.map(|len| 0..len);
+            part[side] = piece(size[side], step, task);
+            let ([down, across], Item { a, b, finish, .. }) = (part, item);
+            let (a, b, small) = (a.some_rows(down.clone()), b.some_cols(across.clone()), small.narrowed(across.len()));
+            small.multiply(&Item { a, b, finish: finish.part(down, across), ..*item }, copy, scratch, &mut packed);
+        }
+    })
+}
