@@ -69,13 +69,15 @@ pub fn transfer_short(isa: Isa, from: &Matrix, to: &MatrixMut) {
     }
 }
 
-/// [`transfer_short`] of each matrix.
+/// A dense copy in `dtype` of each matrix, at the start of `room`.
 #[inline(never)]
-pub fn transfer_stack(isa: Isa, from: &Stack, to: &StackMut) {
+pub fn staged<'a>(isa: Isa, from: &Stack, dtype: DType, room: &'a mut [u8]) -> Stack<'a> {
+    let to = StackMut::over_mut(room, dtype, from.len(), from.first().size());
     match (from.joined(), to.joined()) {
         (Some(from), Some(to)) => transfer_short(isa, &from, &to),
         _ => (0..to.len()).for_each(|index| transfer_short(isa, &from.get(index), &to.get(index))),
     }
+    to.reading()
 }
 
 /// Writes `value` to every element.

@@ -7,10 +7,12 @@ use crate::kernels::product::batch::{Among, FAR};
 use crate::kernels::product::dots::ADJACENT;
 use crate::kernels::product::engine::Engine;
 use crate::simd::cpu;
-use crate::tensor::Matrix;
+use crate::tensor::{Format, Matrix};
 
 const MAX_ROWS: usize = 16;
 const MAX_DEPTH: usize = 256;
+/// The most rows, and the greatest depth, of a batch that goes by [its costs](costs_less).
+const WEIGHED: [usize; 2] = [64, 128];
 /// The fewest columns of a single product. Fewer have direct ways, which are quicker to start.
 const FEWEST_ALONE: usize = 256;
 /// The most rows that never repay transposing the right operand, and the most columns that are slow to transpose.
@@ -23,13 +25,18 @@ const SHORT_COLUMN: usize = 256;
 #[inline(always)]
 pub fn may_suit([a, b]: [&Matrix; 2], among: Among) -> bool {
     let ([depth, cols], fewest) = (b.size(), if among == Among::None { FEWEST_ALONE } else { WIDTH });
-    b.rows().stride == 1 && a.rows().size <= MAX_ROWS && depth <= MAX_DEPTH && cols >= fewest
+    let most = if among == Among::Near { WEIGHED[0] } else { MAX_ROWS };
+    b.rows().stride == 1 && a.rows().size <= most && depth <= MAX_DEPTH && cols >= fewest
 }
 
 /// Of a product that [may suit](may_suit), on tiles of this `height`.
 #[inline(always)]
 pub fn is_fastest(engine: &Engine, height: usize, [a, b]: [&Matrix; 2], among: Among) -> bool {
     let (rows, [depth, cols], format) = (a.rows().size, b.size(), b.format());
+    if among == Among::Near && engine.hides_loads() && rows > height && depth <= WEIGHED[1] {
+        // Inner products are faster for many rows against a few columns.
+        return (rows <= MAX_ROWS || cols >= 2 * WIDTH) && costs_less(engine, format, [rows, cols, depth]);
+    }
     // Further passes would cast again, and widening bf16 in order takes two instructions.
     let deepest = match () {
         () if !format.is_plain() && rows > height => 0,
@@ -54,5 +61,23 @@ pub fn is_fastest(engine: &Engine, height: usize, [a, b]: [&Matrix; 2], among: A
         true => (depth * format.dtype.size() <= SHORT_COLUMN || rows > 4) && cpu::is_amd_since_zen5(),
         false => rows > 1,
     };
-    depth <= deepest && beats_transposing && keeps_up
+    rows <= MAX_ROWS && depth <= deepest && beats_transposing && keeps_up
+}
+
+/// Whether several passes over a right operand in `format` take Zen 5 less time than tiles over its transpose. The unit is the time that
+/// those take for a term of an output.
+#[inline(always)]
+fn costs_less(engine: &Engine, format: Format, [rows, cols, depth]: [usize; 3]) -> bool {
+    /// Transposing is as much as so many more rows, and starting those tiles as so many terms.
+    const TRANSPOSING: usize = 12;
+    const START: usize = 16 << 10;
+    let terms = depth.next_multiple_of(engine.lanes * engine.group);
+    // With adding up its lanes.
+    let output = match format.dtype {
+        _ if !format.is_plain() => terms * 11 / 8 + 72,
+        DType::Bf16 => terms + 88,
+        DType::F16 => terms + 68,
+        DType::F32 | DType::F64 => terms + 36,
+    };
+    rows * cols.next_multiple_of(WIDTH) * output <= engine.padded_cols(cols) * depth * (rows + TRANSPOSING) + START
 }

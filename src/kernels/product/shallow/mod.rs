@@ -12,12 +12,11 @@ mod tiles;
 use super::batch::{Among, Items, Line};
 use super::engine::Engine;
 use crate::dtype::DType;
-use crate::kernels::transfer::transfer_stack;
+use crate::kernels::transfer::staged;
 use crate::kernels::{piece, pieces_of};
 use crate::parallel::{self, Disjoint, Near, Tasks};
-use crate::process::checks::require;
 use crate::simd::{Isa, MAX_LANES};
-use crate::tensor::{Matrix, StackMut};
+use crate::tensor::Matrix;
 use std::ops::Range;
 use task::Task;
 use tiles::Tiles;
@@ -45,7 +44,8 @@ impl Shallow {
     fn weigh(isa: Isa, dtype: DType, [a, b]: [&Matrix; 2], among: Among) -> Option<Self> {
         let engine = Engine::with(isa, if dtype == DType::Bf16 && isa.has_pairs() { isa.native() } else { None });
         let tiles = Tiles::of(&engine, b.format())?;
-        let suits = tiles.fit(a, STAGE) && limits::is_fastest(&engine, tiles.height, [a, b], among);
+        let fits = tiles.fit(a) && (tiles.read(a) || tiles.copy_bytes(a) <= STAGE);
+        let suits = fits && limits::is_fastest(&engine, tiles.height, [a, b], among);
         suits.then_some(Self { engine, tiles })
     }
 
@@ -78,17 +78,14 @@ impl Shallow {
     /// Finishes some columns of some products of a line.
     #[inline(never)]
     fn multiply(&self, line: &Line, products: Range<usize>, cols: Range<usize>) {
-        let (Self { engine: Engine { isa, .. }, tiles, .. }, first, mut near) = (self, line.a.first(), Near::new());
-        let (size @ [rows, depth], space) = (first.size(), &mut near.bytes());
-        require(tiles.fit(&first, STAGE));
-        let (mut task, operand) = (Task::new(*isa, tiles, line, cols, space), tiles.operand(rows));
+        let (&Self { engine: Engine { isa, .. }, tiles }, first, mut near) = (self, line.a.first(), Near::new());
+        let space = &mut near.bytes();
+        let mut task = Task::new(isa, tiles, line, cols, space);
         if tiles.read(&first) {
             return task.multiply(&line.a.some(products.clone()), products.start);
         }
-        for own in pieces_of(products, STAGE / (rows * depth * operand.size())) {
-            let staged = StackMut::over_mut(space, operand, own.len(), size);
-            transfer_stack(*isa, &line.a.some(own.clone()), &staged);
-            task.multiply(&staged.reading(), own.start);
+        for own in pieces_of(products, STAGE / tiles.copy_bytes(&first)) {
+            task.multiply(&staged(isa, &line.a.some(own.clone()), tiles.operand(first.rows().size), space), own.start);
         }
     }
 }

@@ -55,7 +55,7 @@ impl<'a> Task<'a> {
     pub fn multiply(&mut self, left: &Stack, first: usize) {
         let (&mut Self { isa, tiles, line, .. }, a) = (&mut *self, left.first());
         let ([rows, depth], b, out) = (a.size(), line.b.first(), line.out.first());
-        require(tiles.read(&a) && tiles.fit(&a, usize::MAX) && b.rows().size == depth && out.rows().size == rows);
+        require(tiles.read(&a) && tiles.fit(&a) && b.rows().size == depth && out.rows().size == rows);
         let (strides, lanes) = ([a.row_step(), b.transposed().row_step()], isa.lanes());
         let mut run = Run { starts: [std::ptr::null(); 2], strides, cols: 0, depth, ahead: None };
         // The rows that are waiting in `partial`.

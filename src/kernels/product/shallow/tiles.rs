@@ -39,13 +39,19 @@ impl Tiles {
         a.format() == Format::plain(self.operand(a.rows().size)) && a.cols().stride == 1
     }
 
-    /// Whether that dtype holds the values of `a`, whose rows are then whole words and at least a vector of them, and together take
-    /// at most so many bytes. A product in f32 may have a right operand in bf16.
+    /// Of a copy of it that they can read.
     #[inline(always)]
-    pub fn fit(&self, a: &Matrix, room: usize) -> bool {
-        let ([rows, depth], operand) = (a.size(), self.operand(a.rows().size));
+    pub fn copy_bytes(&self, a: &Matrix) -> usize {
+        a.rows().size * a.cols().size * self.operand(a.rows().size).size()
+    }
+
+    /// Whether that dtype holds the values of `a`, whose rows are then whole words and at least a vector of them.
+    /// A product in f32 may have a right operand in bf16.
+    #[inline(always)]
+    pub fn fit(&self, a: &Matrix) -> bool {
+        let (depth, operand) = (a.cols().size, self.operand(a.rows().size));
         let (bytes, is_exact) = (depth * operand.size(), operand == DType::F32 || operand == a.format().precision());
-        is_exact && bytes.is_multiple_of(4) && bytes >= 4 * self.lanes && rows * bytes <= room
+        is_exact && bytes.is_multiple_of(4) && bytes >= 4 * self.lanes
     }
 
     /// How many rows each tile has. The last two share theirs, as a low one waits for its loads, and one of a single row may read

@@ -9,9 +9,9 @@ use crate::kernels::product::engine::Engine;
 use crate::kernels::product::grid::repeats::{self, Fetched, MOST, Rights};
 use crate::kernels::product::pack::{is_led, pack};
 use crate::kernels::product::strip::{Panels, Strip};
-use crate::kernels::transfer::transfer_stack;
+use crate::kernels::transfer::staged;
 use crate::parallel::{Near, carve, room_for};
-use crate::tensor::{Matrix, StackMut};
+use crate::tensor::Matrix;
 use std::ops::Range;
 
 /// Bytes of right operands that stay in the first-level cache, for the tiles of further rows.
@@ -72,9 +72,7 @@ impl Small {
         for own in pieces_of(products, groups.len) {
             let (mut a, b, bytes) = (line.a.some(own.clone()), line.b.some(own.clone()), form.bytes(engine));
             if left > 0 {
-                let staged = StackMut::over_mut(stage, engine.operand(), own.len(), a.first().size());
-                transfer_stack(engine.isa, &a, &staged);
-                a = staged.reading();
+                a = staged(engine.isa, &a, engine.operand(), stage);
             }
             let b = match copies {
                 Some(copies) => {

@@ -85,7 +85,7 @@ fn cache(rng: &mut Rng, [batch, heads, tokens, width]: [usize; 4]) -> (Layout, u
 fn attention_has_the_sums_of_each_head() {
     for_cases(250, |isa, rng| {
         let (dtype, [batch, heads]) = (pick(rng, &FLOATS), [size(rng, 2), pick(rng, &[1, 2, 3, 19])]);
-        let [m, tokens] = [pick(rng, &[4, 17]), if heads > 3 { 20 } else { 330 }].map(|limit| size(rng, limit));
+        let [m, tokens] = [pick(rng, &[4, 17, 17, 50]), if heads > 3 { 20 } else { 330 }].map(|limit| size(rng, limit));
         let (width, is_keys) = (if rng.bool() { pick(rng, &[32, 64, 128]) } else { size(rng, 140) }, rng.bool());
         let ([n, k], mut values) = (if is_keys { [tokens, width] } else { [width, tokens] }, rng.fork());
         let samples = [[batch, heads, m, k], [batch, heads, tokens, width], [1, heads, 1, n]].map(|shape| {
