@@ -37,6 +37,8 @@ const AHEAD: [isize; 2] = [256, 1024];
 const NEAR: usize = 8 << 10;
 /// Bytes of each row of a tile that stay there for several passes. Rows of up to twice as many are not worth cutting.
 const REVISITED: usize = 2 << 10;
+/// The most rows in two passes of AVX-512's usual tiles.
+const TWO_PASSES: usize = 8;
 /// The most elements of the right operand for which one pass takes adjacent rows. From memory, it is the most bytes.
 pub const ADJACENT: usize = 64 << 10;
 
@@ -53,7 +55,8 @@ pub fn can_take(engine: &Engine, rows: usize, b: &Matrix) -> bool {
 /// The most elements in a span of so many `rows`, against a right operand in `format`.
 #[inline(never)]
 fn longest_span(engine: &Engine, format: Format, [rows, depth]: [usize; 2]) -> usize {
-    let is_one_pass = || !format.is_recast() && rows <= micro_dots::select(engine, format, [rows, depth]).size[0];
+    let is_one_pass =
+        || !format.is_recast() && rows <= micro_dots::select(engine, format, [rows, depth], false).size[0];
     match depth > MAX_DEPTH && is_one_pass() {
         true => even_step(depth, ONE_PASS[0].min(ONE_PASS[1] / rows), LONGEST_TURN),
         false => depth.min(MAX_DEPTH),
@@ -93,13 +96,13 @@ pub fn multiply(
     let ([rows, depth], count) = (a.size(), cols.len());
     let recasts = b.format().is_recast();
     let read = if recasts { Format::plain(b.format().rounding) } else { b.format() };
-    let (tiles, elements) = (micro_dots::select(engine, read, a.size()), b.cols().size.saturating_mul(depth));
+    let (tiles, elements) = (micro_dots::select(engine, read, a.size(), far), b.cols().size.saturating_mul(depth));
     let far = far && !recasts && elements.saturating_mul(b.dtype().size()) >= ADJACENT;
     let fetches = engine.isa.reads_ahead() && !recasts && (elements > ADJACENT || depth > MAX_DEPTH || far);
     // With rows that are far apart in a tile, each of its streams goes on into the next tile. Several passes that prefetch
     // that tile have no need of it, and such rows may share the cache's sets.
-    // From memory, Zen 5 gains by it from the third pass on, unless widening f16 leaves time for the rows to come.
-    let waits = || engine.hides_loads() && rows > 2 * tiles.size[0] && read.precision() != DType::F16;
+    // From memory, Zen 5 gains by it beyond two low passes, unless widening f16 leaves time for the rows to come.
+    let waits = || engine.hides_loads() && rows > TWO_PASSES && read.precision() != DType::F16;
     let is_revisited = fetches && rows > tiles.size[0] && (!far || waits());
     let spreads = (far || depth > MAX_DEPTH || elements > ADJACENT) && !is_revisited && !recasts;
     let longest = match is_revisited && depth > (2 * REVISITED) >> b.dtype().size().ilog2() {

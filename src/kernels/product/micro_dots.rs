@@ -15,7 +15,7 @@ pub const WIDEST: usize = 6;
 pub const LONGEST_TURN: usize = 32;
 
 /// A depth at which the start and the end of a tile no longer count.
-const LONG: usize = 256;
+pub const LONG: usize = 256;
 /// The greatest depth at which the rows of the tallest tile stay in the first-level cache.
 const NEAR: usize = 1024;
 
@@ -57,10 +57,10 @@ pub struct Tiles {
     pub splits: bool,
 }
 
-/// The tiles for a left operand of `size`, against a right operand in `format`.
-pub fn select(engine: &Engine, format: Format, size: [usize; 2]) -> &'static Tiles {
+/// The tiles for a left operand of `size`, against a right operand in `format` that may be `far`, in memory.
+pub fn select(engine: &Engine, format: Format, size: [usize; 2], far: bool) -> &'static Tiles {
     require(engine.can_read(format));
-    with_method!(engine, format, tiles::<_>(size: [usize; 2]) -> &'static Tiles)
+    with_method!(engine, format, tiles::<_>(size: [usize; 2], far: bool) -> &'static Tiles)
 }
 
 /// Whether AVX2 takes tiles of four to six rows by two for a left operand of this size. A cast in each pass then serves twice
@@ -79,7 +79,7 @@ const fn step_bytes<M: Method>() -> usize {
     (1 + M::SPLITS as usize) * M::Simd::LANES * M::BYTES
 }
 
-fn tiles<M: Method>([rows, depth]: [usize; 2]) -> &'static Tiles {
+fn tiles<M: Method>([rows, depth]: [usize; 2], far: bool) -> &'static Tiles {
     // The last of the kernels gives the size.
     macro_rules! tiles {
         ($([$rows:literal, $cols:expr]),*) => {
@@ -94,6 +94,7 @@ fn tiles<M: Method>([rows, depth]: [usize; 2]) -> &'static Tiles {
         };
     }
     let is_long = || depth >= LONG && (rows > 4 || !cpu::gains_from_many_streams());
+    let is_deep = || depth > 2 * LONG && cpu::is_amd_since_zen5();
     // Some single passes have a tile of their own.
     match rows {
         // With fewer sums, each would wait for the step before.
@@ -105,6 +106,13 @@ fn tiles<M: Method>([rows, depth]: [usize; 2]) -> &'static Tiles {
         // A second pass would load and convert the right operand again.
         5 if const { M::Simd::REGISTERS >= 32 } && is_long() => tiles!([5, 4]),
         6 if const { M::Simd::REGISTERS >= 32 } && is_long() => tiles!([6, 4]),
+        // On Zen 5, two passes over four columns at a time gain up to a third on passes over six.
+        7..=8 if const { M::Simd::LANES == 16 && matches!(M::FORMAT.dtype, DType::F32) } && is_deep() && !far => {
+            tiles!([3, 4], [4, 4])
+        }
+        9..=12 if const { M::Simd::LANES == 16 && !matches!(M::FORMAT.dtype, DType::F16) } && is_deep() => {
+            tiles!([5, 4], [6, 4])
+        }
         _ if const { M::Simd::LANES == 8 && (M::SPLITS || !M::FORMAT.is_plain()) }
             && is_tall(M::FORMAT, [rows, depth]) =>
         {

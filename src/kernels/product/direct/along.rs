@@ -4,9 +4,10 @@
 use crate::dtype::DType;
 use crate::kernels::product::finish::Finish;
 use crate::kernels::product::inner::{Inner, Side, can_pair, chains_for};
+use crate::kernels::product::micro_dots::LONG;
 use crate::kernels::product::small::is_surely_grid;
 use crate::parallel::Near;
-use crate::simd::Isa;
+use crate::simd::{Isa, cpu};
 use crate::tensor::Matrix;
 
 /// The most steps of all outputs, at a vector each. Threads would not share so many.
@@ -76,9 +77,14 @@ fn weigh(isa: Isa, has_pairs: bool, [a, b]: [&Matrix; 2]) -> Option<Along> {
     let along = Along { side, pairs: has_pairs && can_pair(depth, count) };
     let (inner, work) = (along.inner(isa, depth), rows.saturating_mul(cols).saturating_mul(depth));
     let most = match () {
-        // Other ways can pair an odd number of terms, and cast once for more rows. Dots take five in one pass.
+        // Other ways can pair an odd number of terms, and cast once for more rows. Dots take five in one pass, and six long ones.
         () if has_pairs && !inner.pairs => MAX_STEPS / if is_cast { 64 } else { 16 },
-        () if count == 5 || (is_cast && (count > 4 || isa.lanes() == 8)) => MAX_STEPS / 4,
+        () if count == 5
+            || (rows == 6 && cols > rows && depth >= LONG && cpu::is_amd_since_zen5())
+            || (is_cast && (count > 4 || isa.lanes() == 8)) =>
+        {
+            MAX_STEPS / 4
+        }
         () => MAX_STEPS << u32::from(inner.pairs && !is_cast),
     };
     let fits = work <= most * isa.lanes()
