@@ -66,7 +66,7 @@ pub fn reread<T>(value: &mut T) -> &mut T {
     }
 }
 
-/// A [`hidden`] address, for modules that forbid `unsafe`.
+/// A [`hidden`] address or index, for modules that forbid `unsafe`.
 #[inline(always)]
 pub fn hidden_address(address: usize) -> usize {
     hidden!(reg, address)

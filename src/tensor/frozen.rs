@@ -1,7 +1,7 @@
 //! Packed copies of frozen tensors.
 
 use super::registry::Slot;
-use super::{Axis, Format, Layout, Matrix, Stack, View};
+use super::{Axis, Format, Layout, Matrix, MatrixLayout, Stack, View};
 use crate::error::{Result, error};
 use crate::process::block::Block;
 use crate::process::clock;
@@ -57,15 +57,14 @@ impl CopyKey {
 /// The key of a matrix without its address, which the copies of several tensors may have in common.
 #[derive(Clone, Copy)]
 pub struct Packing {
-    format: Format,
-    axes: [Axis; 2],
+    layout: MatrixLayout,
     recipe: [usize; 4],
 }
 
 impl Packing {
     #[inline(always)]
     pub fn of(matrix: &Matrix, recipe: [usize; 4]) -> Self {
-        Self { format: matrix.format(), axes: [matrix.rows(), matrix.cols()], recipe }
+        Self { layout: matrix.layout(), recipe }
     }
 }
 
@@ -190,8 +189,8 @@ impl Frozen {
         let words = |[rows, cols]: [&Axis; 2], recipe: &[usize; 4]| {
             (rows.size, rows.stride, cols.size, cols.stride, recipe[0], recipe[1], recipe[2], recipe[3])
         };
-        let is_alike = words([rows, cols], recipe) == words(packing.axes.each_ref(), &packing.recipe);
-        (*address == data.addr() && *format == packing.format && is_alike).then(|| block.bytes())
+        let is_alike = words([rows, cols], recipe) == words(packing.layout.axes.each_ref(), &packing.recipe);
+        (*address == data.addr() && *format == packing.layout.format && is_alike).then(|| block.bytes())
     }
 
     /// The copy for `key`, made by `pack` if there is none. Threads that ask meanwhile wait for it.

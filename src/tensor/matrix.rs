@@ -15,6 +15,13 @@ pub struct Matrix<'a, A = Read> {
 
 pub type MatrixMut<'a> = Matrix<'a, Write>;
 
+/// A matrix without its address.
+#[derive(Clone, Copy, PartialEq)]
+pub struct MatrixLayout {
+    pub(super) format: Format,
+    pub(super) axes: [Axis; 2],
+}
+
 impl<'a, A: Copy> Matrix<'a, A> {
     /// The caller has checked that every element lies in the memory that `start` stands for.
     #[inline(always)]
@@ -73,6 +80,11 @@ impl<'a, A: Copy> Matrix<'a, A> {
     #[inline(always)]
     pub fn dtype(&self) -> DType {
         self.start.format.dtype
+    }
+
+    #[inline(always)]
+    pub fn layout(&self) -> MatrixLayout {
+        MatrixLayout { format: self.format(), axes: [self.rows, self.cols] }
     }
 
     /// The address of the first element.

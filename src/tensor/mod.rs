@@ -20,7 +20,7 @@ pub use dense::Dense;
 pub use edits::{dim_index, distinct_dims};
 pub use frozen::{CopyKey, Frozen, Packed, Packing};
 pub use layout::{Axis, CHANNEL, Dims, Layout, MAX_DIMS, Shape, are_row_major};
-pub use matrix::{Matrix, MatrixMut};
+pub use matrix::{Matrix, MatrixLayout, MatrixMut};
 pub use nest::{Loop, Nest};
 pub use result::{Owned, PendingResult, Stored, dense_bytes, overlaps};
 pub(crate) use row::for_spans;

@@ -37,7 +37,6 @@ impl Inputs<&ac_tensor> {
 
 /// The route of a product or of a batch.
 #[derive(Clone, Copy)]
-#[expect(clippy::large_enum_variant, reason = "a call may not allocate")]
 pub enum Kept {
     Single(Route),
     Batch(BatchRoute),

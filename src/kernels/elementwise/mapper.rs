@@ -10,7 +10,7 @@ use super::{Lanewise, MOST_INPUTS};
 use crate::dtype::DType;
 use crate::kernels::pieces;
 use crate::kernels::transfer::transfer;
-use crate::simd::{Isa, MAX_LANES, unbounded};
+use crate::simd::{Isa, MAX_LANES, hidden_address};
 use crate::tensor::{Axis, Format, Matrix, MatrixMut};
 
 /// The longest row that is repeated in a stage.
@@ -117,7 +117,7 @@ impl Mapper<'_> {
             for down in pieces(rows, height) {
                 let mut parts = [inputs[0]; MOST_INPUTS];
                 let parts = &mut parts[..inputs.len()];
-                for (part, input) in parts.iter_mut().zip(unbounded(inputs)) {
+                for (part, input) in parts.iter_mut().zip(inputs) {
                     *part = input.part(down.clone(), across.clone());
                 }
                 self.part(plan, parts, &out.part(down, across.clone()), run);
@@ -128,8 +128,8 @@ impl Mapper<'_> {
     fn part(&mut self, plan: &Plan, inputs: &[Matrix], out: &MatrixMut, run: &dyn Fn(&Sweep)) {
         let (isa, size @ [rows, period]) = (self.isa, out.size());
         // Unrolled, these loops would be most of the code here.
-        let count = unbounded(inputs).len();
-        for i in 0..count {
+        let each = (0..inputs.len()).map(hidden_address);
+        for i in each.clone() {
             let input = &inputs[i];
             let from = match plan.treatments[i] {
                 Treatment::InPlace => continue,
@@ -147,7 +147,7 @@ impl Mapper<'_> {
             }
         }
         let mut sources = [(Kind::WIDE, inputs[0]); MOST_INPUTS];
-        for i in 0..count {
+        for i in each {
             let (input, values) = (&inputs[i], self.stages.get(i));
             let in_each_line = || {
                 Matrix::of_f32(values, [1, values.len()]).broadcast([if plan.joins { 1 } else { rows }, values.len()])
@@ -166,7 +166,7 @@ impl Mapper<'_> {
         }
         let crossings = self.crossings.as_ref().map_or(&[0.0; _], |(_, table)| table);
         let target = if plan.stages_out { MatrixMut::over_f32(self.out.get_mut(0, rows * period), size) } else { *out };
-        run(&Sweep::new(&sources[..count], plan.format, &joined(plan.joins, &target), (period, crossings)));
+        run(&Sweep::new(&sources[..inputs.len()], plan.format, &joined(plan.joins, &target), (period, crossings)));
         if plan.stages_out {
             transfer(isa, &target.reading(), out);
         }

@@ -59,8 +59,6 @@ impl BatchRoute {
     pub unsafe fn follow(&self, a: *const u8, b: *const u8, frozen: Option<Frozen>, out: *mut u8) -> Result {
         // SAFETY: the caller's promise.
         let line = unsafe { Line::bare([self.layouts[0].at(a), self.layouts[1].at(b)], self.layouts[2].at(out)) };
-        // A worker fetches this frame at once, and would wait for the caller's table.
-        let course = self.course;
-        course.run(&Items::of_line(&line, frozen, self.among), None).map(drop)
+        self.course.run(&Items::of_line(&line, frozen, self.among), None).map(drop)
     }
 }

@@ -72,6 +72,7 @@ pub fn multiply_matrices(
 
 /// How to compute the products of a batch, or any that are laid out like them.
 #[derive(Clone, Copy)]
+#[expect(clippy::large_enum_variant, reason = "a call may not allocate")]
 pub enum Course {
     Narrow(Narrow),
     Shallow(Shallow),

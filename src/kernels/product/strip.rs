@@ -78,14 +78,19 @@ impl<'a> Strip<'a> {
         Self { data: matrix.data(), foreign, rows, depth: engine.padded_depth(matrix.cols().size), places }
     }
 
-    /// Rows of so many `bytes` that follow each other. The `depth` includes any padding.
+    /// Rows of so many `bytes`, which start a `step` of bytes apart. The `depth` includes any padding.
     ///
     /// # Safety
-    /// They are readable for `'a`, and lie as those of a strip that the engine has [accepted](Self::of).
+    /// They lie as those of a strip that the engine has [accepted](Self::of), and are readable whenever a kernel is given them.
     #[inline(always)]
-    pub unsafe fn row_major(data: *const u8, [rows, depth]: [usize; 2], bytes: usize) -> Self {
-        let places = Places::Strided(bytes as isize, [Segment { offset: 0, bytes }]);
-        Self { data, foreign: None, rows, depth, places }
+    pub unsafe fn at(data: *const u8, [rows, depth]: [usize; 2], bytes: usize, step: isize) -> Self {
+        Self { data, foreign: None, rows, depth, places: Places::Strided(step, [Segment { offset: 0, bytes }]) }
+    }
+
+    /// The bytes in each row and from each to the next, if they are evenly spaced.
+    #[inline(always)]
+    pub fn spacing(&self) -> Option<(usize, isize)> {
+        if let Places::Strided(step, [whole]) = self.places { Some((whole.bytes, step)) } else { None }
     }
 
     /// Rows that start at `starts` in `bytes`, and are each made of `segments`.
@@ -211,24 +216,22 @@ pub struct Panels<'a> {
 impl<'a> Panels<'a> {
     /// What [`super::pack::pack`] made of a matrix of this size.
     #[inline(always)]
-    pub fn packed(engine: &Engine, bytes: &'a [u8], dtype: DType, [depth, cols]: [usize; 2]) -> Self {
+    pub fn packed(engine: &Engine, bytes: &'a [u8], dtype: DType, size @ [depth, cols]: [usize; 2]) -> Self {
+        require(engine.padded_depth(depth) * engine.padded_cols(cols) * dtype.size() <= bytes.len());
+        // SAFETY: the bytes are as many as such panels have.
+        unsafe { Self::at(engine, bytes.as_ptr(), dtype, size) }
+    }
+
+    /// As [`Panels::packed`].
+    ///
+    /// # Safety
+    /// They are readable at `data` whenever a kernel is given them.
+    #[inline(always)]
+    pub unsafe fn at(engine: &Engine, data: *const u8, dtype: DType, [depth, cols]: [usize; 2]) -> Self {
         let depth = engine.padded_depth(depth);
-        require(
-            depth * engine.padded_cols(cols) * dtype.size() <= bytes.len()
-                && (engine.native.is_none() || dtype == DType::Bf16),
-        );
+        require(engine.native.is_none() || dtype == DType::Bf16);
         let next_panel = (depth * engine.panel * dtype.size()) as isize;
-        Self {
-            data: bytes.as_ptr(),
-            dtype,
-            cols,
-            depth,
-            next_panel,
-            step: None,
-            foreign: None,
-            source: None,
-            memory: PhantomData,
-        }
+        Self { data, dtype, cols, depth, next_panel, step: None, foreign: None, source: None, memory: PhantomData }
     }
 
     /// A matrix where it lies, if the engine need only widen it.

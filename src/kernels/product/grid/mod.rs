@@ -7,7 +7,6 @@ mod lead;
 mod paced;
 pub mod recorded;
 pub mod relay;
-pub mod repeats;
 pub mod rolling;
 #[cfg(target_arch = "x86_64")]
 mod shaped;

@@ -92,14 +92,8 @@ impl Sink {
 
     /// How many bytes into `out` it starts, and how many columns it is [short by](Self::short_by).
     #[inline(always)]
-    pub fn place_in(&self, out: &MatrixMut) -> (usize, usize) {
-        (self.out.addr() - out.data().addr(), MAX_LANES - usize::from(self.last))
-    }
-
-    /// Goes on to an output that is so many `bytes` further.
-    #[inline(always)]
-    pub fn pass(&mut self, bytes: isize) {
-        self.out = self.out.wrapping_offset(bytes);
+    pub fn place_in(&self, out: &MatrixMut) -> (isize, usize) {
+        (self.out.addr().wrapping_sub(out.data().addr()) as isize, MAX_LANES - usize::from(self.last))
     }
 
     /// For a kernel that only writes f32 sums, row after row without gaps.

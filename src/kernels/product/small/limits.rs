@@ -20,7 +20,7 @@ const UNSHARED_WORK: usize = MAX_WORK / 2;
 pub(super) const MAX_UNPACKED: usize = 4 * MAX_OPERAND;
 /// The most rows of a product that is neither a single grid nor dot products, and the same where a plan has faster ways. It is
 /// little beside the work of more.
-pub(super) const FEW_ROWS: usize = 16;
+pub const FEW_ROWS: usize = 16;
 const FEWER_ROWS: usize = 12;
 /// Fewer rows than this do not repay transposing the right operand.
 pub(super) const WORTH_TRANSPOSING: usize = 8;
@@ -135,7 +135,7 @@ pub(super) fn is_deep_grid(engine: &Engine, [a, b]: [&Matrix; 2], among: Among) 
     // Streams prefetch 16 bits as well, where they know them to be far.
     let most = if is_far && is_dense && format.dtype.size() == 2 { 2 } else { FEW_ROWS };
     let is_read = if widens { rows <= most } else { converts(engine, rows, b, is_far) };
-    // Such are the values of attention, which tiles [prefetch](super::groups). A second tile across would read rows with gaps between
+    // Such are the values of attention, which tiles prefetch in groups. A second tile across would read rows with gaps between
     // them once more.
     let is_whole = cols == engine.panel || (is_dense && cols == 2 * engine.panel);
     let is_brief = || {

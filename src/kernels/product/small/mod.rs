@@ -1,13 +1,11 @@
 //! Products that are over in less time than planning them would take. Most are a single grid.
 #![forbid(unsafe_code)]
 
-mod groups;
 mod limits;
 mod way;
 
-pub use groups::Groups;
 pub use limits::{
-    DOTS_DEPTH, WORTH_DIVIDING, converts, division_in_place, is_brief, is_surely_grid, packs_ragged, widens,
+    DOTS_DEPTH, FEW_ROWS, WORTH_DIVIDING, converts, division_in_place, is_brief, is_surely_grid, packs_ragged, widens,
     widens_on_stack,
 };
 pub use way::Way;
@@ -38,9 +36,9 @@ pub struct Small {
     pub form: Form,
     way: Way,
     /// Whether a grid widens or packs its right operand first, even if the kernels could read it as it is.
-    repacks: bool,
+    pub repacks: bool,
     /// Whether the grid [is bare](grid::is_bare), and its sums are stored as they are.
-    is_bare: bool,
+    pub is_bare: bool,
     /// See [`super::batch::Among::Far`].
     is_far: bool,
 }

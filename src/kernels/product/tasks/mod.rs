@@ -1,5 +1,6 @@
 //! Runs a batch whose way is known: cuts it into tasks, and shares those between threads.
 
+mod groups;
 mod planned;
 mod small;
 

@@ -1,9 +1,10 @@
 //! The tasks of a batch of [`Small`] products, or of a single one.
 
+use super::groups::Groups;
 use crate::error::Result;
 use crate::kernels::piece;
 use crate::kernels::product::batch::{Item, Items};
-use crate::kernels::product::small::{Groups, Small, WORTH_DIVIDING};
+use crate::kernels::product::small::{Small, WORTH_DIVIDING};
 use crate::parallel::{self, Disjoint, Tasks};
 
 /// How to compute a whole batch.
@@ -19,8 +20,8 @@ impl Smalls {
     #[inline(always)]
     pub fn of(small: Small, items: &Items) -> Self {
         let frozen = items.frozen.is_some();
-        let groups = items.batch.and_then(|batch| small.groups(batch.first, frozen));
-        let bytes = groups.map_or_else(|| small.scratch_bytes(&items.first, frozen), |groups| groups.scratch_bytes());
+        let groups = items.batch.and_then(|batch| Groups::of(&small, batch.first, frozen));
+        let bytes = groups.as_ref().map_or_else(|| small.scratch_bytes(&items.first, frozen), Groups::scratch_bytes);
         Self { small, groups, bytes }
     }
 
@@ -49,7 +50,8 @@ impl Smalls {
             let (mut packed, _held) = (None, small.engine.hold());
             while let Some(steps) = tasks.next_run() {
                 items.get().for_lines(steps, &mut |line, products| match groups {
-                    Some(groups) => small.by_groups(groups, (line, products), copy, scratch),
+                    // SAFETY: both were made together.
+                    Some(groups) => unsafe { groups.multiply(small, (line, products), copy, scratch) },
                     None => products.for_each(|index| small.multiply(&line.at(index), copy, scratch, &mut packed)),
                 });
             }

@@ -79,7 +79,7 @@ impl Tiles {
             let a =
                 if left.is_some() { Matrix::over(stage.bytes(), operand, [rows, depth], depth) } else { tiny.left() };
             let panels = right.panels(engine, tiny, copy.map_or(space, |(_, copy)| copy));
-            Rows::All(Recorded::of(engine, (&a, &panels), &out)?)
+            Rows::All(Recorded::of(engine, (&Strip::of(engine, &a, rows)?, &panels), &out)?)
         } else {
             let tile = engine.tile_rows_for(cols);
             Rows::Strips(Some(room / (tile * row_bytes) * tile).filter(|&rows| rows > 0 && !pads)?)
