@@ -239,3 +239,18 @@ fn a_result_of_a_batch_is_row_major_whatever_the_earlier_one_was() {
     }
     free([a, b, given, y]);
 }
+
+#[test]
+fn a_batch_of_no_terms_gives_zeros_whatever_its_strides() {
+    let tensors @ [mut a, mut b, out] = attention();
+    (a.shape[2], a.handle, b.shape[1], b.handle) = (0, 0, 0, 0);
+    a.strides[..3].copy_from_slice(&[(1 << 61) - 8, 0, 0]);
+    b.strides[1] = 0;
+    for _ in 0..3 {
+        // SAFETY: the output has so many f32.
+        unsafe { std::slice::from_raw_parts_mut(out.data.cast(), 192) }.fill(1f32);
+        assert_eq!(matmul(&mut [a, b, out]), AC_OK);
+        assert_eq!(values(&out), [0.0; 192]);
+    }
+    free(tensors);
+}

@@ -6,8 +6,9 @@ use super::recent::{self, Call};
 use super::{ac_status, ac_tensor, dense};
 use crate::autocast::Op;
 use crate::error::{Result, ensure, in_place};
-use crate::kernels::product::tiny::{Route, Setting};
+use crate::kernels::product::tiny::Route;
 use crate::ops::{self, ConvParams, Layer};
+use crate::simd::Isa;
 use crate::tensor::Dense;
 
 /// cbindgen:ignore
@@ -51,11 +52,14 @@ unsafe fn any_product(function: &str, call: &Call) -> Result {
     unsafe {
         recent::repeat_or(
             call,
-            |setting, kept| shortcut(call, setting, kept),
-            |kept| {
-                general(function, out, &|call, out| match op {
-                    Op::Matmul => ops::matmul(call, view!(a), view!(b), out, kept),
-                    _ => with_layer(inputs, slope, |layer| ops::linear(call, layer, out)),
+            |isa, kept| shortcut(call, isa, kept),
+            |isa, kept| {
+                general(function, out, &|call, out| {
+                    call.isa = isa;
+                    match op {
+                        Op::Matmul => ops::matmul(call, view!(a), view!(b), out, kept),
+                        _ => with_layer(inputs, slope, |layer| ops::linear(call, layer, out)),
+                    }
                 })
             },
         )
@@ -67,7 +71,7 @@ unsafe fn any_product(function: &str, call: &Call) -> Result {
 /// # Safety
 /// As for [`product`].
 #[inline(never)]
-unsafe fn shortcut(call: &Call, setting: Setting, kept: &mut Option<Route>) -> Option<()> {
+unsafe fn shortcut(call: &Call, isa: Isa, kept: &mut Option<Route>) -> Option<()> {
     #[inline(never)]
     unsafe fn input<'a>(tensor: Descriptor) -> Option<Dense<'a>> {
         // SAFETY: the caller's promise.
@@ -84,7 +88,7 @@ unsafe fn shortcut(call: &Call, setting: Setting, kept: &mut Option<Route>) -> O
                 let b = dense::weight(b, &mut shape)?;
                 let slope = if let Some(slope) = slope { Some(input(slope)?) } else { None };
                 let bias = if bias.is_null() { None } else { Some(input(bias)?) };
-                ops::dense::product(setting.isa(), op, (&a, &b), [bias, slope], out, kept)
+                ops::dense::product(isa, op, (&a, &b), [bias, slope], out, kept)
             },
         )
     }

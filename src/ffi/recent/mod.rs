@@ -1,8 +1,8 @@
 //! The small products that this thread has lately made. A model asks for the same few again and again, and to check their shapes and
 //! choose their kernels would take longer than their sums.
 //!
-//! A call whose descriptors have the [`outline`]s of a [`known`] one is as valid, and takes the same route. Each function gives `None`
-//! on any doubt, having changed nothing.
+//! A call whose descriptors have the [`outline`]s of a [`known`] one is as valid, and takes the same route. On any doubt, a
+//! repeat declines, having changed nothing.
 
 mod known;
 mod outline;
@@ -15,6 +15,7 @@ use crate::kernels::product::BatchRoute;
 use crate::kernels::product::tiny::{Route, Setting};
 use crate::ops::dense::Done;
 use crate::process::env;
+use crate::simd::Isa;
 use known::{Inputs, Kept, Known};
 use outline::MOST_DIMS;
 use std::cell::Cell;
@@ -74,7 +75,7 @@ impl Call {
     }
 }
 
-/// The usual case of [`repeat`], in half its instructions: there is no slope, and the output fits as it is.
+/// The usual case of [`repeat_or`], in half its instructions: there is no slope, and the output fits as it is.
 ///
 /// # Safety
 /// The descriptors are as the header's preamble says.
@@ -102,12 +103,13 @@ pub unsafe fn repeat_in_place(call: Call) -> Option<()> {
 /// leaves.
 ///
 /// # Safety
-/// The descriptors are as the header's preamble says, and both make this very call: `shortcut` in the setting that it is given.
+/// The descriptors are as the header's preamble says, and both make this very call, on the kernels that they are given. Another
+/// thread may change those at any moment, and the route would then be kept for the wrong ones.
 #[inline(always)]
 pub unsafe fn repeat_or(
     call: &Call,
-    shortcut: impl FnOnce(Setting, &mut Option<Route>) -> Option<()>,
-    general: impl FnOnce(&Cell<Option<BatchRoute>>) -> Result,
+    shortcut: impl FnOnce(Isa, &mut Option<Route>) -> Option<()>,
+    general: impl FnOnce(Isa, &Cell<Option<BatchRoute>>) -> Result,
 ) -> Result {
     let (setting, mut single, batch, mut seen) = (Setting::current(), None, Cell::new(None), None);
     // SAFETY: the caller's promise, and `out` is written only once nothing is read from these.
@@ -119,10 +121,10 @@ pub unsafe fn repeat_or(
         // The output may be the descriptor of an input, so these come first.
         seen = Some((tag, inputs.outlines(), inputs.b.ndim == 2));
     }
-    let kept = if matches!(seen, Some((.., true))) && shortcut(setting, &mut single).is_some() {
+    let kept = if matches!(seen, Some((.., true))) && shortcut(setting.isa(), &mut single).is_some() {
         single.map(Kept::Single)
     } else {
-        general(&batch)?;
+        general(setting.isa(), &batch)?;
         batch.get().map(Kept::Batch)
     };
     if let (Some((tag, Some(inputs), _)), Some(route)) = (seen, kept) {

@@ -25,15 +25,15 @@ pub struct Outline {
 }
 
 impl Outline {
-    /// It means nothing unless a call accepts the descriptor. There is none for negative strides, or for one value that
-    /// repeats, which needs a flag.
+    /// It means nothing unless a call accepts the descriptor. There is none for negative strides, for an empty tensor,
+    /// whose strides may be anything, or for one value that repeats, which needs a flag.
     #[inline(never)]
     pub fn of(tensor: &ac_tensor) -> Option<Self> {
         let (&ac_tensor { dtype, ndim, .. }, [mut shape, mut strides]) = (tensor, [[0; MOST_DIMS]; 2]);
         let (mut last, mut is_several) = (0_usize, false);
         for (dim, size) in shape.get_mut(..ndim as usize)?.iter_mut().enumerate() {
             (*size, strides[dim]) = (tensor.shape[dim], tensor.strides[dim]);
-            let reach = usize::try_from(size.wrapping_sub(1).wrapping_mul(strides[dim])).ok()?;
+            let reach = usize::try_from(size.wrapping_sub(1).wrapping_mul(strides[dim])).ok().filter(|_| *size > 0)?;
             (last, is_several) = (last.wrapping_add(reach), is_several || *size > 1);
         }
         let bytes = last.wrapping_add(1).wrapping_mul(known_dtype(dtype)?.size());

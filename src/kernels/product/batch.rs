@@ -58,8 +58,6 @@ struct Loops<'a> {
     rows: Loop<4>,
     /// Of the slopes.
     slope_rows: isize,
-    /// How many of `b` are distinct.
-    matrices: usize,
 }
 
 /// The products along a batch's innermost loop. Their places are checked once for them all.
@@ -85,7 +83,7 @@ pub struct Batch<'a> {
 #[inline(never)]
 pub fn with_items<R>(product: &Product, out: &ViewMut, work: &dyn Fn(&Items) -> R) -> R {
     let (inner, outer) = (Loop::default(), Nest::default());
-    let mut loops = Loops { product, out, outer, inner, rows: inner, slope_rows: 0, matrices: 1 };
+    let mut loops = Loops { product, out, outer, inner, rows: inner, slope_rows: 0 };
     loops.arrange();
     let first = &loops.line(0);
     let batch = (first.len() > 1).then_some(Batch { loops: (!loops.outer.loops.is_empty()).then_some(&loops), first });
@@ -119,7 +117,6 @@ impl<'a> Loops<'a> {
             matrices *= if packed == 0 { 1 } else { b.shape()[dim] as isize };
             along(dim, stride(b, dim), packed)
         }));
-        self.matrices = matrices as usize;
         // Products with the same right operand are more rows of one product, if the strides agree.
         while let Some(inner) = self.outer.loops.last().filter(|inner| inner.others[B] == 0 && self.slope_rows == 0)
             && let Some(rows) = inner.merged(&self.rows)
@@ -146,14 +143,14 @@ impl<'a> Loops<'a> {
         }
     }
 
-    /// The matrix of `b` with this [number](Item::matrix).
-    #[inline(always)]
-    fn right(&self, mut index: usize) -> Matrix<'a> {
-        let (b, last, mut offset) = (self.product.b, self.out.rank() - 1, 0);
-        for axis in (0..last - 1).rev().map(|dim| b.axis(dim)).filter(|axis| axis.stride != 0) {
-            (offset, index) = (offset + (index % axis.size) as isize * axis.stride, index / axis.size);
+    /// A line that had them all would give the same, and so both share one packed copy.
+    #[inline(never)]
+    fn rights(&self) -> Rights<'a> {
+        let (b, last) = (self.product.b, self.out.rank() - 1);
+        match moving(b).try_fold(Axis::UNIT, Axis::merge) {
+            Some(along) => Rights::Spaced(b.stack(0, [along, b.axis(last - 1), b.axis(last)])),
+            None => Rights::Scattered(b),
         }
-        b.matrix(offset, b.axis(last - 1), b.axis(last))
     }
 }
 
@@ -261,31 +258,58 @@ impl<'a> Items<'a> {
     #[inline(always)]
     pub fn copy(&self, recipe: [usize; 4], bytes: Option<usize>, pack: &dyn Fn(&Matrix, &mut [u8])) -> Result<Packed> {
         let frozen = self.frozen.expect("only a frozen operand is packed ahead");
-        let key = match self.batch {
-            Some(Batch { loops: Some(loops), .. }) if loops.matrices > 1 => CopyKey::new(loops.product.b, recipe),
-            Some(Batch { first, .. }) if !first.shares_right() => CopyKey::of_stack(&first.b, recipe),
-            _ => CopyKey::of_matrix(&self.first.b, recipe),
+        let rights = match self.batch {
+            Some(Batch { loops: Some(loops), .. }) => loops.rights(),
+            Some(Batch { first, .. }) if !first.shares_right() => Rights::Spaced(first.b),
+            _ => Rights::Spaced(Stack::of(&self.first.b)),
         };
-        frozen.copy(&key, || self.pack_each(bytes, pack))
+        let key = match &rights {
+            Rights::Spaced(b) if b.len() == 1 => CopyKey::of_matrix(&b.first(), recipe),
+            Rights::Spaced(b) => CopyKey::of_stack(b, recipe),
+            Rights::Scattered(b) => CopyKey::new(b, recipe),
+        };
+        frozen.copy(&key, || rights.pack(bytes, pack))
     }
+}
 
+/// The distinct matrices of a batch's `b`.
+enum Rights<'a> {
+    Spaced(Stack<'a>),
+    /// Its dimensions do not merge into one.
+    Scattered(&'a View<'a>),
+}
+
+impl Rights<'_> {
     #[inline(never)]
-    fn pack_each(&self, bytes: Option<usize>, pack: &dyn Fn(&Matrix, &mut [u8])) -> Result<Block> {
-        let count = match self.batch {
-            Some(Batch { loops: Some(loops), .. }) => loops.matrices,
-            Some(Batch { first, .. }) if !first.shares_right() => first.len(),
-            _ => 1,
+    fn pack(&self, bytes: Option<usize>, pack: &dyn Fn(&Matrix, &mut [u8])) -> Result<Block> {
+        let count = match self {
+            Self::Spaced(b) => b.len(),
+            Self::Scattered(b) => moving(b).map(|axis| axis.size).product(),
         };
         // A recycled block may be longer than was asked for.
         let (mut block, bytes) = (allocate(bytes, count)?, bytes.unwrap_or(0));
         for index in 0..count {
-            let b = match self.batch {
-                Some(Batch { loops: Some(loops), .. }) => loops.right(index),
-                Some(Batch { first, .. }) => first.b.get(index),
-                None => self.first.b,
-            };
-            pack(&b, &mut block.bytes_mut()[index * bytes..][..bytes]);
+            pack(&self.get(index), &mut block.bytes_mut()[index * bytes..][..bytes]);
         }
         Ok(block)
     }
+
+    /// The one with this [number](Item::matrix).
+    #[inline(always)]
+    fn get(&self, mut index: usize) -> Matrix<'_> {
+        let (b, mut offset) = match self {
+            Self::Spaced(b) => return b.get(index),
+            Self::Scattered(b) => (b, 0),
+        };
+        for axis in moving(b).rev() {
+            (offset, index) = (offset + (index % axis.size) as isize * axis.stride, index / axis.size);
+        }
+        b.matrix(offset, b.axis(b.rank() - 2), b.axis(b.rank() - 1))
+    }
+}
+
+/// The dimensions of a batch along which `b` has other matrices.
+#[inline(always)]
+fn moving(b: &View) -> impl DoubleEndedIterator<Item = Axis> {
+    (0..b.rank() - 2).map(|dim| b.axis(dim)).filter(|axis| axis.stride != 0)
 }

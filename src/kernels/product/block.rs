@@ -157,7 +157,7 @@ pub struct Blocking {
     pub cols: usize,
     /// Terms in a chain.
     pub chunk: usize,
-    /// Columns in a block, a multiple of the panel.
+    /// Columns in a block, a multiple of the panel. The last may have [a tail](Engine::tail_cols) more.
     pub block: usize,
     /// Rows in a strip.
     pub strip: usize,

@@ -12,7 +12,7 @@ use crate::kernels::product::strip::Place;
 use crate::tensor::Format;
 use std::ops::Range;
 
-/// The fewest rows for which the last panel and the vector after it have tiles of their own.
+/// The fewest rows for which the last panel and the vector after it have tiles of their own on any core.
 pub const TAILED_ROWS: usize = 16;
 /// The fewest multiply-adds in tiles of other shapes that [repay](repays_shapes) the way to them, and the same from
 /// a tiny product on Zen 5, whose usual tiles lose less.

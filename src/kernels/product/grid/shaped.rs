@@ -17,7 +17,8 @@ use std::ops::Range;
 const FEWEST_ROWS: usize = 4;
 
 impl<const BARE: bool> Grid<'_, BARE> {
-    /// The kernels for a tail from the column `col` on, if that is best. Up to half a vector is left to slim tiles.
+    /// The kernels for a tail from the column `col` on, if that is best. Up to half a vector is left to slim tiles, if
+    /// the rows make one.
     #[inline(always)]
     pub(super) fn tail_at(&self, col: usize) -> Option<&'static [Shaped]> {
         let (Self { engine, panels, .. }, rows) = (self, self.strip.rows());

@@ -71,6 +71,22 @@ fn a_shared_right_operand_counts_once_towards_a_far_batch() {
     }
 }
 
+#[test]
+fn a_frozen_batch_has_one_copy_whether_or_not_its_products_are_one_line() {
+    let (bytes, mut sums) = (vec![0; 1 << 10], vec![0; 1 << 10]);
+    let layout = Layout::row_major(&Shape::of(&[3, 3, 4, 4]));
+    let (a, out) = (View::over(&bytes, DType::F32, layout), ViewMut::over_mut(&mut sums, DType::F32, layout));
+    let frozen = Frozen::new(a);
+    let copies = [a, a.transposed(0, 1)].map(|a| {
+        let product = Product { a: &a, b: &frozen.view, bias: None, activation: None, dtype: DType::F32 };
+        with_items(&product, &out, &|items| {
+            let copy = items.copy([0; 4], Some(64), &|_, to| to.fill(0)).unwrap();
+            (items.batch.unwrap().only_line().is_some(), copy.bytes().as_ptr())
+        })
+    });
+    assert_eq!(copies, [(true, copies[0].1), (false, copies[0].1)]);
+}
+
 /// The layout of `[batch, heads, tokens, width]` in some cache: with each head's tokens together or each token's heads, and
 /// perhaps with room for more.
 fn cache(rng: &mut Rng, [batch, heads, tokens, width]: [usize; 4]) -> (Layout, usize) {
