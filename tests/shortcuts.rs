@@ -138,7 +138,9 @@ fn a_batch_like_an_earlier_one_has_the_bits_of_the_general_path() {
     const ORDERS: [[usize; 4]; 5] = [[0, 1, 2, 3], [0, 2, 1, 3], [0, 1, 3, 2], [0, 3, 1, 2], [1, 0, 2, 3]];
     let rng = &mut Rng::with_seed(3);
     for _ in 0..600 {
-        let limits = [[1, 12, 20, 20, 64], [2, 4, 4, 70, 130], [1, 3, 40, 70, 40], [1, 2, 9, 12, 600]][rng.usize(..4)];
+        let limits =
+            [[1, 12, 20, 20, 64], [3, 4, 4, 70, 130], [1, 3, 40, 70, 40], [3, 3, 9, 12, 600], [3, 3, 140, 4, 70]]
+                [rng.usize(..5)];
         let [batch, count, rows, cols, depth] = limits.map(|most| rng.i64(1..=most));
         let (orders, shared) = ([(); 3].map(|()| ORDERS[rng.usize(..5)]), [(); 2].map(|()| rng.u8(..6) == 0));
         let [left, right] = shared.map(|is_shared| if is_shared { 1 } else { count });

@@ -27,10 +27,9 @@ pub struct CopyKey {
     recipe: [usize; 4],
 }
 
-/// A matrix and a stack have forms of their own, which are quicker to make and to compare.
+/// A stack has a form of its own, which is quicker to make and to compare. A matrix is a stack of one.
 #[derive(Clone, Copy, PartialEq)]
 enum Axes {
-    Two([Axis; 2]),
     Three([Axis; 3]),
     Any(Layout),
 }
@@ -44,13 +43,14 @@ impl CopyKey {
 
     #[inline(always)]
     pub fn of_matrix(matrix: &Matrix, recipe: [usize; 4]) -> Self {
-        let axes = Axes::Two([matrix.rows(), matrix.cols()]);
+        let axes = Axes::Three([Axis::UNIT, matrix.rows(), matrix.cols()]);
         Self { address: matrix.data().addr(), format: matrix.format(), axes, recipe }
     }
 
     #[inline(always)]
     pub fn of_stack(stack: &Stack, recipe: [usize; 4]) -> Self {
-        Self { axes: Axes::Three(stack.layout().axes), ..Self::of_matrix(&stack.first(), recipe) }
+        let first = Self::of_matrix(&stack.first(), recipe);
+        if stack.len() > 1 { Self { axes: Axes::Three(stack.layout().axes), ..first } } else { first }
     }
 }
 
@@ -183,7 +183,9 @@ impl Frozen {
     /// The copy for [`CopyKey::of_matrix`] of the matrix at `data`, if it is the pinned one.
     #[inline(always)]
     pub fn pinned(&self, data: *const u8, packing: &Packing) -> Option<&'static [u8]> {
-        let (CopyKey { address, format, axes: Axes::Two([rows, cols]), recipe }, block) = self.pin()? else {
+        let (CopyKey { address, format, axes: Axes::Three([Axis { size: 1, .. }, rows, cols]), recipe }, block) =
+            self.pin()?
+        else {
             return None;
         };
         let words = |[rows, cols]: [&Axis; 2], recipe: &[usize; 4]| {

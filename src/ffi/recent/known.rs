@@ -37,6 +37,7 @@ impl Inputs<&ac_tensor> {
 
 /// The route of a product or of a batch.
 #[derive(Clone, Copy)]
+#[expect(clippy::large_enum_variant, reason = "a call may not allocate")]
 pub enum Kept {
     Single(Route),
     Batch(BatchRoute),
@@ -60,26 +61,27 @@ impl Kept {
 /// A product that has been made.
 #[derive(Clone, Copy)]
 pub struct Known {
-    pub inputs: Inputs<Outline>,
-    pub out: Outline,
-    pub is_frozen: bool,
-    /// The dtype of the library's result, if the output is like that.
-    result: Option<DType>,
+    pub pattern: Pattern,
     pub route: Kept,
 }
 
-impl Known {
-    /// Of a call that has just written `out` by this `route`.
+/// All that a call must share with it.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Pattern {
+    inputs: Inputs<Outline>,
+    out: Outline,
+    is_frozen: bool,
+    /// The dtype of the library's result, if the output is like that.
+    result: Option<DType>,
+}
+
+impl Pattern {
+    /// Of a call that has just written `out`, computing in `dtype`.
     #[inline(always)]
-    pub fn of(inputs: Inputs<Outline>, out: &ac_tensor, route: Kept) -> Option<Self> {
-        let (dtype, is_frozen) = match &route {
-            Kept::Single(route) => (route.dtype(), route.is_frozen()),
-            // An output that overlaps an input is written by way of a copy, which has other strides.
-            Kept::Batch(route) => route.wrote_to(out.data.cast()).then_some((route.dtype(), route.is_frozen()))?,
-        };
+    pub fn of(inputs: Inputs<Outline>, out: &ac_tensor, dtype: DType, is_frozen: bool) -> Option<Self> {
         let out = Outline::of(out)?;
         let result = (out.dtype == dtype_code(dtype) && out.is_row_major()).then_some(dtype);
-        Some(Self { inputs, out, is_frozen, result, route })
+        Some(Self { inputs, out, is_frozen, result })
     }
 
     /// The places of the `inputs`, if they are like these and are still there.
@@ -133,29 +135,35 @@ impl Known {
             _ => Some(None),
         }
     }
+}
 
+impl Known {
     /// Makes the product for any output.
     ///
     /// # Safety
     /// The descriptors are as the header's preamble says, and `inputs` are those of `call`.
     #[inline(always)]
     pub unsafe fn repeat(&self, call: &Call, inputs: &Inputs<&ac_tensor>) -> Option<Done<'_>> {
+        let pattern = &self.pattern;
         // SAFETY: the caller's promise, and `out` was read before.
-        let (places, out) = (self.accept(inputs)?, unsafe { &*call.out });
-        let (data, pending, renewed) = match self.fits(inputs, out) {
+        let (places, out) = (pattern.accept(inputs)?, unsafe { &*call.out });
+        let (data, pending, renewed) = match pattern.fits(inputs, out) {
             Some(earlier) => (out.data.cast(), None, earlier),
             None => {
                 // The descriptor of an input has been checked.
                 let is_input = std::ptr::eq(out, inputs.a) && out.handle != 0;
                 let earlier = match is_input {
-                    true => Some(self.inputs.a.entry(out)?.filter(|entry| entry.role() == Role::Result)?),
+                    true => Some(pattern.inputs.a.entry(out)?.filter(|entry| entry.role() == Role::Result)?),
                     // SAFETY: as above.
                     false => unsafe { dense::earlier(out) }?,
                 };
-                let may_overwrite = |start: usize, len: usize| self.are_clear_of(inputs, &(start..start + len));
-                let pending =
-                    PendingResult::new(Some(earlier).filter(|_| self.result.is_some())?, self.out.bytes, may_overwrite)
-                        .ok()?;
+                let may_overwrite = |start: usize, len: usize| pattern.are_clear_of(inputs, &(start..start + len));
+                let pending = PendingResult::new(
+                    Some(earlier).filter(|_| pattern.result.is_some())?,
+                    pattern.out.bytes,
+                    may_overwrite,
+                )
+                .ok()?;
                 (pending.data(), Some(pending), None)
             }
         };
@@ -169,8 +177,8 @@ impl Known {
         let Some(pending) = pending else {
             return Some(renewed.map_or(Done::Written, |entry| Done::Renewed(entry.renew())));
         };
-        let (&last, leading) = sure(self.out.shape().split_last());
+        let (&last, leading) = sure(pattern.out.shape().split_last());
         let (data, handle) = pending.commit();
-        Some(Done::Stored { data, dtype: sure(self.result), shape: (leading, last), handle })
+        Some(Done::Stored { data, dtype: sure(pattern.result), shape: (leading, last), handle })
     }
 }

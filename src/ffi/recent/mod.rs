@@ -14,9 +14,10 @@ use crate::error::Result;
 use crate::kernels::product::BatchRoute;
 use crate::kernels::product::tiny::{Route, Setting};
 use crate::ops::dense::Done;
+use crate::process::checks::sure;
 use crate::process::env;
 use crate::simd::Isa;
-use known::{Inputs, Kept, Known};
+use known::{Inputs, Kept, Pattern};
 use outline::MOST_DIMS;
 use std::cell::Cell;
 use table::{Table, Tag};
@@ -88,7 +89,7 @@ pub unsafe fn repeat_in_place(call: Call) -> Option<()> {
     let (tag, inputs, out) = unsafe { Call { slope: None, ..call }.read(Setting::current()) }?;
     let table = Table::of_this_thread()?;
     let (_, known) = table.tagged(tag).next()?;
-    let (places, earlier) = (known.accept(&inputs)?, known.fits(&inputs, out)?);
+    let (places, earlier) = (known.pattern.accept(&inputs)?, known.pattern.fits(&inputs, out)?);
     // SAFETY: the inputs are like the route's, and so is the output, which overlaps none.
     unsafe {
         known.route.follow(&places, out.data.cast())?;
@@ -109,27 +110,37 @@ pub unsafe fn repeat_in_place(call: Call) -> Option<()> {
 pub unsafe fn repeat_or(
     call: &Call,
     shortcut: impl FnOnce(Isa, &mut Option<Route>) -> Option<()>,
-    general: impl FnOnce(Isa, &Cell<Option<BatchRoute>>) -> Result,
+    general: impl Fn(Isa, &Cell<Option<BatchRoute>>) -> Result,
 ) -> Result {
-    let (setting, mut single, batch, mut seen) = (Setting::current(), None, Cell::new(None), None);
+    let (setting, mut batch) = (Setting::current(), Cell::new(None));
     // SAFETY: the caller's promise, and `out` is written only once nothing is read from these.
-    if let Some((tag, inputs, _)) = unsafe { call.read(setting) }.filter(|_| !env::settings().verbose) {
-        // SAFETY: as above.
-        if unsafe { repeat(call, tag, &inputs) }.is_some() {
-            return Ok(());
-        }
-        // The output may be the descriptor of an input, so these come first.
-        seen = Some((tag, inputs.outlines(), inputs.b.ndim == 2));
-    }
-    let kept = if matches!(seen, Some((.., true))) && shortcut(setting.isa(), &mut single).is_some() {
-        single.map(Kept::Single)
-    } else {
-        general(setting.isa(), &batch)?;
-        batch.get().map(Kept::Batch)
+    let Some((tag, inputs, _)) = unsafe { call.read(setting) }.filter(|_| !env::settings().verbose) else {
+        return general(setting.isa(), &batch);
     };
-    if let (Some((tag, Some(inputs), _)), Some(route)) = (seen, kept) {
-        // SAFETY: the descriptor was read before, and its call is over.
-        Known::of(inputs, unsafe { &*call.out }, route).inspect(|known| table::keep(tag, known));
+    // SAFETY: as above.
+    if unsafe { repeat(call, tag, &inputs) }.is_some() {
+        return Ok(());
+    }
+    // The output may be the descriptor of an input, so these come first.
+    let (outlines, mut single) = (inputs.outlines(), None);
+    if inputs.b.ndim > 2 || shortcut(setting.isa(), &mut single).is_none() {
+        single = None;
+        general(setting.isa(), &batch)?;
+    }
+    // SAFETY: the descriptor was read before, and its call is over.
+    let out = unsafe { &*call.out };
+    let (dtype, is_frozen) = match (&single, batch.get_mut()) {
+        (Some(route), _) => (route.dtype(), route.is_frozen()),
+        // An output that overlaps an input is written by way of a copy, which has other strides.
+        (_, Some(route)) if route.wrote_to(out.data.cast()) => (route.dtype(), route.is_frozen()),
+        _ => return Ok(()),
+    };
+    if let Some(pattern) = &outlines.and_then(|inputs| Pattern::of(inputs, out, dtype, is_frozen)) {
+        // A route is large, so it goes straight to its place.
+        table::keep(tag, pattern, || match &single {
+            Some(route) => Kept::Single(*route),
+            None => Kept::Batch(*sure(batch.get_mut().as_ref())),
+        });
     }
     Ok(())
 }

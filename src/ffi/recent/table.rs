@@ -1,6 +1,6 @@
 //! Each thread's [`Known`] products, found by their tags.
 
-use super::known::Known;
+use super::known::{Kept, Known, Pattern};
 use crate::process::per_thread::{Lent, PerThread, Ticket};
 use std::mem::MaybeUninit;
 
@@ -65,12 +65,11 @@ impl Table {
 
 /// Keeps a product in this thread's table, if it can have one. It replaces any that would accept the same calls.
 #[inline(always)]
-pub fn keep(tag: Tag, product: &Known) {
+pub fn keep(tag: Tag, pattern: &Pattern, route: impl FnOnce() -> Kept) {
     TICKET.with(|ticket| TABLES.claim(ticket));
     let Some(mut table) = Table::of_this_thread() else { return };
-    let key = |known: &Known| (known.inputs, known.out, known.is_frozen);
-    let (set, same) = (set_of(tag), table.tagged(tag).find(|(_, known)| key(known) == key(product)).map(|(at, _)| at));
+    let (set, same) = (set_of(tag), table.tagged(tag).find(|(_, known)| known.pattern == *pattern).map(|(at, _)| at));
     let at = same.unwrap_or_else(|| table.vacate(set));
-    table.products[set][at].write(*product);
+    table.products[set][at].write(Known { pattern: *pattern, route: route() });
     table.tags[set][at] = tag;
 }

@@ -20,6 +20,9 @@ const PACKED: usize = 3;
 /// See [`Among::Far`].
 pub const FAR: usize = 2 << 20;
 
+/// Writes the packed copy of one matrix.
+type Pack<'a> = &'a dyn Fn(&Matrix, &mut [u8]);
+
 /// The other products of a batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Among {
@@ -74,9 +77,28 @@ pub struct Line<'a> {
 /// Several products, in one line or more.
 #[derive(Clone, Copy)]
 pub struct Batch<'a> {
-    /// If there are more lines.
+    lines: &'a dyn Lines<'a>,
+    /// How many of those there are.
+    count: usize,
+    /// Unless it has a route, which has no use for them.
     loops: Option<&'a Loops<'a>>,
     pub first: &'a Line<'a>,
+}
+
+/// The lines of a batch.
+pub trait Lines<'a> {
+    fn count(&self) -> usize;
+    fn line(&self, index: usize) -> Line<'a>;
+}
+
+/// So many lines that are evenly spaced.
+#[derive(Clone, Copy)]
+pub struct Spacing {
+    pub lines: usize,
+    /// From each to the next, in both operands and in the output.
+    pub bytes: [isize; 3],
+    /// How much each line adds to [`Item::matrix`], and each of its products.
+    pub matrices: [usize; 2],
 }
 
 /// Gives `work` the products that write `out`. They stay in this frame, as moving them would take as long as making them.
@@ -86,7 +108,7 @@ pub fn with_items<R>(product: &Product, out: &ViewMut, work: &dyn Fn(&Items) -> 
     let mut loops = Loops { product, out, outer, inner, rows: inner, slope_rows: 0 };
     loops.arrange();
     let first = &loops.line(0);
-    let batch = (first.len() > 1).then_some(Batch { loops: (!loops.outer.loops.is_empty()).then_some(&loops), first });
+    let batch = (first.len() > 1).then(|| Batch { lines: &loops, count: loops.count(), loops: Some(&loops), first });
     let among = batch.map_or(Among::None, |_| among_several(product.b));
     work(&Items { first: first.at(0), frozen: product.b.frozen(), batch, among })
 }
@@ -127,6 +149,23 @@ impl<'a> Loops<'a> {
         self.inner = self.outer.pop();
     }
 
+    /// A line that had them all would give the same, and so both share one packed copy.
+    #[inline(never)]
+    fn rights(&self) -> Rights<'a> {
+        let (b, last) = (self.product.b, self.out.rank() - 1);
+        match moving(b).try_fold(Axis::UNIT, Axis::merge) {
+            Some(along) => Rights::Spaced(b.stack(0, [along, b.axis(last - 1), b.axis(last)])),
+            None => Rights::Scattered(b),
+        }
+    }
+}
+
+impl<'a> Lines<'a> for Loops<'a> {
+    #[inline(always)]
+    fn count(&self) -> usize {
+        self.outer.steps()
+    }
+
     #[inline(never)]
     fn line(&self, index: usize) -> Line<'a> {
         let (Product { a, b, bias, activation, .. }, Self { inner, rows, .. }) = (self.product, self);
@@ -142,37 +181,49 @@ impl<'a> Loops<'a> {
             matrices: [offsets[PACKED] as usize, inner.others[PACKED] as usize],
         }
     }
-
-    /// A line that had them all would give the same, and so both share one packed copy.
-    #[inline(never)]
-    fn rights(&self) -> Rights<'a> {
-        let (b, last) = (self.product.b, self.out.rank() - 1);
-        match moving(b).try_fold(Axis::UNIT, Axis::merge) {
-            Some(along) => Rights::Spaced(b.stack(0, [along, b.axis(last - 1), b.axis(last)])),
-            None => Rights::Scattered(b),
-        }
-    }
 }
 
 impl<'a> Batch<'a> {
     #[inline(never)]
     pub fn at(&self, step: usize) -> Item<'a> {
         let len = self.first.len();
-        if step < len { self.first.at(step) } else { sure(self.loops).line(step / len).at(step % len) }
+        if step < len { self.first.at(step) } else { self.lines.line(step / len).at(step % len) }
     }
 
-    /// Its line, unless it has more.
+    /// See [`Items::copy`].
+    #[inline(never)]
+    fn copy(&self, frozen: Frozen, recipe: [usize; 4], bytes: Option<usize>, pack: Pack) -> Result<Packed> {
+        let rights = match self.count {
+            2.. => sure(self.loops).rights(),
+            _ => Rights::Spaced(self.first.b.some(0..if self.first.shares_right() { 1 } else { self.first.len() })),
+        };
+        let key = match &rights {
+            Rights::Spaced(b) => CopyKey::of_stack(b, recipe),
+            Rights::Scattered(b) => CopyKey::new(b, recipe),
+        };
+        frozen.copy(&key, || rights.pack(bytes, pack))
+    }
+
+    /// That of its lines, if they are one loop.
     #[inline(always)]
-    pub fn only_line(&self) -> Option<&'a Line<'a>> {
-        self.loops.is_none().then_some(self.first)
+    pub fn spacing(&self) -> Option<Spacing> {
+        let Line { a, b, out, matrices, .. } = self.first;
+        let Loop { size, lead, others } = match self.loops?.outer.loops[..] {
+            [] => Loop::default(),
+            [only] => only,
+            _ => return None,
+        };
+        let bytes = [(others[A], a.first().dtype()), (others[B], b.first().dtype()), (lead, out.first().dtype())]
+            .map(|(stride, dtype)| stride * dtype.size() as isize);
+        Some(Spacing { lines: size, bytes, matrices: [others[PACKED] as usize, matrices[1]] })
     }
 }
 
 impl<'a> Line<'a> {
-    /// A whole batch, whose sums are stored as they are.
+    /// One whose sums are stored as they are.
     #[inline(always)]
-    pub fn bare([a, b]: [Stack<'a>; 2], out: StackMut<'a>) -> Self {
-        Self { a, b, bias: None, activation: None, out, matrices: [0, usize::from(b.step() != 0)] }
+    pub fn bare([a, b]: [Stack<'a>; 2], out: StackMut<'a>, matrices: [usize; 2]) -> Self {
+        Self { a, b, bias: None, activation: None, out, matrices }
     }
 
     #[inline(always)]
@@ -213,21 +264,26 @@ impl<'a> Line<'a> {
 }
 
 impl<'a> Items<'a> {
-    /// Those of a batch that is one `line`.
+    /// Those of a batch with these `lines`, and this `first` of them. If it is frozen, that is the only one.
     #[inline(always)]
-    pub fn of_line(line: &'a Line<'a>, frozen: Option<Frozen>, among: Among) -> Self {
-        Self { first: line.at(0), frozen, batch: Some(Batch { loops: None, first: line }), among }
+    pub fn of_lines(lines: &'a impl Lines<'a>, first: &'a Line<'a>, frozen: Option<Frozen>, among: Among) -> Self {
+        Self {
+            first: first.at(0),
+            frozen,
+            batch: Some(Batch { lines, count: lines.count(), loops: None, first }),
+            among,
+        }
     }
 
     #[inline(always)]
     pub fn count(&self) -> usize {
-        self.batch.map_or(1, |batch| batch.loops.map_or(1, |loops| loops.outer.steps()) * batch.first.len())
+        self.batch.map_or(1, |batch| batch.count * batch.first.len())
     }
 
     /// Calls `work` on each line that has some of the products at these `steps`, with their places in it.
     #[inline(never)]
     pub fn for_lines(&self, mut steps: Range<usize>, work: &mut dyn FnMut(&Line, Range<usize>)) {
-        let Some(Batch { loops, first }) = self.batch else {
+        let Some(Batch { lines, first, .. }) = self.batch else {
             let Item { a, b, finish: Finish { bias, activation, out, .. }, .. } = &self.first;
             let ([a, b], bias, out) = ([a, b].map(Stack::of), bias.as_ref().map(Stack::of), Stack::of(out));
             return work(&Line { a, b, bias, activation: *activation, out, matrices: [0; 2] }, steps);
@@ -238,7 +294,7 @@ impl<'a> Items<'a> {
             let (line, start) = if steps.start < len {
                 (first, steps.start)
             } else {
-                later = sure(loops).line(steps.start / len);
+                later = lines.line(steps.start / len);
                 (&later, steps.start % len)
             };
             let count = steps.len().min(len - start);
@@ -256,19 +312,14 @@ impl<'a> Items<'a> {
     /// Every distinct matrix of a frozen `b`, from the last dimension of the batch to the first. Each is packed into so
     /// many `bytes`, unless they are too many to count.
     #[inline(always)]
-    pub fn copy(&self, recipe: [usize; 4], bytes: Option<usize>, pack: &dyn Fn(&Matrix, &mut [u8])) -> Result<Packed> {
+    pub fn copy(&self, recipe: [usize; 4], bytes: Option<usize>, pack: Pack) -> Result<Packed> {
         let frozen = self.frozen.expect("only a frozen operand is packed ahead");
-        let rights = match self.batch {
-            Some(Batch { loops: Some(loops), .. }) => loops.rights(),
-            Some(Batch { first, .. }) if !first.shares_right() => Rights::Spaced(first.b),
-            _ => Rights::Spaced(Stack::of(&self.first.b)),
-        };
-        let key = match &rights {
-            Rights::Spaced(b) if b.len() == 1 => CopyKey::of_matrix(&b.first(), recipe),
-            Rights::Spaced(b) => CopyKey::of_stack(b, recipe),
-            Rights::Scattered(b) => CopyKey::new(b, recipe),
-        };
-        frozen.copy(&key, || rights.pack(bytes, pack))
+        match &self.batch {
+            Some(batch) => batch.copy(frozen, recipe, bytes, pack),
+            None => frozen.copy(&CopyKey::of_matrix(&self.first.b, recipe), || {
+                Rights::Spaced(Stack::of(&self.first.b)).pack(bytes, pack)
+            }),
+        }
     }
 }
 
@@ -281,7 +332,7 @@ enum Rights<'a> {
 
 impl Rights<'_> {
     #[inline(never)]
-    fn pack(&self, bytes: Option<usize>, pack: &dyn Fn(&Matrix, &mut [u8])) -> Result<Block> {
+    fn pack(&self, bytes: Option<usize>, pack: Pack) -> Result<Block> {
         let count = match self {
             Self::Spaced(b) => b.len(),
             Self::Scattered(b) => moving(b).map(|axis| axis.size).product(),

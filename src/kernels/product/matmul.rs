@@ -2,12 +2,12 @@
 #![forbid(unsafe_code)]
 
 use super::batch::{Among, Item, Items, with_items};
-use super::batch_route::BatchRoute;
+use super::batch_route::{BatchRoute, Course, Keeper};
 use super::finish::{Activation, Finish};
 use super::narrow::Narrow;
 use super::shallow::Shallow;
 use super::small::Small;
-use super::tasks::{Smalls, by_plan};
+use super::tasks::{Groups, by_plan, without_plan};
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::simd::Isa;
@@ -33,7 +33,7 @@ pub fn multiply(isa: Isa, product: &Product, out: &ViewMut) -> Result<&'static s
 
 /// As [`multiply`], but cuts the work for so many threads if they are given.
 pub fn multiply_on(isa: Isa, product: &Product, out: &ViewMut, threads: Option<usize>) -> Result<&'static str> {
-    with_items(product, out, &|items| Course::of(isa, product.dtype, items).run(items, threads))
+    with_items(product, out, &|items| in_any_order(isa, product.dtype, items, threads, None))
 }
 
 /// As [`multiply`]. If it is a batch whose route is worth keeping, it leaves that in `kept`.
@@ -44,15 +44,13 @@ pub fn multiply_and_keep(
     kept: &Cell<Option<BatchRoute>>,
 ) -> Result<&'static str> {
     with_items(product, out, &|items| {
-        let course = Course::of(isa, product.dtype, items);
-        BatchRoute::keep(product.dtype, &course, items, kept);
-        course.run(items, None)
+        in_any_order(isa, product.dtype, items, None, Keeper::of(product.dtype, items, kept).as_ref())
     })
 }
 
 /// As [`multiply`], but never takes the order of a [`Narrow`] product, which is slow unless the rows of `a` are adjacent terms.
 pub fn multiply_in_order(isa: Isa, product: &Product, out: &ViewMut) -> Result<&'static str> {
-    with_items(product, out, &|items| Course::in_order(isa, product.dtype, items).run(items, None))
+    with_items(product, out, &|items| in_order(isa, product.dtype, items, None, None))
 }
 
 /// Finishes one product in `dtype`, with the bits that [`multiply`] gives for views of the same elements.
@@ -67,54 +65,46 @@ pub fn multiply_matrices(
     let finish = Finish { out: finish.out.as_in_view(), ..finish };
     let first = Item { a: a.as_in_view(), b: b.as_in_view(), finish, matrix: 0 };
     let items = &Items { first, frozen, batch: None, among: Among::None };
-    Course::of(isa, dtype, items).run(items, None).map(drop)
+    in_any_order(isa, dtype, items, None, None).map(drop)
 }
 
-/// How to compute the products of a batch, or any that are laid out like them.
-#[derive(Clone, Copy)]
-#[expect(clippy::large_enum_variant, reason = "a call may not allocate")]
-pub enum Course {
-    Narrow(Narrow),
-    Shallow(Shallow),
-    Small(Smalls),
-    /// With the dtype that they are in.
-    Planned(Isa, DType),
+/// Each of these two tells a `keeper` of the way that it takes.
+#[inline(never)]
+fn in_any_order(
+    isa: Isa,
+    dtype: DType,
+    items: &Items,
+    threads: Option<usize>,
+    keeper: Option<&Keeper>,
+) -> Result<&'static str> {
+    let Some(narrow) = Narrow::of(isa, dtype, [&items.first.a, &items.first.b], items.frozen.is_some()) else {
+        return in_order(isa, dtype, items, threads, keeper);
+    };
+    keeper.inspect(|keeper| keeper.keep(Course::Narrow(narrow)));
+    narrow.run(items, threads).map(|()| "narrow")
 }
 
-impl Course {
-    #[inline(never)]
-    fn of(isa: Isa, dtype: DType, items: &Items) -> Self {
-        match Narrow::of(isa, dtype, [&items.first.a, &items.first.b], items.frozen.is_some()) {
-            Some(narrow) => Self::Narrow(narrow),
-            None => Self::in_order(isa, dtype, items),
-        }
+#[inline(never)]
+fn in_order(
+    isa: Isa,
+    dtype: DType,
+    items: &Items,
+    threads: Option<usize>,
+    keeper: Option<&Keeper>,
+) -> Result<&'static str> {
+    let Items { first, frozen, among, batch } = items;
+    if frozen.is_none()
+        && let Some(shallow) = Shallow::of(isa, dtype, [&first.a, &first.b], *among)
+    {
+        keeper.inspect(|keeper| keeper.keep(Course::Shallow(shallow)));
+        shallow.run(items, threads);
+        return Ok("shallow");
     }
-
-    #[inline(never)]
-    fn in_order(isa: Isa, dtype: DType, items: &Items) -> Self {
-        let &Items { ref first, frozen, among, .. } = items;
-        if frozen.is_none()
-            && let Some(shallow) = Shallow::of(isa, dtype, [&first.a, &first.b], among)
-        {
-            return Self::Shallow(shallow);
-        }
-        match Small::of(isa, dtype, first, frozen, among) {
-            Some(small) => Self::Small(Smalls::of(small, items)),
-            None => Self::Planned(isa, dtype),
-        }
-    }
-
-    /// Returns the name of the way. It fails before anything is written.
-    #[inline(always)]
-    pub fn run(&self, items: &Items, threads: Option<usize>) -> Result<&'static str> {
-        match self {
-            Self::Narrow(narrow) => narrow.run(items, threads).map(|()| "narrow"),
-            Self::Shallow(shallow) => {
-                shallow.run(items, threads);
-                Ok("shallow")
-            }
-            Self::Small(smalls) => smalls.run(items, threads).map(|()| "small"),
-            Self::Planned(isa, dtype) => by_plan(*isa, *dtype, items, threads),
-        }
-    }
+    let Some(small) = &Small::of(isa, dtype, first, *frozen, *among) else {
+        keeper.inspect(|keeper| keeper.keep(Course::Planned(isa)));
+        return by_plan(isa, dtype, items, threads);
+    };
+    let groups = &batch.and_then(|batch| Groups::of(small, batch.first, frozen.is_some()));
+    keeper.inspect(|keeper| keeper.keep(groups.map_or(Course::Small(*small), Course::Groups)));
+    without_plan(small, groups.as_ref(), items, threads).map(|()| "small")
 }

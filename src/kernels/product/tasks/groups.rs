@@ -21,6 +21,7 @@ const SHORT: usize = 32 << 10;
 /// How to cut a line into groups.
 #[derive(Clone, Copy)]
 pub struct Groups {
+    small: Small,
     /// Products in each.
     len: usize,
     /// Bytes in the copy of a left operand and of a right one, or 0 if it is read where it lies.
@@ -60,7 +61,20 @@ impl Groups {
         };
         let (tiles, fetched) = (Recorded::of(engine, (&strip, &panels), &finish.out)?, fetches.then(|| fetched(line)));
         let layouts = layouts(line);
-        Some(Self { len: fitting.max(1), copies, fetched: fetched.unwrap_or((0, 0)), tiles, layouts, is_frozen })
+        Some(Self {
+            small: *small,
+            len: fitting.max(1),
+            copies,
+            fetched: fetched.unwrap_or((0, 0)),
+            tiles,
+            layouts,
+            is_frozen,
+        })
+    }
+
+    #[inline(always)]
+    pub fn small(&self) -> &Small {
+        &self.small
     }
 
     /// It needs none if a product's copies fit the stack, as they do unless it is deep.
@@ -70,17 +84,9 @@ impl Groups {
     }
 
     /// Finishes some products of a line. If their right operands are frozen, `copies` has all those of the batch.
-    ///
-    /// # Safety
-    /// `small` is the one that this was made of.
     #[inline(never)]
-    pub unsafe fn multiply(
-        &self,
-        Small { engine, form, .. }: &Small,
-        (line, products): (&Line, Range<usize>),
-        copies: Option<&[u8]>,
-        scratch: &mut [u8],
-    ) {
+    pub fn multiply(&self, (line, products): (&Line, Range<usize>), copies: Option<&[u8]>, scratch: &mut [u8]) {
+        let Small { engine, form, .. } = &self.small;
         require(layouts(line) == self.layouts && copies.is_some() == self.is_frozen);
         let ([left, right], bytes, mut near) = (self.copies, form.bytes(engine), Near::new());
         let space = &mut if scratch.is_empty() { near.bytes() } else { scratch };

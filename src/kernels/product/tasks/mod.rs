@@ -4,5 +4,6 @@ mod groups;
 mod planned;
 mod small;
 
+pub use groups::Groups;
 pub use planned::by_plan;
-pub use small::Smalls;
+pub use small::without_plan;

@@ -7,56 +7,36 @@ use crate::kernels::product::batch::{Item, Items};
 use crate::kernels::product::small::{Small, WORTH_DIVIDING};
 use crate::parallel::{self, Disjoint, Tasks};
 
-/// How to compute a whole batch.
-#[derive(Clone, Copy)]
-pub struct Smalls {
-    small: Small,
-    groups: Option<Groups>,
-    /// Of each thread's scratch space.
-    bytes: usize,
-}
-
-impl Smalls {
-    #[inline(always)]
-    pub fn of(small: Small, items: &Items) -> Self {
-        let frozen = items.frozen.is_some();
-        let groups = items.batch.and_then(|batch| Groups::of(&small, batch.first, frozen));
-        let bytes = groups.as_ref().map_or_else(|| small.scratch_bytes(&items.first, frozen), Groups::scratch_bytes);
-        Self { small, groups, bytes }
-    }
-
-    /// Finishes the products, cut for so many `threads` if they are given.
-    #[inline(never)]
-    pub fn run(&self, items: &Items, threads: Option<usize>) -> Result {
-        let &Self { ref small, ref groups, bytes } = self;
-        let copy = if items.frozen.is_some() { Some(items.packed_copy(&small.engine, &small.form)?) } else { None };
-        let copy = copy.as_ref().map(|copy| copy.bytes());
-        let (count, rows, [depth, cols]) = (items.count(), items.first.a.rows().size, items.first.b.size());
-        let nanoseconds = small.engine.nanoseconds([rows, cols, depth]);
-        if items.batch.is_none() {
-            if let Some(division) = small.division(rows, copy.is_some()) {
-                // The estimate is high for a few rows.
-                let nanoseconds = if rows < WORTH_DIVIDING { nanoseconds / 2.0 } else { nanoseconds };
-                if let threads @ 2.. = threads.unwrap_or_else(|| parallel::threads_for(nanoseconds)) {
-                    return share(small, &items.first, (copy, bytes), division, threads);
-                }
+/// Finishes the products, in `groups` if they have any. They are cut for so many `threads` if those are given.
+#[inline(never)]
+pub fn without_plan(small: &Small, groups: Option<&Groups>, items: &Items, threads: Option<usize>) -> Result {
+    let bytes = groups.map_or_else(|| small.scratch_bytes(&items.first, items.frozen.is_some()), Groups::scratch_bytes);
+    let copy = if items.frozen.is_some() { Some(items.packed_copy(&small.engine, &small.form)?) } else { None };
+    let copy = copy.as_ref().map(|copy| copy.bytes());
+    let (count, rows, [depth, cols]) = (items.count(), items.first.a.rows().size, items.first.b.size());
+    let nanoseconds = small.engine.nanoseconds([rows, cols, depth]);
+    if items.batch.is_none() {
+        if let Some(division) = small.division(rows, copy.is_some()) {
+            // The estimate is high for a few rows.
+            let nanoseconds = if rows < WORTH_DIVIDING { nanoseconds / 2.0 } else { nanoseconds };
+            if let threads @ 2.. = threads.unwrap_or_else(|| parallel::threads_for(nanoseconds)) {
+                return share(small, &items.first, (copy, bytes), division, threads);
             }
-            return parallel::with_scratch(bytes, |scratch| small.multiply(&items.first, copy, scratch, &mut None));
         }
-        let threads = threads.unwrap_or_else(|| parallel::threads_for(count as f32 * nanoseconds));
-        // SAFETY: each task writes its own product, and the output overlaps no operand.
-        let items = unsafe { Disjoint::new(items) };
-        parallel::run_with_scratch(threads, count, bytes, &|tasks: &mut Tasks, scratch: &mut [u8]| {
-            let (mut packed, _held) = (None, small.engine.hold());
-            while let Some(steps) = tasks.next_run() {
-                items.get().for_lines(steps, &mut |line, products| match groups {
-                    // SAFETY: both were made together.
-                    Some(groups) => unsafe { groups.multiply(small, (line, products), copy, scratch) },
-                    None => products.for_each(|index| small.multiply(&line.at(index), copy, scratch, &mut packed)),
-                });
-            }
-        })
+        return parallel::with_scratch(bytes, |scratch| small.multiply(&items.first, copy, scratch, &mut None));
     }
+    let threads = threads.unwrap_or_else(|| parallel::threads_for(count as f32 * nanoseconds));
+    // SAFETY: each task writes its own product, and the output overlaps no operand.
+    let items = unsafe { Disjoint::new(items) };
+    parallel::run_with_scratch(threads, count, bytes, &|tasks: &mut Tasks, scratch: &mut [u8]| {
+        let (mut packed, _held) = (None, small.engine.hold());
+        while let Some(steps) = tasks.next_run() {
+            items.get().for_lines(steps, &mut |line, products| match groups {
+                Some(groups) => groups.multiply((line, products), copy, scratch),
+                None => products.for_each(|index| small.multiply(&line.at(index), copy, scratch, &mut packed)),
+            });
+        }
+    })
 }
 
 /// Each thread has so many `bytes` of scratch space, which is enough for the whole product.

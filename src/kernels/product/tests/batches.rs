@@ -81,10 +81,10 @@ fn a_frozen_batch_has_one_copy_whether_or_not_its_products_are_one_line() {
         let product = Product { a: &a, b: &frozen.view, bias: None, activation: None, dtype: DType::F32 };
         with_items(&product, &out, &|items| {
             let copy = items.copy([0; 4], Some(64), &|_, to| to.fill(0)).unwrap();
-            (items.batch.unwrap().only_line().is_some(), copy.bytes().as_ptr())
+            (items.batch.unwrap().first.len(), copy.bytes().as_ptr())
         })
     });
-    assert_eq!(copies, [(true, copies[0].1), (false, copies[0].1)]);
+    assert_eq!(copies, [(9, copies[0].1), (3, copies[0].1)]);
 }
 
 /// The layout of `[batch, heads, tokens, width]` in some cache: with each head's tokens together or each token's heads, and
