@@ -3,7 +3,7 @@
 use super::{Lanewise, Loops, MOST_INPUTS};
 use crate::dtype::DType;
 use crate::process::checks::{require, sure};
-use crate::simd::{Isa, MAX_LANES, Simd, each, enter, unbounded, unrolled, with_token};
+use crate::simd::{Isa, MAX_LANES, Simd, each, enter, reread, unbounded, unrolled, with_token};
 use crate::tensor::{Format, Matrix, MatrixMut, Row, Span, for_spans};
 
 /// The most elements in a turn of the loop.
@@ -185,6 +185,10 @@ fn by_lines<S: Simd, const N: usize, const V: usize, Op: Lanewise<N>>(
             });
             out.store(s, span, each!(s, |vector| op.apply(s, each!(s, |i| values[i][vector]))));
             cursor.pass(s, span);
+            if const { !S::SPECIALISES } {
+                // The compiler would vectorise these vectors again.
+                reread(&mut ());
+            }
         });
         unrolled!(N, at most 3, |i| inputs[i].1 = inputs[i].1.wrapping_offset(inputs[i].2));
     }

@@ -264,6 +264,14 @@ impl<'a> Line<'a> {
 }
 
 impl<'a> Items<'a> {
+    /// One product of matrices. The plan depends on their strides, so it gets those of a view.
+    #[inline(always)]
+    pub fn single([a, b]: [Matrix<'a>; 2], frozen: Option<Frozen>, finish: Finish<'a>) -> Self {
+        let finish = Finish { out: finish.out.as_in_view(), ..finish };
+        let first = Item { a: a.as_in_view(), b: b.as_in_view(), finish, matrix: 0 };
+        Self { first, frozen, batch: None, among: Among::None }
+    }
+
     /// Those of a batch with these `lines`, and this `first` of them. If it is frozen, that is the only one.
     #[inline(always)]
     pub fn of_lines(lines: &'a impl Lines<'a>, first: &'a Line<'a>, frozen: Option<Frozen>, among: Among) -> Self {

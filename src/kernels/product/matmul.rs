@@ -1,9 +1,9 @@
 //! A batch of products, and the choice of its way.
 #![forbid(unsafe_code)]
 
-use super::batch::{Among, Item, Items, with_items};
+use super::batch::{Items, with_items};
 use super::batch_route::{BatchRoute, Course, Keeper};
-use super::finish::{Activation, Finish};
+use super::finish::Activation;
 use super::narrow::Narrow;
 use super::shallow::Shallow;
 use super::small::Small;
@@ -11,7 +11,7 @@ use super::tasks::{Groups, by_plan, without_plan};
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::simd::Isa;
-use crate::tensor::{Frozen, Matrix, View, ViewMut};
+use crate::tensor::{View, ViewMut};
 use std::cell::Cell;
 
 /// `a * b + bias`, then an activation. All the views have the output's rank, which is at least 2, and are cast to
@@ -53,18 +53,9 @@ pub fn multiply_in_order(isa: Isa, product: &Product, out: &ViewMut) -> Result<&
     with_items(product, out, &|items| in_order(isa, product.dtype, items, None, None))
 }
 
-/// Finishes one product in `dtype`, with the bits that [`multiply`] gives for views of the same elements.
-pub fn multiply_matrices(
-    isa: Isa,
-    dtype: DType,
-    [a, b]: [Matrix; 2],
-    frozen: Option<Frozen>,
-    finish: Finish,
-) -> Result {
-    // The plan depends on the strides, so they must be a view's.
-    let finish = Finish { out: finish.out.as_in_view(), ..finish };
-    let first = Item { a: a.as_in_view(), b: b.as_in_view(), finish, matrix: 0 };
-    let items = &Items { first, frozen, batch: None, among: Among::None };
+/// Finishes a [single](Items::single) product in `dtype`, with the bits that [`multiply`] gives for views of the same elements.
+#[inline(always)]
+pub(super) fn multiply_single(isa: Isa, dtype: DType, items: &Items) -> Result {
     in_any_order(isa, dtype, items, None, None).map(drop)
 }
 

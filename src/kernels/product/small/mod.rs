@@ -22,7 +22,7 @@ use crate::dtype::DType;
 use crate::kernels::pieces;
 use crate::parallel::{carve, room_for};
 use crate::process::checks::sure;
-use crate::simd::Isa;
+use crate::simd::{Isa, Native};
 use crate::tensor::{Frozen, MatrixMut};
 
 /// The address and the columns of a right operand that is packed.
@@ -46,15 +46,21 @@ pub struct Small {
 impl Small {
     /// For products in `dtype` that are laid out like `item`, if they are small. `tensor` is that of a frozen right operand.
     #[inline(always)]
-    pub fn of(
+    pub fn of(isa: Isa, dtype: DType, item: &Item, tensor: Option<Frozen>, among: Among) -> Option<Self> {
+        Self::by(isa, dtype, Way::of(isa, dtype, [&item.a, &item.b], tensor.is_some(), among)?, item, tensor, among)
+    }
+
+    /// The same if they have this way.
+    #[inline(never)]
+    pub fn by(
         isa: Isa,
         dtype: DType,
+        (way, native): (Way, Option<Native>),
         Item { a, b, finish, .. }: &Item,
         tensor: Option<Frozen>,
         among: Among,
     ) -> Option<Self> {
         let frozen = tensor.is_some();
-        let (way, native) = Way::of(isa, dtype, [a, b], frozen, among)?;
         let (engine, rows, size @ [depth, cols]) = (Engine::with(isa, native), a.rows().size, b.size());
         if matches!(way, Way::Grid | Way::Chunks) && !finish.out.cols().is_contiguous() {
             return None;

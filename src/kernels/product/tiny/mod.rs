@@ -13,8 +13,11 @@ mod tiles;
 pub use casts::SHORT;
 pub use route::{Places, Route, Setting};
 
+use super::batch::Items;
 use super::finish::Finish;
-use super::matmul::multiply_matrices;
+use super::matmul::multiply_single;
+use super::small::Small;
+use super::tasks::without_plan;
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::simd::Isa;
@@ -35,9 +38,16 @@ pub struct Tiny<'a> {
 }
 
 impl Tiny<'_> {
+    /// Takes the general way, which may be known to be `small`.
     #[inline(never)]
-    fn as_matrices(&self, isa: Isa) -> Result {
-        multiply_matrices(isa, self.dtype, [self.left(), self.right()], self.frozen, self.finish())
+    fn as_matrices(&self, isa: Isa, small: Option<&Small>) -> Result {
+        let items = &self.items();
+        small.map_or_else(|| multiply_single(isa, self.dtype, items), |small| without_plan(small, None, items, None))
+    }
+
+    #[inline(never)]
+    fn items(&self) -> Items<'_> {
+        Items::single([self.left(), self.right()], self.frozen, self.finish())
     }
 
     #[inline(always)]

@@ -10,12 +10,12 @@ use crate::kernels::product::engine::Engine;
 use crate::kernels::product::narrow::Narrow;
 use crate::kernels::product::pack::Form;
 use crate::kernels::product::shallow::Shallow;
-use crate::kernels::product::small::Way;
+use crate::kernels::product::small::{Small, Way};
 use crate::kernels::product::{abreast, streams};
 use crate::parallel::{may_share, thread_count, with_scratch};
 use crate::process::checks::sure;
 use crate::simd::Isa;
-use crate::tensor::{Format, Frozen, MatrixMut, Packing, Row, RowMut};
+use crate::tensor::{Format, Frozen, Matrix, MatrixMut, Packing, Row, RowMut};
 
 /// The most multiply-adds of a product whose route is worth keeping. Larger ones would only drive the others out.
 const WORTH_KEEPING: usize = 2 << 20;
@@ -80,6 +80,7 @@ enum Kernels {
     Direct(Direct),
     /// With the bytes of their scratch space.
     Streams(Engine, usize),
+    Small(Small),
     /// Those that the general way picks.
     Any,
     /// They hang on whether the workers are awake, and so are chosen for each call.
@@ -92,7 +93,7 @@ impl Tiny<'_> {
     pub fn multiply(&self, isa: Isa, kept: &mut Option<Route>) -> Result {
         let [rows, cols, depth] = self.size;
         if rows.saturating_mul(cols * depth) > WORTH_KEEPING {
-            return self.as_matrices(isa);
+            return self.as_matrices(isa, None);
         }
         let route = kept.insert(Route::undecided(isa, self));
         if may_share(Engine::widening(isa).nanoseconds(self.size)) {
@@ -102,7 +103,7 @@ impl Tiny<'_> {
             return route.take(self);
         }
         // This may pin the copy that was lacking.
-        self.as_matrices(isa)?;
+        self.as_matrices(isa, None)?;
         route.decide(self);
         Ok(())
     }
@@ -131,10 +132,7 @@ impl Route {
         let (&mut Self { isa, dtype, size: [_, cols, depth], is_frozen, .. }, frozen) =
             (self as &mut Self, tiny.frozen);
         let operands @ [a, b] = [&tiny.left().as_in_view(), &tiny.right().as_in_view()];
-        let pinned = |recipe: [usize; 4]| {
-            let packing = Packing::of(b, recipe);
-            Some((packing, frozen?.pinned(b.data(), &packing)?))
-        };
+        let pinned = |recipe: [usize; 4]| pinned(frozen?, b, recipe);
         (self.packing, self.kernels) = (None, Kernels::Any);
         if let Some(narrow) = Narrow::of(isa, dtype, operands, is_frozen) {
             if is_frozen && narrow.is_brief(a) {
@@ -162,6 +160,11 @@ impl Route {
                 }
             }
             Way::Chunks | Way::Dots => {}
+        }
+        if matches!(self.kernels, Kernels::Any) {
+            let small = Small::by(isa, dtype, (way, native), &tiny.items().first, frozen, Among::None)?;
+            self.packing = if is_frozen { Some(pinned(small.form.recipe(engine, 0))?.0) } else { None };
+            self.kernels = Kernels::Small(small);
         }
         Some(())
     }
@@ -243,7 +246,8 @@ impl Route {
                     streams::multiply(engine, &tiny.left(), right, &tiny.finish(), scratch)
                 });
             }
-            Kernels::Any => return tiny.as_matrices(isa),
+            Kernels::Small(small) => return tiny.as_matrices(isa, Some(small)),
+            Kernels::Any => return tiny.as_matrices(isa, None),
             Kernels::Undecided => return tiny.decide_and_multiply(isa),
         }
         Ok(())
@@ -259,4 +263,11 @@ impl Route {
         // SAFETY: the caller's promise.
         unsafe { RowMut::at_mut(data, self.formats.2, rows * cols) }.shaped([rows, cols])
     }
+}
+
+/// The copy of `b` by this `recipe`, if that is the pinned one.
+#[inline(never)]
+fn pinned(frozen: Frozen, b: &Matrix, recipe: [usize; 4]) -> Option<(Packing, &'static [u8])> {
+    let packing = Packing::of(b, recipe);
+    Some((packing, frozen.pinned(b.data(), &packing)?))
 }

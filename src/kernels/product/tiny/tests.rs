@@ -41,7 +41,7 @@ fn a_route_gives_any_like_product_the_bits_of_the_general_way() {
                 write(&Tiny { dtype, size, a, b, is_transposed, frozen, bias, out });
                 bytes
             };
-            let general = written(&mut |tiny| tiny.as_matrices(isa).unwrap());
+            let general = written(&mut |tiny| tiny.as_matrices(isa, None).unwrap());
             let routed = written(&mut |tiny| {
                 if is_first {
                     return tiny.multiply(isa, &mut kept).unwrap();
