@@ -31,6 +31,7 @@ const SHORTEST_TASK: f32 = 10_000.0;
 pub struct Shallow {
     engine: Engine,
     tiles: &'static Tiles,
+    is_far: bool,
 }
 
 impl Shallow {
@@ -46,7 +47,7 @@ impl Shallow {
         let tiles = Tiles::of(&engine, b.format())?;
         let fits = tiles.fit(a) && (tiles.read(a) || tiles.copy_bytes(a) <= STAGE);
         let suits = fits && limits::is_fastest(&engine, tiles.height, [a, b], among);
-        suits.then_some(Self { engine, tiles })
+        suits.then_some(Self { engine, tiles, is_far: among == Among::Far })
     }
 
     /// Finishes the products of a batch, cut for so many `threads` if they are given.
@@ -78,9 +79,10 @@ impl Shallow {
     /// Finishes some columns of some products of a line.
     #[inline(never)]
     fn multiply(&self, line: &Line, products: Range<usize>, cols: Range<usize>) {
-        let (&Self { engine: Engine { isa, .. }, tiles }, first, mut near) = (self, line.a.first(), Near::new());
+        let (&Self { engine: Engine { isa, .. }, tiles, is_far }, first, mut near) =
+            (self, line.a.first(), Near::new());
         let space = &mut near.bytes();
-        let mut task = Task::new(isa, tiles, line, cols, space);
+        let mut task = Task::new(isa, tiles, line, cols, is_far, space);
         if tiles.read(&first) {
             return task.multiply(&line.a.some(products.clone()), products.start);
         }

@@ -74,7 +74,7 @@ unsafe fn by_vectors<M: Method, const DTYPE: usize>(s: M::Simd, partial: &mut [f
                     _ => s.fold_two(3, [sums, s.fold_two(2, each!(s, |i| s.load(from.add((2 + i) * lanes).cast())))]),
                 };
                 let (row, sums) = (RowMut::at_mut(to, dtype, span.len(s)), [s.add(sums, bias)]);
-                match !M::Simd::MASKS && span.len(s) == lanes {
+                match span.len(s) == lanes {
                     true => row.store(s, Span::full(0), sums),
                     false => row.store(s, span, sums),
                 }

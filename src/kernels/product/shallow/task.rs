@@ -10,7 +10,8 @@ use crate::kernels::product::batch::Line;
 use crate::kernels::transfer::transfer_short;
 use crate::parallel::carve;
 use crate::process::checks::{require, sure};
-use crate::simd::{Isa, MAX_LANES};
+use crate::simd::cpu::LINE;
+use crate::simd::{Isa, MAX_LANES, prefetch_to_write};
 use crate::tensor::{Matrix, MatrixMut, Stack};
 use std::ops::Range;
 
@@ -26,6 +27,7 @@ pub struct Task<'a> {
     line: &'a Line<'a>,
     cols: Range<usize>,
     lead: Option<Lead>,
+    is_far: bool,
     /// If the line [is simple](Line::is_simple), it writes the output, and `sums` has any bias. Otherwise it writes those.
     store: Store,
     is_simple: bool,
@@ -36,9 +38,16 @@ pub struct Task<'a> {
 }
 
 impl<'a> Task<'a> {
-    /// Its buffers come from the front of `space`.
+    /// The line's batch may [be far](crate::kernels::product::batch::Among::Far). Its buffers come from the front of `space`.
     #[inline(always)]
-    pub fn new(isa: Isa, tiles: &'static Tiles, line: &'a Line, cols: Range<usize>, space: &mut &'a mut [u8]) -> Self {
+    pub fn new(
+        isa: Isa,
+        tiles: &'static Tiles,
+        line: &'a Line,
+        cols: Range<usize>,
+        is_far: bool,
+        space: &mut &'a mut [u8],
+    ) -> Self {
         let (b, out, is_simple) = (line.b.first().transposed().adjacent(), line.out.first(), line.is_simple());
         require(b.format() == tiles.format && out.cols().size == b.rows().size && cols.end <= b.rows().size);
         // Where a plain pass along memory loses by prefetches, one row of f32 is such a pass.
@@ -47,7 +56,7 @@ impl<'a> Task<'a> {
         let (partial, sums) = bytemuck::cast_slice_mut(carve(space, BYTES)).split_at_mut(PARTIAL);
         let store = store::select(isa, if is_simple { out.dtype() } else { DType::F32 });
         let joined = line.out.joined().filter(|_| line.is_bare() && cols.len() <= MOST_COLS);
-        Self { isa, tiles, line, cols, lead, store, is_simple, joined, partial, sums }
+        Self { isa, tiles, line, cols, lead, is_far, store, is_simple, joined, partial, sums }
     }
 
     /// Finishes the products from the one at `first` on. Their left operands are `left`, which the tiles [read](Tiles::read).
@@ -67,6 +76,9 @@ impl<'a> Task<'a> {
                 run.starts = [a, b.data().wrapping_offset(across.start as isize * strides[1])];
                 run.cols = across.len();
                 run.ahead = self.lead.as_ref().map(|lead| ahead(lead, strides[1], index, [across.end, b.cols().size]));
+                if self.is_far && rows > 1 {
+                    fetch(&self.line.out.get(index).some_cols(across.clone()));
+                }
                 let (pitch, width) = (across.len().div_ceil(WIDTH) * lanes, across.len().next_multiple_of(MAX_LANES));
                 for height in tiles.passes(rows) {
                     if (waiting.len() + height) * width > OUTPUTS {
@@ -130,4 +142,13 @@ fn ahead(lead: &Lead, apart: isize, index: usize, [end, cols]: [usize; 2]) -> Ah
     let turn = cols.saturating_sub(lead.rows) as isize;
     let across = if index < lead.followed { lead.across.wrapping_sub(apart.wrapping_mul(turn)) } else { 0 };
     Ahead { bytes: [lead.along, across], turn: end as isize - turn }
+}
+
+/// A store passes down the rows, and would wait for the memory of each in turn.
+#[inline(never)]
+fn fetch(out: &MatrixMut) {
+    let bytes = out.cols().size * out.dtype().size();
+    for row in (0..out.rows().size).map(|row| out.data().wrapping_offset(row as isize * out.row_step())) {
+        (0..bytes + row.addr() % LINE).step_by(LINE).for_each(|at| prefetch_to_write(row.wrapping_add(at)));
+    }
 }
