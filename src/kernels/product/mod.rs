@@ -6,13 +6,13 @@
 //! is the exception: its size picks one path, with an order of its own.
 //!
 //! For the products of a [`batch`], [`matmul`] and [`plan`] pick a way, [`cuts`] sizes the [`tasks`] and [`shares`] cuts them for
-//! threads. [`block`] feeds one task's right operand and its [`left`] one to [`grid`], which runs [`micro`]
-//! kernels on their tiles, or special ones on the last few columns. Tiles go straight to a [`sink`], or else are
-//! [`finish`]ed from memory. A [`small`] product needs no plan, and a [`tiny`] one or a [`batch_route`] skips most of the rest. Few rows against
-//! a weight that is not frozen take [`dots`] or [`streams`], which may keep their values [`held`] and which threads may
-//! share by [`spans`], or are [`shallow`]. One row against a few vectors of any weight runs its chains [`abreast`], and a plain
-//! weight with few outputs takes a [`direct`] way. The narrowest weights and most direct ways are [`inner`] products. A batch
-//! of few rows prefetches [`ahead`] into its later products.
+//! threads. [`block`] feeds one task's right operand and its [`left`] one to [`grid`], which runs [`micro`] kernels on their tiles,
+//! or special ones on the last few columns. Tiles go straight to a [`sink`], or else are [`finish`]ed from memory. A [`small`]
+//! product needs no plan, and a [`tiny`] one or a [`batch_route`] skips most of the rest. Few rows against a weight that is not
+//! frozen take [`dots`] or [`streams`], which may keep their values [`held`] and which threads may share by [`spans`], or are
+//! [`shallow`]. One row against a few vectors of any weight runs its chains [`abreast`], and a plain weight with few outputs takes
+//! a [`direct`] way. The narrowest weights and most direct ways are [`inner`] products. A batch of few rows prefetches [`ahead`]
+//! into its later products.
 
 mod abreast;
 mod ahead;
