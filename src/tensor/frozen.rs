@@ -43,14 +43,13 @@ impl CopyKey {
 
     #[inline(always)]
     pub fn of_matrix(matrix: &Matrix, recipe: [usize; 4]) -> Self {
-        let axes = Axes::Three([Axis::UNIT, matrix.rows(), matrix.cols()]);
-        Self { address: matrix.data().addr(), format: matrix.format(), axes, recipe }
+        Self::of_stack(&Stack::of(matrix), recipe)
     }
 
     #[inline(always)]
-    pub fn of_stack(stack: &Stack, recipe: [usize; 4]) -> Self {
-        let first = Self::of_matrix(&stack.first(), recipe);
-        if stack.len() > 1 { Self { axes: Axes::Three(stack.layout().axes), ..first } } else { first }
+    pub fn of_stack(&Stack { ref first, along }: &Stack, recipe: [usize; 4]) -> Self {
+        let axes = Axes::Three([if along.size > 1 { along } else { Axis::UNIT }, first.rows(), first.cols()]);
+        Self { address: first.data().addr(), format: first.format(), axes, recipe }
     }
 }
 

@@ -1,6 +1,6 @@
 //! Three dimensions of a view: the matrices of a batch.
 
-use super::{Axis, Format, Matrix, MatrixMut, Read, Start, Write};
+use super::{Axis, Matrix, MatrixLayout, MatrixMut, Read, Start, Write};
 use crate::dtype::DType;
 use crate::process::checks::require;
 use std::ops::Range;
@@ -17,8 +17,8 @@ pub type StackMut<'a> = Stack<'a, Write>;
 /// A stack without its address.
 #[derive(Clone, Copy)]
 pub struct StackLayout {
-    format: Format,
-    pub(super) axes: [Axis; 3],
+    first: MatrixLayout,
+    along: Axis,
 }
 
 impl StackLayout {
@@ -26,8 +26,8 @@ impl StackLayout {
     /// The elements from `data` on allow the access `A` for `'a`.
     #[inline(always)]
     pub unsafe fn at<'a, A: Copy>(&self, data: *const u8) -> Stack<'a, A> {
-        let [along, rows, cols] = self.axes;
-        Stack { first: Matrix::within(Start::new(data.cast_mut(), self.format), rows, cols), along }
+        let Self { first: MatrixLayout { format, axes: [rows, cols] }, along } = *self;
+        Stack { first: Matrix::within(Start::new(data.cast_mut(), format), rows, cols), along }
     }
 }
 
@@ -69,7 +69,7 @@ impl<'a, A: Copy> Stack<'a, A> {
 
     #[inline(always)]
     pub fn layout(&self) -> StackLayout {
-        StackLayout { format: self.first.format(), axes: [self.along, self.first.rows(), self.first.cols()] }
+        StackLayout { first: self.first.layout(), along: self.along }
     }
 
     /// Each matrix transposed.

@@ -1,6 +1,6 @@
 //! The way that a brief batch takes, such as a short sentence's attention. A caller may keep it for batches like it.
 
-use super::batch::{Among, Items, Line, Lines, Spacing};
+use super::batch::{Among, Items, Line, Spacing};
 use super::narrow::Narrow;
 use super::shallow::Shallow;
 use super::small::Small;
@@ -71,22 +71,18 @@ impl<'a> Keeper<'a> {
     }
 }
 
-/// A batch at the addresses of its operands and its output. Only [`BatchRoute::follow`] makes one.
-struct Placed<'a>(&'a Outline, [*const u8; 3]);
-
-impl<'a> Lines<'a> for Placed<'a> {
-    #[inline(always)]
-    fn count(&self) -> usize {
-        self.0.spacing.lines
-    }
-
+impl Outline {
+    /// One of the lines of a batch whose operands and output have these `starts`.
+    ///
+    /// # Safety
+    /// As for [`BatchRoute::follow`], for all of `'a`.
     #[inline(never)]
-    fn line(&self, index: usize) -> Line<'a> {
-        let Self(Outline { layouts, spacing, .. }, starts) = self;
+    unsafe fn line<'a>(&self, starts: &[*const u8; 3], index: usize) -> Line<'a> {
+        let Self { layouts, spacing, .. } = self;
         require(index < spacing.lines);
         let [a, b, out] = [0, 1, 2].map(|which| starts[which].wrapping_offset(index as isize * spacing.bytes[which]));
         let matrices = [index * spacing.matrices[0], spacing.matrices[1]];
-        // SAFETY: the caller of `follow` vouches for each line.
+        // SAFETY: the caller vouches for each line.
         unsafe { Line::bare([layouts[0].at(a), layouts[1].at(b)], layouts[2].at(out), matrices) }
     }
 }
@@ -115,9 +111,11 @@ impl BatchRoute {
     /// overlaps no input.
     #[inline(never)]
     pub unsafe fn follow(&self, a: *const u8, b: *const u8, frozen: Option<Frozen>, out: *mut u8) -> Result {
-        let lines = &Placed(&self.outline, [a, b, out]);
-        let first = &lines.line(0);
-        let items = &Items::of_lines(lines, first, frozen, self.outline.among);
+        let (outline, starts) = (&self.outline, [a, b, out]);
+        // SAFETY: the caller's promise.
+        let line = &|index| unsafe { outline.line(&starts, index) };
+        let first = &line(0);
+        let items = &Items::of_lines((line, outline.spacing.lines), first, frozen, outline.among);
         match &self.course {
             Course::Narrow(narrow) => narrow.run(items, None),
             Course::Shallow(shallow) => {
@@ -126,7 +124,7 @@ impl BatchRoute {
             }
             Course::Small(small) => without_plan(small, None, items, None),
             Course::Groups(groups) => without_plan(groups.small(), Some(groups), items, None),
-            Course::Planned(isa) => by_plan(*isa, self.outline.dtype, items, None).map(drop),
+            Course::Planned(isa) => by_plan(*isa, outline.dtype, items, None).map(drop),
         }
     }
 }

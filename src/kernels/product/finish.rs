@@ -4,7 +4,7 @@
 use crate::dtype::{DType, with_dtype};
 use crate::kernels::elementwise::Lanewise;
 use crate::kernels::prelu::Prelu;
-use crate::kernels::transfer::transfer;
+use crate::kernels::transfer::{transfer, transfer_short};
 use crate::simd::{Isa, MAX_LANES, Simd, dispatch, each, enter};
 use crate::tensor::{CHANNEL, Format, Matrix, MatrixMut, Row, Span, ViewMut, for_spans};
 use std::ops::Range;
@@ -182,6 +182,13 @@ impl<'a> Finish<'a> {
         }
         span.len(s)
     }
+}
+
+/// The first row of a bias, in f32 at the start of `room`.
+#[inline(never)]
+pub fn widen_bias<'a>(isa: Isa, bias: &Matrix, room: &'a mut [f32]) -> &'a [f32] {
+    transfer_short(isa, &bias.some_rows(0..1), &MatrixMut::over_f32(room, [1, bias.cols().size]));
+    room
 }
 
 #[inline(always)]

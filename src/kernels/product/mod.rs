@@ -73,3 +73,14 @@ pub const CHUNK: usize = 512;
 const CACHED: usize = 4 << 20;
 /// So many adjacent outputs are whole cache lines in any dtype.
 const OWN_LINES: usize = crate::simd::cpu::LINE / 2;
+
+/// How many of so many `rows` each pass along the depth takes, if it can take at `most` so many. The last two share theirs, as a low
+/// tile waits for its loads, and that of one row may have other chains or read another dtype.
+#[inline(always)]
+fn passes(mut rows: usize, most: usize) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let height = if rows <= most { rows } else { most.min(rows.div_ceil(2)) };
+        rows -= height;
+        (height > 0).then_some(height)
+    })
+}

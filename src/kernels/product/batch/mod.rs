@@ -71,18 +71,12 @@ pub struct Line<'a> {
 /// Several products, in one line or more.
 #[derive(Clone, Copy)]
 pub struct Batch<'a> {
-    lines: &'a dyn Lines<'a>,
-    /// How many of those there are.
+    /// Gives each of so many lines.
+    line: &'a dyn Fn(usize) -> Line<'a>,
     count: usize,
     /// Unless it has a route, which has no use for them.
     loops: Option<&'a Loops<'a>>,
     pub first: &'a Line<'a>,
-}
-
-/// The lines of a batch.
-pub trait Lines<'a> {
-    fn count(&self) -> usize;
-    fn line(&self, index: usize) -> Line<'a>;
 }
 
 /// So many lines that are evenly spaced.
@@ -101,8 +95,8 @@ pub fn with_items<R>(product: &Product, out: &ViewMut, work: &dyn Fn(&Items) -> 
     let (inner, outer) = (Loop::default(), Nest::default());
     let mut loops = Loops { product, out, outer, inner, rows: inner, slope_rows: 0 };
     loops.arrange();
-    let first = &loops.line(0);
-    let batch = (first.len() > 1).then(|| Batch { lines: &loops, count: loops.count(), loops: Some(&loops), first });
+    let (first, line) = (&loops.line(0), &|index| loops.line(index));
+    let batch = (first.len() > 1).then(|| Batch { line, count: loops.outer.steps(), loops: Some(&loops), first });
     let among = batch.map_or(Among::None, |_| among_several(product.b));
     work(&Items { first: first.at(0), frozen: product.b.frozen(), batch, among })
 }
@@ -142,13 +136,6 @@ impl<'a> Loops<'a> {
         }
         self.inner = self.outer.pop();
     }
-}
-
-impl<'a> Lines<'a> for Loops<'a> {
-    #[inline(always)]
-    fn count(&self) -> usize {
-        self.outer.steps()
-    }
 
     #[inline(never)]
     fn line(&self, index: usize) -> Line<'a> {
@@ -171,7 +158,7 @@ impl<'a> Batch<'a> {
     #[inline(never)]
     pub fn at(&self, step: usize) -> Item<'a> {
         let len = self.first.len();
-        if step < len { self.first.at(step) } else { self.lines.line(step / len).at(step % len) }
+        if step < len { self.first.at(step) } else { (self.line)(step / len).at(step % len) }
     }
 
     /// That of its lines, if they are one loop.
@@ -242,15 +229,15 @@ impl<'a> Items<'a> {
         Self { first, frozen, batch: None, among: Among::None }
     }
 
-    /// Those of a batch with these `lines`, and this `first` of them. If it is frozen, that is the only one.
+    /// Those of a batch of `count` lines, which `line` gives, and this `first` of them. If it is frozen, that is the only one.
     #[inline(always)]
-    pub fn of_lines(lines: &'a impl Lines<'a>, first: &'a Line<'a>, frozen: Option<Frozen>, among: Among) -> Self {
-        Self {
-            first: first.at(0),
-            frozen,
-            batch: Some(Batch { lines, count: lines.count(), loops: None, first }),
-            among,
-        }
+    pub fn of_lines(
+        (line, count): (&'a dyn Fn(usize) -> Line<'a>, usize),
+        first: &'a Line<'a>,
+        frozen: Option<Frozen>,
+        among: Among,
+    ) -> Self {
+        Self { first: first.at(0), frozen, batch: Some(Batch { line, count, loops: None, first }), among }
     }
 
     #[inline(always)]
@@ -261,7 +248,7 @@ impl<'a> Items<'a> {
     /// Calls `work` on each line that has some of the products at these `steps`, with their places in it.
     #[inline(never)]
     pub fn for_lines(&self, mut steps: Range<usize>, work: &mut dyn FnMut(&Line, Range<usize>)) {
-        let Some(Batch { lines, first, .. }) = self.batch else {
+        let Some(Batch { line: line_at, first, .. }) = self.batch else {
             let Item { a, b, finish: Finish { bias, activation, out, .. }, .. } = &self.first;
             let ([a, b], bias, out) = ([a, b].map(Stack::of), bias.as_ref().map(Stack::of), Stack::of(out));
             return work(&Line { a, b, bias, activation: *activation, out, matrices: [0; 2] }, steps);
@@ -272,7 +259,7 @@ impl<'a> Items<'a> {
             let (line, start) = if steps.start < len {
                 (first, steps.start)
             } else {
-                later = lines.line(steps.start / len);
+                later = line_at(steps.start / len);
                 (&later, steps.start % len)
             };
             let count = steps.len().min(len - start);

@@ -5,7 +5,8 @@ use super::micro::Run;
 use super::tiles::{self, MOST_PASSING};
 use super::{Inner, can_pair, chains_for};
 use crate::dtype::DType;
-use crate::kernels::product::finish::Finish;
+use crate::kernels::product::finish::{Finish, widen_bias};
+use crate::kernels::product::passes;
 use crate::kernels::transfer::transfer_short;
 use crate::kernels::{even_piece, pieces};
 use crate::parallel::Near;
@@ -107,18 +108,13 @@ impl Inner {
         let ((sums, bias), cols) = (rest[..SUMS + BIAS].split_at_mut(SUMS), finish.out.cols().size);
         let is_simple = finish.is_simple();
         let bias = match &finish.bias {
-            Some(from) if is_simple => Some(self.widened(from, bias)),
+            Some(from) if is_simple => Some(widen_bias(self.isa, from, bias)),
             _ => None,
         };
         let (starts, strides) = ([held.data().cast_const(), passing.data()], [held.row_step(), passing.row_step()]);
         let mut run = Run { starts, strides, rows, depth, ahead };
         let (tiles, mut done) = (tiles::select(self, passing.format(), [count, rows]), 0);
-        while done < count {
-            // A low tile waits for its loads, and that of one row has other chains. So the last two share the rows.
-            let height = match count - done {
-                left if left <= tiles.len() => left,
-                left => tiles.len().min(left.div_ceil(2)),
-            };
+        for height in passes(count, tiles.len()) {
             let (first, first_col) = if side == Side::Left { (done, done) } else { (done * cols, 0) };
             let (tile, bias) = (sure(tiles.get(height - 1)), bias.map(|bias| sure(bias.get(first_col..))));
             // SAFETY: the tile is for this set, for so many of the held rows, and for the formats that were checked with their depth.
@@ -136,13 +132,6 @@ impl Inner {
             return self.finish_apart(sums, finish);
         }
         transfer_short(self.isa, &Matrix::of_f32(sums, finish.out.size()), &finish.out);
-    }
-
-    /// The first row of a bias, in f32 at the start of `room`.
-    #[inline(never)]
-    fn widened<'a>(&self, bias: &Matrix, room: &'a mut [f32]) -> &'a [f32] {
-        transfer_short(self.isa, &bias.some_rows(0..1), &MatrixMut::over_f32(room, [1, bias.cols().size]));
-        room
     }
 
     /// From dense `sums` that lack the bias.

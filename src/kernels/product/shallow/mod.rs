@@ -31,7 +31,6 @@ const SHORTEST_TASK: f32 = 10_000.0;
 pub struct Shallow {
     engine: Engine,
     tiles: &'static Tiles,
-    is_far: bool,
 }
 
 impl Shallow {
@@ -47,7 +46,7 @@ impl Shallow {
         let tiles = Tiles::of(&engine, b.format())?;
         let fits = tiles.fit(a) && (tiles.read(a) || tiles.copy_bytes(a) <= STAGE);
         let suits = fits && limits::is_fastest(&engine, tiles.height, [a, b], among);
-        suits.then_some(Self { engine, tiles, is_far: among == Among::Far })
+        suits.then_some(Self { engine, tiles })
     }
 
     /// Finishes the products of a batch, cut for so many `threads` if they are given.
@@ -63,6 +62,7 @@ impl Shallow {
                 (width, cols.div_ceil(width))
             }
         };
+        let is_far = items.among == Among::Far;
         // SAFETY: each task writes its own columns of one product, and the output overlaps no operand.
         let items = unsafe { Disjoint::new(items) };
         parallel::run(threads, count * across, &|tasks: &mut Tasks| {
@@ -71,16 +71,15 @@ impl Shallow {
                 _ => tasks.next().map(|task| (task / across..task / across + 1, piece(cols, width, task % across))),
             };
             while let Some((steps, cols)) = next() {
-                items.get().for_lines(steps, &mut |line, products| self.multiply(line, products, cols.clone()));
+                items.get().for_lines(steps, &mut |line, products| self.multiply(line, products, cols.clone(), is_far));
             }
         });
     }
 
     /// Finishes some columns of some products of a line.
     #[inline(never)]
-    fn multiply(&self, line: &Line, products: Range<usize>, cols: Range<usize>) {
-        let (&Self { engine: Engine { isa, .. }, tiles, is_far }, first, mut near) =
-            (self, line.a.first(), Near::new());
+    fn multiply(&self, line: &Line, products: Range<usize>, cols: Range<usize>, is_far: bool) {
+        let (&Self { engine: Engine { isa, .. }, tiles }, first, mut near) = (self, line.a.first(), Near::new());
         let space = &mut near.bytes();
         let mut task = Task::new(isa, tiles, line, cols, is_far, space);
         if tiles.read(&first) {

@@ -7,7 +7,8 @@ use crate::dtype::DType;
 use crate::kernels::pieces_of;
 use crate::kernels::product::ahead::Lead;
 use crate::kernels::product::batch::Line;
-use crate::kernels::transfer::transfer_short;
+use crate::kernels::product::finish::widen_bias;
+use crate::kernels::product::passes;
 use crate::parallel::carve;
 use crate::process::checks::{require, sure};
 use crate::simd::cpu::LINE;
@@ -80,7 +81,7 @@ impl<'a> Task<'a> {
                     fetch(&self.line.out.get(index).some_cols(across.clone()));
                 }
                 let (pitch, width) = (across.len().div_ceil(WIDTH) * lanes, across.len().next_multiple_of(MAX_LANES));
-                for height in tiles.passes(rows) {
+                for height in passes(rows, tiles.height) {
                     if (waiting.len() + height) * width > OUTPUTS {
                         self.store(index, [waiting.clone(), across.clone()]);
                         waiting.start = waiting.end;
@@ -105,7 +106,7 @@ impl<'a> Task<'a> {
             return self.finish(index, [down, across]);
         }
         let bias = match &self.line.bias {
-            Some(bias) => self.widened(&bias.get(index).part(0..1, across.clone())),
+            Some(bias) => self.widened(&bias.get(index).some_cols(across.clone())),
             None => NO_BIAS.as_ptr(),
         };
         let out = self.joined.unwrap_or_else(|| self.line.out.get(index)).part(down, across);
@@ -116,8 +117,7 @@ impl<'a> Task<'a> {
     #[inline(never)]
     fn widened(&mut self, bias: &Matrix) -> *const f32 {
         self.sums[bias.cols().size - 1..][..MAX_LANES].fill(0.0);
-        transfer_short(self.isa, bias, &MatrixMut::over_f32(self.sums, bias.size()));
-        self.sums.as_ptr()
+        widen_bias(self.isa, bias, self.sums).as_ptr()
     }
 
     /// As [`Task::store`], by way of the sums.

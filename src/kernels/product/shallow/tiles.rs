@@ -53,18 +53,6 @@ impl Tiles {
         let (bytes, is_exact) = (depth * operand.size(), operand == DType::F32 || operand == a.format().precision());
         is_exact && bytes.is_multiple_of(4) && bytes >= 4 * self.lanes
     }
-
-    /// How many rows each tile has. The last two share theirs, as a low one waits for its loads, and one of a single row may read
-    /// another dtype.
-    #[inline(always)]
-    pub fn passes(&self, mut rows: usize) -> impl Iterator<Item = usize> {
-        let most = self.height;
-        std::iter::from_fn(move || {
-            let height = if rows <= most { rows } else { most.min(rows.div_ceil(2)) };
-            rows -= height;
-            (height > 0).then_some(height)
-        })
-    }
 }
 
 #[inline(always)]

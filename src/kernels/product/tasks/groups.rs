@@ -38,11 +38,14 @@ impl Groups {
     /// For the products of such a `line`, if they can go in groups.
     #[inline(never)]
     pub fn of(small: &Small, line: &Line, is_frozen: bool) -> Option<Self> {
+        if !small.is_bare {
+            return None;
+        }
         let (Small { engine, form, .. }, Item { a, b, finish, .. }) = (small, &line.at(0));
-        let ([rows, depth], in_place) = (a.size(), Panels::unpacked(engine, b).filter(|_| !is_frozen));
+        let ([rows, depth], in_place) = (a.size(), if is_frozen { None } else { Panels::unpacked(engine, b) });
         let packs = small.repacks || !(is_frozen || in_place.is_some());
         // A product on its own would pack an operand that is shared only once, or beside its multiply-adds.
-        if !small.is_bare || (packs && (is_frozen || line.shares_right() || is_led(engine, rows, b))) {
+        if packs && (is_frozen || line.shares_right() || is_led(engine, rows, b)) {
             return None;
         }
         let (strip, row_bytes) = (Strip::of(engine, a, rows), depth * engine.operand().size());
