@@ -113,13 +113,30 @@ pub fn reduce<const N: usize, Op: Lanewise<N>>(
     divisor: f64,
     out: &ViewMut,
 ) -> Result {
+    let apply =
+        |inputs: &[Matrix; N], values: &MatrixMut| Mapper::with::<N>(isa, |mapper| mapper.apply(op, inputs, values));
+    sum_tiles(isa, (&apply, Op::COST, Op::IS_IDENTITY), inputs, divisor, out)
+}
+
+/// Writes a function of one tile of each input.
+type Apply<'a, const N: usize> = &'a (dyn Fn(&[Matrix; N], &MatrixMut) + Sync);
+
+/// [`reduce`], compiled once for all functions of as many inputs. The `cost` is in nanoseconds an element.
+#[inline(never)]
+fn sum_tiles<const N: usize>(
+    isa: Isa,
+    (apply, cost, is_identity): (Apply<N>, f32, bool),
+    inputs: [&View; N],
+    divisor: f64,
+    out: &ViewMut,
+) -> Result {
     if inputs[0].is_empty() {
-        for_each_tile([], out, 0.1, &|tiles| {
-            tiles.for_each(&mut |[], out| fill(isa, (0.0 / divisor) as f32, out));
+        for_each_tile([&out.reading()], out, 0.1, &|tiles| {
+            tiles.for_each(&mut |_, out| fill(isa, (0.0 / divisor) as f32, out));
         });
         return Ok(());
     }
-    let plan = Plan::new(inputs, out.layout(), Op::IS_IDENTITY);
+    let plan = Plan::new(inputs, out.layout(), is_identity);
     let (blocks, tiles) = (plan.blocks(), plan.tiles());
     let tiles_in_part = tiles.div_ceil(ENOUGH_TASKS.div_ceil(blocks)).max(TILES_IN_PART);
     let parts = tiles.div_ceil(tiles_in_part);
@@ -129,7 +146,7 @@ pub fn reduce<const N: usize, Op: Lanewise<N>>(
     let partial = MatrixMut::over_mut(memory.as_mut().map_or(&mut [], Block::bytes_mut), DType::F64, size, size[1]);
     // SAFETY: a task writes either its own row of partial sums, or the outputs of its own block.
     let shared = unsafe { Disjoint::new((partial, out)) };
-    let threads = parallel::threads_for(inputs[0].shape().elements() as f32 * (Op::COST + 0.03));
+    let threads = parallel::threads_for(inputs[0].shape().elements() as f32 * (cost + 0.03));
     parallel::run_with_scratch(
         threads,
         blocks * parts,
@@ -144,7 +161,7 @@ pub fn reduce<const N: usize, Op: Lanewise<N>>(
                     let mut terms = inputs[0];
                     if !plan.direct {
                         let values = MatrixMut::over_f32(values, terms.size());
-                        Mapper::with::<N>(isa, |mapper| mapper.apply(op, &inputs, &values));
+                        apply(&inputs, &values);
                         terms = values.reading();
                     }
                     add_tile(isa, &terms, plan.along_rows, sums);
@@ -169,14 +186,23 @@ pub fn reduce<const N: usize, Op: Lanewise<N>>(
 }
 
 fn add_tile(isa: Isa, tile: &Matrix, along_rows: bool, sums: &mut [f64]) {
-    dispatch!(isa, |s| with_dtype!(tile.dtype(), |DTYPE| {
-        let tile = &tile.adjacent().known_as(Format::plain(DTYPE));
-        if along_rows { add_rows(s, tile, sums) } else { add_columns(s, tile, sums) }
-    }));
+    #[inline(always)]
+    fn on<S: Simd>(s: S, tile: &Matrix, along_rows: bool, totals: &mut [f32]) {
+        macro_rules! add {
+            ($dtype:expr) => {{
+                let tile = &tile.adjacent().known_as(Format::plain($dtype));
+                if along_rows { add_rows(s, tile, totals) } else { add_columns(s, tile, totals) }
+            }};
+        }
+        if const { S::SPECIALISES } { with_dtype!(tile.dtype(), |DTYPE| add!(DTYPE)) } else { add!(tile.dtype()) }
+    }
+    let totals = &mut [0.0; MAX_OUTPUTS][..sums.len()];
+    dispatch!(isa, |s| on(s, tile, along_rows, totals));
+    sums.iter_mut().zip(totals).for_each(|(sum, total)| *sum += f64::from(*total));
 }
 
 #[inline(always)]
-fn add_rows<S: Simd>(s: S, tile: &Matrix, sums: &mut [f64]) {
+fn add_rows<S: Simd>(s: S, tile: &Matrix, sums: &mut [f32]) {
     // The rows may be short, so only their last vector is masked, and all in the same way.
     let len = tile.cols().size;
     let (quads, whole) = (len - len % (4 * S::LANES), len - len % S::LANES);
@@ -192,20 +218,18 @@ fn add_rows<S: Simd>(s: S, tile: &Matrix, sums: &mut [f64]) {
         if whole < len {
             chains[0] = s.add(chains[0], row.load(s, Span::up_to(whole, len))[0]);
         }
-        *sum += f64::from(s.sum(s.add(s.add(chains[0], chains[1]), s.add(chains[2], chains[3]))));
+        *sum = s.sum(s.add(s.add(chains[0], chains[1]), s.add(chains[2], chains[3])));
     }
 }
 
 #[inline(always)]
-fn add_columns<S: Simd>(s: S, tile: &Matrix, sums: &mut [f64]) {
-    let mut totals = [0.0; MAX_OUTPUTS];
+fn add_columns<S: Simd>(s: S, tile: &Matrix, sums: &mut [f32]) {
     for_spans!(S, sums.len(), |span| {
         let mut chains = span.vectors([s.zero(); _]);
         for row in 0..tile.rows().size {
             let values = tile.row(row).load(s, span);
             chains = each!(s, |i| s.add(chains[i], values[i]));
         }
-        RowMut::over_mut(&mut totals).store(s, span, chains);
+        RowMut::over_mut(sums).store(s, span, chains);
     });
-    sums.iter_mut().zip(totals).for_each(|(sum, total)| *sum += f64::from(total));
 }

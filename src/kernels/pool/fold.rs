@@ -47,17 +47,7 @@ impl Fold<'_> {
 
         let source = self.source.0.some_cols(planes.clone()).adjacent();
         let target = self.target.0.some_cols(planes).adjacent().known_as(Format::plain(self.target.0.dtype()));
-        if const { S::SPECIALISES } {
-            with_dtype!(source.dtype(), |DTYPE| self.pixels(
-                s,
-                row,
-                span.moved_to(0),
-                source.known_as(Format::plain(DTYPE)),
-                target
-            ));
-        } else {
-            self.pixels(s, row, span.moved_to(0), source.known_as(Format::plain(source.dtype())), target);
-        }
+        self.pixels(s, row, span.moved_to(0), source, target);
         span.len(s)
     }
 
@@ -69,12 +59,22 @@ impl Fold<'_> {
             let (left, cols) = across.taps(col, &from[1]);
             let out = target.row((row - to[0].start) * to[1].len() + (col - to[1].start));
             let mut most = if self.resumes { out.load(s, span) } else { [s.splat(f32::NEG_INFINITY); N] };
-            for tap_row in 0..rows {
-                let first = (top + tap_row * down.dilation) * pitch + left;
-                for tap_col in 0..cols {
-                    let values = source.row(first + tap_col * across.dilation).load(s, span);
-                    most = each!(s, |i| s.select(s.is_nan(values[i]), values[i], s.max(values[i], most[i])));
-                }
+            macro_rules! fold {
+                ($dtype:expr) => {{
+                    let source = source.known_as(Format::plain($dtype));
+                    for tap_row in 0..rows {
+                        let first = (top + tap_row * down.dilation) * pitch + left;
+                        for tap_col in 0..cols {
+                            let values = source.row(first + tap_col * across.dilation).load(s, span);
+                            most = each!(s, |i| s.select(s.is_nan(values[i]), values[i], s.max(values[i], most[i])));
+                        }
+                    }
+                }};
+            }
+            if const { S::SPECIALISES } {
+                with_dtype!(source.dtype(), |DTYPE| fold!(DTYPE))
+            } else {
+                fold!(source.dtype())
             }
             out.store(s, span, most);
         }

@@ -143,10 +143,10 @@ impl<'a> Finish<'a> {
         // Adding this leaves every value as it is, and a zero's sign too.
         let (mut bias, mut slope) = ([s.splat(-0.0); N], [s.zero(); N]);
         if let Some(matrix) = &biases {
-            bias = load_first(s, isa, matrix, span);
+            bias = load_apart(s, isa, matrix, 0, span);
         }
         if let Some(activation) = &activation {
-            slope = load_first(s, isa, &activation.slope, span);
+            slope = load_apart(s, isa, &activation.slope, 0, span);
         }
         let is_steady = |it: &Activation<Matrix>| it.slope.rows().stride == 0 && it.roundings == [out.dtype(); 2];
         let steady = biases.is_none_or(|bias| bias.rows().stride == 0) && activation.as_ref().is_none_or(is_steady);
@@ -212,23 +212,30 @@ fn total<S: Simd, const N: usize>(s: S, sums: &Matrix, carry: &Option<Matrix>, r
     }
 }
 
-/// As [`load_any`] of the first row, in a function of its own.
-#[inline(always)]
-fn load_first<S: Simd, const N: usize>(s: S, isa: Isa, matrix: &Matrix, span: Span<N>) -> [S::F; N] {
-    let matrix = *matrix;
-    enter!(s, load_any(s, isa, &matrix, 0, span))
-}
-
-/// A row with any stride, which is one span.
+/// A row with any stride, which is one span. That of a transposed product's bias is one value.
 #[inline(always)]
 fn load_any<S: Simd, const N: usize>(s: S, isa: Isa, matrix: &Matrix, row: usize, span: Span<N>) -> [S::F; N] {
-    if matrix.cols().is_contiguous() {
-        matrix.row(row).load(s, span)
-    } else if matrix.cols().stride == 0 {
-        [matrix.element(row, 0).splat(s, 0); N]
-    } else {
-        Row::over(&gather(isa, matrix, row)).load(s, Span::full(0))
+    match matrix.cols().stride {
+        0 => [matrix.element(row, 0).splat(s, 0); N],
+        _ => load_apart(s, isa, matrix, row, span),
     }
+}
+
+/// The same in a function of its own.
+#[inline(always)]
+fn load_apart<S: Simd, const N: usize>(s: S, isa: Isa, matrix: &Matrix, row: usize, span: Span<N>) -> [S::F; N] {
+    #[inline(never)]
+    fn apart<S: Simd, const N: usize>(s: S, isa: Isa, matrix: Matrix, row: usize, span: Span<N>) -> [S::F; N] {
+        enter!(
+            s,
+            match matrix.cols() {
+                cols if cols.is_contiguous() => matrix.row(row).load(s, span),
+                cols if cols.stride == 0 => [matrix.element(row, 0).splat(s, 0); N],
+                _ => Row::over(&gather(isa, &matrix, row)).load(s, Span::full(0)),
+            }
+        )
+    }
+    apart(s, isa, *matrix, row, span)
 }
 
 #[cold]

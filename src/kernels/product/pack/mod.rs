@@ -18,7 +18,7 @@ use crate::kernels::transpose::transpose;
 use crate::kernels::{even_step, pieces, pieces_of};
 use crate::process::checks::sure;
 use crate::simd::cpu::LINE;
-use crate::simd::{Simd, dispatch};
+use crate::simd::{Simd, dispatch, hidden_address};
 use crate::tensor::{Format, Matrix, MatrixMut, Span};
 use pairs::{pair_panels, zip_pairs};
 
@@ -144,9 +144,8 @@ pub fn widened_for<'a>(
 #[inline(always)]
 fn widen_panels<S: Simd>(s: S, from: &Matrix, to: &mut [u8]) {
     #[inline(always)]
-    fn panels<S: Simd, const N: usize>(s: S, from: Matrix, to: &mut [u8]) {
+    fn whole<S: Simd, const N: usize>(s: S, from: Matrix, to: &mut [u8]) {
         let ([depth, cols], width) = (from.size(), N * S::LANES);
-        let (to, last) = to.split_at_mut(4 * (cols / width * width) * depth);
         let to = MatrixMut::over_mut(to, DType::F32, [cols / width * depth, width], width);
         for rows in pieces(depth, BAND) {
             for panel in 0..cols / width {
@@ -157,21 +156,33 @@ fn widen_panels<S: Simd>(s: S, from: &Matrix, to: &mut [u8]) {
                 }
             }
         }
-        let (from, width) = (from.some_cols(cols / width * width..cols), (cols % width).next_multiple_of(S::LANES));
-        let to = MatrixMut::over_mut(last, DType::F32, [depth, width], width);
+    }
+    #[inline(always)]
+    fn last<S: Simd>(s: S, from: Matrix, to: &mut [u8]) {
+        let ([depth, cols], width) = (from.size(), from.cols().size.next_multiple_of(S::LANES));
+        let to = MatrixMut::over_mut(to, DType::F32, [depth, width], width);
         for rows in pieces(depth, if width > 0 { 4 * BAND } else { depth }) {
             for at in (0..width / S::LANES).map(|vector| vector * S::LANES) {
-                let span = Span::up_to(at, from.cols().size);
-                for row in rows.clone() {
-                    to.row(row).store(s, Span::full(at), from.row(row).load(s, span));
-                }
+                let span = Span::up_to(at, cols);
+                with_dtype!(from.dtype(), |DTYPE| {
+                    let (from, mut row) = (from.known_as(Format { dtype: DTYPE, ..from.format() }), rows.start);
+                    while row < rows.end {
+                        to.row(row).store(s, Span::full(at), from.row(row).load(s, span));
+                        // Unrolled, this would be half of the function's code.
+                        row = hidden_address(row + 1);
+                    }
+                });
             }
         }
     }
     if const { S::SPECIALISES } {
+        let (from, [depth, cols]) = (from.adjacent(), from.size());
+        let ragged = cols - cols % (panel_vectors::<S>() * S::LANES);
+        let (to, rest) = to.split_at_mut(4 * ragged * depth);
         with_dtype!(from.dtype(), |DTYPE| {
-            let from = from.adjacent().known_as(Format { dtype: DTYPE, rounding: from.format().rounding });
-            if const { panel_vectors::<S>() == 4 } { panels::<S, 4>(s, from, to) } else { panels::<S, 2>(s, from, to) }
+            let from = from.known_as(Format { dtype: DTYPE, ..from.format() });
+            if const { panel_vectors::<S>() == 4 } { whole::<S, 4>(s, from, to) } else { whole::<S, 2>(s, from, to) }
         });
+        last(s, from.some_cols(ragged..cols), rest);
     }
 }
