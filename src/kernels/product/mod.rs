@@ -36,6 +36,8 @@ mod micro;
 mod micro_abreast;
 mod micro_dots;
 #[cfg(target_arch = "x86_64")]
+mod micro_fringed;
+#[cfg(target_arch = "x86_64")]
 mod micro_lead;
 #[cfg(target_arch = "aarch64")]
 mod micro_quads;

@@ -1,6 +1,6 @@
 //! Joins, broadcasts and transpositions of 512 bits, whatever the lanes hold.
 
-use super::{Avx512, F, Half, Table, first_lanes, opaque};
+use super::{Avx512, F, Half, Table, first_lanes, opaque, opaque_mask};
 use crate::simd::{Simd, each, intrinsics};
 use bytemuck::cast;
 use std::arch::x86_64::*;
@@ -24,6 +24,19 @@ impl Avx512 {
         /// # Safety
         /// Both are readable at `from`.
         pub unsafe fn load_splat_two(self, from: *const u8) -> F { cast(opaque(_mm512_set1_epi64(from.cast::<i64>().read_unaligned()))) }
+
+        /// The lanes of each 128 bits after the first. The compiler would make shuffles of blends whose masks it knew.
+        pub fn masks_of_quads(self) -> [u16; 3] { [opaque_mask(0x00f0), opaque_mask(0x0f00), opaque_mask(0xf000)] }
+
+        /// The places in two vectors of the first 128 bits of each, without so many lanes of the first.
+        pub fn places_of_quads(self, skipped: usize) -> F {
+            cast(_mm512_maskz_compress_epi32(0xff << skipped, _mm512_zextsi256_si512(_mm256_setr_epi32(0, 1, 2, 3, 16, 17, 18, 19))))
+        }
+
+        /// The lanes at those `places`, but of the 128 bits with this number.
+        pub fn row_of_quads(self, both: [F; 2], places: F, section: usize) -> F {
+            _mm512_permutex2var_ps(both[0], _mm512_add_epi32(cast(places), _mm512_set1_epi32(4 * section as i32)), both[1])
+        }
 
         /// Each even lane in the place of the next, and the other way round. Merged with the shuffle that made `a`, it
         /// would take a copy and a table.

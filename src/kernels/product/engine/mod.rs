@@ -1,7 +1,11 @@
 //! The instruction that a product runs on, and the sizes that follow from it.
 #![forbid(unsafe_code)]
 
+mod fringe;
 mod speeds;
+
+#[cfg(target_arch = "x86_64")]
+pub use fringe::Fringe;
 
 use super::micro::widest;
 use crate::dtype::DType;

@@ -131,7 +131,9 @@ impl Engine {
     #[inline(always)]
     pub fn usual_rows(&self, cols: usize) -> usize {
         let is_tall = || cols > self.lanes && cols <= 3 * self.lanes && self.waits_for_loads();
-        self.slim_rows(cols).unwrap_or_else(|| if is_tall() { TALL_ROWS[1] } else { self.tile_rows_for(cols) })
+        self.slim_rows(cols)
+            .or_else(|| self.fringed_rows(cols))
+            .unwrap_or_else(|| if is_tall() { TALL_ROWS[1] } else { self.tile_rows_for(cols) })
     }
 
     /// Whether its tiles of under a panel make their loads more slowly than their multiply-adds.

@@ -49,7 +49,7 @@ mod tests {
     /// Only some cores ask for a leading tile, so the other tests may not reach one.
     #[test]
     fn a_leading_tile_packs_as_a_pass_does_and_leaves_the_same_sums() {
-        for_cases(60, |isa, rng| {
+        for_cases(200, |isa, rng| {
             let [rows, cols, depth] = [rng.usize(6..60), rng.usize(64..200), rng.usize(1..100)];
             let (engine, (stored, rounding)) =
                 (&Engine::widening(isa), pick(rng, &[(F32, F32), (F32, F16), (F16, F32), (Bf16, F32)]));

@@ -3,6 +3,8 @@
 mod buffers;
 mod edges;
 #[cfg(target_arch = "x86_64")]
+mod fringed;
+#[cfg(target_arch = "x86_64")]
 mod lead;
 mod paced;
 pub mod recorded;
@@ -172,9 +174,17 @@ impl<'a, const BARE: bool> Grid<'a, BARE> {
         let tail = {
             let padded = self.engine.padded_cols(cols.end);
             let start = padded.wrapping_sub(self.engine.panel + self.engine.lanes);
-            let kernel = if !BARE && cols.len() > self.engine.panel { self.tail_at(start) } else { None };
-            let sink = sink.short_by(padded - cols.end);
-            kernel.inspect(|_| cols.end = start).map(|kernel| (kernel, sink))
+            let (sink, rows) = (sink.short_by(padded - cols.end), 0..self.strip.rows());
+            let has_tail = cols.len() > self.engine.panel && start & (self.engine.panel - 1) == 0;
+            // SAFETY: the caller's promise.
+            let is_fringed = has_tail
+                && self.engine.hides_loads()
+                && unsafe { self.fringed_tiles(rows, start / self.engine.panel, sink.moved(0, start - cols.start)) };
+            let kernel = if !BARE && has_tail && !is_fringed { self.tail_at(start) } else { None };
+            if is_fringed || kernel.is_some() {
+                cols.end = start;
+            }
+            kernel.map(|kernel| (kernel, sink))
         };
         while col < cols.end {
             let width = self.width(self.engine.padded_cols(cols.end - col));
@@ -212,6 +222,13 @@ impl<'a, const BARE: bool> Grid<'a, BARE> {
     unsafe fn tiles(&mut self, rows: Range<usize>, (first, width, count): (usize, usize, usize), sink: Sink) {
         // SAFETY: the caller's promise.
         unsafe {
+            #[cfg(target_arch = "x86_64")]
+            if (self.engine.lanes..width).contains(&self.panels.cols_from(self.engine, first))
+                && self.engine.hides_loads()
+                && self.fringed_tiles(rows.clone(), first, sink)
+            {
+                return;
+            }
             if const { BARE } {
                 self.usual_tiles(rows, (self.panels.place(self.engine, first, width), width, count), sink);
             } else {

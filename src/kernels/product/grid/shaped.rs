@@ -24,7 +24,7 @@ impl<const BARE: bool> Grid<'_, BARE> {
         let (Self { engine, panels, .. }, rows) = (self, self.strip.rows());
         // Tails do not prefetch their panels, which a few rows may wait for.
         let fewest = if engine.hides_loads() && !self.upcoming.is_in_panels() { FEWEST_ROWS } else { TAILED_ROWS };
-        if col & (engine.panel - 1) != 0 || rows < fewest || panels.are_foreign() {
+        if rows < fewest || panels.are_foreign() {
             return None;
         }
         let last = panels.cols_from(engine, (col >> engine.panel.ilog2()) + 1);
@@ -51,8 +51,7 @@ impl<const BARE: bool> Grid<'_, BARE> {
         // SAFETY: as in `usual_tiles`, and the caller's promise.
         unsafe {
             if top > 0 {
-                self.any_tiles(0..top, (panel, engine.panel, 1), sink.short_by(0));
-                self.leftover_tiles(0..top, (last, engine.lanes, 1), sink.moved(0, engine.panel));
+                self.last_usual_tiles(0..top, panel, sink);
             }
             for (tail, run) in tails.iter().zip(runs).filter(|(_, run)| *run > 0) {
                 let mut operands =
@@ -61,6 +60,24 @@ impl<const BARE: bool> Grid<'_, BARE> {
                 (tail.kernel)(engine.isa, &mut operands);
                 top += run;
             }
+        }
+    }
+
+    /// Runs the usual kernels on some rows of a last panel that is not whole, or of a tail that starts with this one.
+    ///
+    /// # Safety
+    /// As for [`Grid::tiles`], of those columns.
+    #[inline(always)]
+    pub(super) unsafe fn last_usual_tiles(&mut self, rows: Range<usize>, mut panel: usize, mut sink: Sink) {
+        let engine = self.engine;
+        // SAFETY: the caller's promise.
+        unsafe {
+            if self.panels.cols_from(engine, panel) > engine.panel {
+                self.any_tiles(rows.clone(), (panel, engine.panel, 1), sink.short_by(0));
+                (panel, sink) = (panel + 1, sink.moved(0, engine.panel));
+            }
+            let width = engine.padded_cols(self.panels.cols_from(engine, panel));
+            self.leftover_tiles(rows, (self.panels.place(engine, panel, width), width, 1), sink);
         }
     }
 

@@ -11,6 +11,9 @@ use crate::tensor::{Axis, Format};
 const LARGE_OUTPUT: usize = 1 << 20;
 /// 16-bit elements of a left operand that stay there.
 const NEAR_ROWS: usize = 256 << 10;
+/// Columns of what fringed tiles save that a plan does not count, with the left operand in place and staged. The ways that they vie
+/// with are faster than their models.
+const FRINGE_DOUBT: [f32; 2] = [3.5, 6.0];
 
 /// About how many cycles it takes to copy a vector's worth of a matrix into rows that run along `along`. A transposition
 /// moves `together` elements as one.
@@ -90,7 +93,11 @@ impl Problem<'_> {
                 () if padded == engine.lanes => engine.narrow_cost(),
                 // The last vector then takes twice as long. Its tile reads a row of the right operand beside its own.
                 () if ends_narrow && engine.thrashes(engine.narrow_rows + 1, apart) => (vectors + 1.0) / vectors,
-                () => 1.0,
+                () if way == Way::Streams => 1.0,
+                () => {
+                    let doubt = FRINGE_DOUBT[usize::from(!self.reads_a_in_place(&engine))];
+                    1.0 - (engine.saved_by_fringe([rows, cols]) - doubt).max(0.0) / real(padded)
+                }
             };
         let rest = real(engine.padded_rows(rows)) * vectors * (steps * multiply + store);
         Plan { engine, way, swapped, cycles: [left * real(rows) * steps * per_lane, right * vectors * steps, rest] }

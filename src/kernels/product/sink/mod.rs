@@ -68,6 +68,12 @@ impl Sink {
         Self { bias, ..self }
     }
 
+    #[cfg(target_arch = "x86_64")]
+    #[inline(always)]
+    pub fn has_carry(&self) -> bool {
+        !self.carry.is_null()
+    }
+
     /// For a part of a task whose output has this size.
     #[inline(always)]
     pub fn in_task_of(self, [rows, cols]: [usize; 2]) -> Self {

@@ -6,6 +6,7 @@ use crate::kernels::product::block::TALL_STRIP;
 use crate::kernels::product::engine::Engine;
 use crate::kernels::product::strip::Panels;
 use crate::kernels::product::{CHUNK, OWN_LINES, abreast, bands, held, narrow, streams};
+use crate::kernels::real;
 use crate::parallel::{Near, would_share};
 use crate::simd::cpu::{self, LINE};
 use crate::simd::{Isa, Native};
@@ -33,6 +34,9 @@ const WORTH_PAIRING: usize = 3;
 /// The depth that repays widening a plain operand of a panel or more whose last vector is not whole. That part is slow to pack, and
 /// without masks also to finish.
 const WORTH_RAGGED: usize = 64;
+/// The rows' worth of time that fringed tiles must save, and the least depth, to repay a copy of an operand that the usual ones would
+/// convert.
+const WORTH_FRINGE: [usize; 2] = [6, 32];
 /// Multiply-adds for which widening bf16 in [a leading tile](Engine::leads) repays leaving the way of a tiny product.
 const LED_WORK: usize = 640 << 10;
 /// The fewest rows, and the least depth, that repay it in any small product.
@@ -157,8 +161,12 @@ fn has_no_use_for_a_plan(isa: Isa, dtype: DType, a: &Matrix, cols: usize, frozen
         return false;
     }
     let engine = Engine::new(isa, dtype, [depth, cols]);
-    // Against fewer columns of a deep plain weight, a plan may take dot products.
-    let fewest = if frozen || depth <= SHALLOW { engine.lanes } else { 2 * engine.lanes };
+    // Against fewer columns of a deep plain weight, a plan may take dot products, unless they have a fringe.
+    let fewest = if frozen || depth <= SHALLOW || engine.saved_by_fringe([rows, cols]) > 0.0 {
+        engine.lanes
+    } else {
+        2 * engine.lanes
+    };
     if !(engine.in_vectors && isa.specialises()) || cols < fewest {
         return false;
     }
@@ -224,7 +232,15 @@ pub fn packs_ragged(engine: &Engine, [rows, cols]: [usize; 2]) -> bool {
 pub fn converts(engine: &Engine, rows: usize, b: &Matrix, is_far: bool) -> bool {
     // From memory, a pass that packs it is the faster to read it, and above all to read rows with gaps between them.
     let most = if b.rows().stride == b.cols().size as isize { FEW_ROWS } else { WORTH_TRANSPOSING - 1 };
-    engine.converts(b.format(), rows) && (!is_far || rows <= most) && !packs_ragged(engine, [rows, b.cols().size])
+    let [depth, cols] = b.size();
+    let gains_by_fringe = || {
+        let saved = real(rows) * engine.saved_by_fringe([rows, cols]);
+        depth >= WORTH_FRINGE[1] && saved >= real(WORTH_FRINGE[0] * engine.padded_cols(cols))
+    };
+    engine.converts(b.format(), rows)
+        && (!is_far || rows <= most)
+        && !packs_ragged(engine, [rows, cols])
+        && !gains_by_fringe()
 }
 
 /// As [`suits`], for a deeper product whose right operand is frozen or is read where it lies.

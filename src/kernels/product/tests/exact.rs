@@ -95,6 +95,16 @@ fn products_that_end_in_one_wide_vector_are_exact() {
     });
 }
 
+/// On Zen 5, four rows share each vector of the fringe. The last tile overlaps the one before, unless it adds to earlier chunks.
+#[test]
+fn products_that_end_in_a_fringe_are_exact() {
+    for_cases(160, |isa, rng| {
+        let (rows, depth) = pick(rng, &[(4, 1), (4, 60), (20, 30), (20, 300), (90, 100), (30, 1020)]);
+        let sizes = [rows + rng.usize(..24), 16 * rng.usize(1..=8) + rng.usize(1..=8), depth + rng.usize(..9)];
+        assert_exact(isa, rng, sizes);
+    });
+}
+
 /// Tiles of pairs are taller for two vectors, and Zen 5 stages shallow rows for one.
 #[test]
 fn products_of_one_or_two_wide_vectors_are_exact() {
