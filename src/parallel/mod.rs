@@ -26,17 +26,6 @@ pub fn may_share(nanoseconds: f32) -> bool {
     nanoseconds >= 2.0 * WORK_PER_THREAD && thread_count() > 1
 }
 
-/// Whether brief work is worth preparing to share, for a call that has a quicker way to do it alone: a worker is awake, or such
-/// calls have followed each other for long enough. A call may ask twice, so each time counts for half of its work.
-#[inline]
-pub fn would_share(nanoseconds: f32) -> bool {
-    #[inline(never)]
-    fn ask(nanoseconds: f32) -> bool {
-        pool::is_worth_asking(nanoseconds / 2.0, board::demand())
-    }
-    may_share(nanoseconds) && ask(nanoseconds)
-}
-
 /// How many threads to use for work that would take one thread about so long.
 #[inline]
 pub fn threads_for(nanoseconds: f32) -> usize {

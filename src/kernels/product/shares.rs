@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 use super::plan::{Plan, Problem, Way};
+use super::small::DOTS_UNIT;
 use super::{OWN_LINES, streams};
 use crate::kernels::{even_step, real};
 use crate::parallel::TASKS_FOR_THREAD;
@@ -16,15 +17,20 @@ const NEGLIGIBLE: f32 = 0.01;
 /// Cycles that a cache line of the output costs if two threads write it, as it then passes between them in each call: where
 /// the output is transposed, so that they come back to it, and otherwise.
 const SHARED_LINE: [f32; 2] = [500.0, 150.0];
+/// The fewest elements of a right operand whose dot products repay such lines, if a few columns are cut more evenly that way.
+const WORTH_SEAMS: usize = 96 << 10;
 
 impl Plan {
     /// What the rows and the columns of each task but the last are multiples of.
     #[inline(always)]
     pub fn units(&self, problem: &Problem, threads: usize) -> [usize; 2] {
-        let (engine, [rows, cols, _]) = (&self.engine, problem.size());
+        let (engine, [rows, cols, depth]) = (&self.engine, problem.size());
         let tile = engine.usual_rows(cols);
         match self.way {
             Way::Streams => [rows, streams::unit(engine)],
+            Way::Dots if cols < 4 * OWN_LINES * threads && cols.saturating_mul(depth) >= WORTH_SEAMS => {
+                [rows, DOTS_UNIT]
+            }
             Way::Dots => [rows, OWN_LINES],
             _ if threads == 1 || !engine.in_vectors => [tile, engine.panel],
             _ if !problem.out[1].is_contiguous() && rows >= 4 * OWN_LINES * threads => [OWN_LINES, engine.panel],

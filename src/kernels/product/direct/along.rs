@@ -10,7 +10,7 @@ use crate::parallel::Near;
 use crate::simd::{Isa, cpu};
 use crate::tensor::Matrix;
 
-/// The most steps of all outputs, at a vector each. Threads would not share so many.
+/// The most steps of all outputs, at a vector each. Beyond them, a plan has faster ways.
 const MAX_STEPS: usize = 32 << 10;
 /// The depth from which `vdpbf16ps` gains one row more than [its own way](super::one_row) spares, and the most elements of the other
 /// operand.
@@ -36,8 +36,8 @@ struct Costs {
 #[derive(Clone, Copy)]
 pub struct Along {
     /// The operand that passes.
-    side: Side,
-    pairs: bool,
+    pub side: Side,
+    pub pairs: bool,
 }
 
 impl Along {

@@ -8,6 +8,7 @@ mod along;
 mod one_row;
 
 use super::finish::Finish;
+use super::inner::Side;
 use crate::dtype::DType;
 use crate::simd::Isa;
 use crate::tensor::Matrix;
@@ -52,6 +53,18 @@ impl Direct {
             None if a.rows().size > 1 && one_row::suits_swapped(lanes, [a, b]) => Some(Self::OneColumn),
             None => by_rows(),
         }
+    }
+
+    /// Whether it runs on `vdpbf16ps`.
+    #[inline(always)]
+    pub fn pairs(self) -> bool {
+        matches!(self, Self::Along(along) if along.pairs)
+    }
+
+    /// The operand whose rows along the depth may be taken a few at a time, with the same bits.
+    #[inline(always)]
+    pub fn passing(self) -> Option<Side> {
+        if let Self::Along(along) = self { Some(along.side) } else { None }
     }
 
     /// Finishes one of them.

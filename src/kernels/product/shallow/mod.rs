@@ -53,7 +53,11 @@ impl Shallow {
     #[inline(never)]
     pub fn run(&self, items: &Items, threads: Option<usize>) {
         let (count, rows, [depth, cols]) = (items.count(), items.first.a.rows().size, items.first.b.size());
-        let nanoseconds = count as f32 * self.engine.nanoseconds([rows, cols, depth]);
+        // The estimate is high for several rows against a single weight, which is in the caches, but lacks the adding up of lanes.
+        let nanoseconds = match count == 1 && rows > 2 {
+            true => 0.75 * self.engine.nanoseconds([rows, cols, depth + 24]),
+            false => count as f32 * self.engine.nanoseconds([rows, cols, depth]),
+        };
         let threads = threads.unwrap_or_else(|| parallel::threads_for(nanoseconds));
         let (width, across) = match parallel::tasks_for(threads, nanoseconds, SHORTEST_TASK) {
             tasks if tasks <= count => (cols, 1),

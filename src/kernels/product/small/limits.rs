@@ -5,9 +5,9 @@ use crate::kernels::product::batch::Among;
 use crate::kernels::product::block::TALL_STRIP;
 use crate::kernels::product::engine::Engine;
 use crate::kernels::product::strip::Panels;
-use crate::kernels::product::{CHUNK, OWN_LINES, abreast, bands, held, narrow, streams};
+use crate::kernels::product::{CHUNK, abreast, bands, held, narrow, streams};
 use crate::kernels::real;
-use crate::parallel::{Near, would_share};
+use crate::parallel::Near;
 use crate::simd::cpu::{self, LINE};
 use crate::simd::{Isa, Native};
 use crate::tensor::{Format, Frozen, Matrix};
@@ -61,19 +61,8 @@ const BRIEF_GRID: [usize; 2] = [640 << 10, 3 << 20];
 /// The fewest bytes in a right operand that repay the start of streams, and the least depth that repays their sums in memory.
 const WORTH_HOLDING: [usize; 2] = [128 << 10, 32];
 
-/// The fewest rows that threads divide if each must make the right operand ready for itself.
-pub const WORTH_DIVIDING: usize = 24;
-
-/// How threads may divide a grid of fewer rows that reads a plain operand in place: the side, and what its pieces are multiples of.
-/// Only a [deep one](is_deep_grid) is long enough.
-#[inline(always)]
-pub fn division_in_place(engine: &Engine, [rows, cols]: [usize; 2]) -> Option<(usize, usize)> {
-    match () {
-        () if !engine.hides_loads() => None,
-        () if cols >= 4 * OWN_LINES || (cols >= 3 * OWN_LINES && rows < WORTH_TRANSPOSING) => Some((1, OWN_LINES)),
-        () => (rows >= WORTH_TRANSPOSING).then_some((0, 1)),
-    }
-}
+/// The fewest rows that repay a pass over the right operand, or rolling tiles.
+const MANY_ROWS: usize = 24;
 
 /// Whether `a` by `b` is small enough for one strip by one block. It depends on no address, so the bits of a result do not.
 #[inline(always)]
@@ -171,12 +160,10 @@ fn has_no_use_for_a_plan(isa: Isa, dtype: DType, a: &Matrix, cols: usize, frozen
         return false;
     }
     // A plan has rolling tiles, which gain AVX2 more than they cost.
-    let may_roll = engine.lanes == 8 && rows >= WORTH_DIVIDING && a.format() != Format::plain(DType::F32);
-    let shares_rows = rows >= WORTH_DIVIDING.max(cols / 2) && right <= MAX_OPERAND;
-    // A plan shares columns and fetches weights. It gives the same bits, so the threads and other weights may have a say.
-    // Sharing takes twice the usual work to repay the plan as well.
-    let is_alone = || Frozen::are_copies_near() && !would_share(engine.nanoseconds([rows, cols, depth]) / 2.0);
-    !may_roll && (shares_rows || (frozen && is_alone()))
+    let may_roll = engine.lanes == 8 && rows >= MANY_ROWS && a.format() != Format::plain(DType::F32);
+    let is_tall = rows >= MANY_ROWS.max(cols / 2) && right <= MAX_OPERAND;
+    // A plan fetches weights. It gives the same bits, so other weights may have a say.
+    !may_roll && (is_tall || (frozen && Frozen::are_copies_near()))
 }
 
 /// Whether dense matrices of this size are so small that a single grid beats the [direct](super::super::direct) ways.
@@ -224,7 +211,7 @@ pub fn widens_on_stack(engine: &Engine, format: Format, [rows, cols, depth]: [us
 #[inline(always)]
 pub fn packs_ragged(engine: &Engine, [rows, cols]: [usize; 2]) -> bool {
     let widest = if engine.hides_loads() { engine.lanes } else { engine.panel.min(3 * engine.lanes) };
-    rows >= WORTH_DIVIDING && cols < widest && engine.padded_cols(cols) > cols
+    rows >= MANY_ROWS && cols < widest && engine.padded_cols(cols) > cols
 }
 
 /// Whether the tiles of a grid of so many `rows` [convert](Engine::converts) a plain `b`, if its columns are adjacent.
@@ -257,8 +244,8 @@ pub(super) fn suits_chunks(engine: &Engine, [a, b]: [&Matrix; 2], frozen: bool, 
         return false;
     }
     if frozen {
-        // A plan keeps no copy that is mostly padding. It gives the same bits, so the threads may have a say.
-        return 2 * cols >= engine.lanes && !would_share(engine.nanoseconds([rows, cols, depth]));
+        // A plan keeps no copy that is mostly padding.
+        return 2 * cols >= engine.lanes;
     }
     // A plan has streams for AVX2's few rows, and pairs of bf16 for more outputs.
     let prefers_streams = is_far || (engine.lanes == 8 && (rows == 1 || bands::spaces(engine, rows, b)));

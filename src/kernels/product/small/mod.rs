@@ -1,13 +1,12 @@
 //! Products that are over in less time than planning them would take. Most are a single grid.
 #![forbid(unsafe_code)]
 
+mod division;
 mod limits;
 mod way;
 
-pub use limits::{
-    DOTS_DEPTH, FEW_ROWS, WORTH_DIVIDING, converts, division_in_place, is_brief, is_surely_grid, packs_ragged, widens,
-    widens_on_stack,
-};
+pub use division::{DOTS_UNIT, Division};
+pub use limits::{DOTS_DEPTH, FEW_ROWS, converts, is_brief, is_surely_grid, packs_ragged, widens, widens_on_stack};
 pub use way::Way;
 
 use super::batch::{Among, Item};
@@ -24,6 +23,7 @@ use crate::parallel::{carve, room_for};
 use crate::process::checks::sure;
 use crate::simd::{Isa, Native};
 use crate::tensor::{Frozen, MatrixMut};
+use std::ops::Range;
 
 /// The address and the columns of a right operand that is packed.
 type Kept = (usize, usize);
@@ -105,56 +105,56 @@ impl Small {
         }
     }
 
-    /// How threads may divide a single product of so many `rows`, which changes no bit: its rows or its columns, in multiples of a unit.
-    #[inline(always)]
-    pub fn division(&self, rows: usize, frozen: bool) -> Option<(usize, usize)> {
-        match self.way {
-            Way::Grid if rows >= WORTH_DIVIDING => Some((0, self.engine.row_unit.max(2))),
-            Way::Grid if !frozen && !self.repacks => division_in_place(&self.engine, [rows, self.form.size[1]]),
-            _ => None,
-        }
-    }
-
-    /// For so many of the columns, if they [may be divided](Self::division).
-    #[inline(always)]
-    pub fn narrowed(&self, cols: usize) -> Self {
-        Self { form: Form { size: [self.form.size[0], cols], ..self.form }, ..*self }
-    }
-
-    /// Finishes one product. If its right operand is frozen, `copies` has all those of the batch. `packed` says what an
-    /// earlier product left in `scratch`.
+    /// Finishes some `cols` of one product, which are all that its finish has. Only a [division](Self::division) takes fewer than
+    /// `b` has. If that is frozen, `copies` has all those of the batch. `packed` says what an earlier product left in `scratch`.
     #[inline(never)]
-    pub fn multiply(&self, item: &Item, copies: Option<&[u8]>, scratch: &mut [u8], packed: &mut Option<Kept>) {
-        let (Item { a, b, finish, .. }, cols) = (item, 0..self.form.size[1]);
+    pub fn multiply(
+        &self,
+        (item, cols): (&Item, Range<usize>),
+        copies: Option<&[u8]>,
+        scratch: &mut [u8],
+        packed: &mut Option<Kept>,
+    ) {
+        let (Item { a, b, finish, .. }, engine) = (item, &self.engine);
+        let copy = copies.map(|copies| &copies[item.matrix * self.form.bytes(engine)..]);
         match self.way {
-            Way::Dots => dots::multiply(&self.engine, a, (b, cols, self.is_far), finish, scratch),
+            Way::Dots => dots::multiply(engine, a, (b, cols, self.is_far), finish, scratch),
             Way::Streams => streams::multiply(
-                &self.engine,
+                engine,
                 a,
-                (b, cols, self.is_far && bands::fetches_whole_bands(&self.engine, b)),
+                (b, cols, self.is_far && bands::fetches_whole_bands(engine, b)),
                 finish,
                 scratch,
             ),
             Way::Abreast => {
-                let copy = copies.map(|copies| (self.form, &copies[item.matrix * self.form.bytes(&self.engine)..]));
-                abreast::multiply(&self.engine, a, abreast::Right { matrix: b, copy }, finish);
+                abreast::multiply(
+                    engine,
+                    a,
+                    abreast::Right { matrix: b, copy: copy.map(|copy| (self.form, copy)) },
+                    finish,
+                );
             }
-            Way::Direct(direct) => direct.multiply(self.engine.isa, a, b, finish),
-            Way::Grid => self.by_grid(item, copies, scratch, packed),
-            Way::Chunks => self.by_chunks(item, copies, scratch),
+            Way::Direct(direct) => direct.multiply(engine.isa, a, &b.some_cols(cols), finish),
+            Way::Grid => self.by_grid((item, cols), copy, scratch, packed),
+            Way::Chunks => self.by_chunks((item, cols), copy, scratch),
         }
     }
 
     #[inline(never)]
-    fn by_chunks(&self, Item { a, b, finish, matrix }: &Item, copies: Option<&[u8]>, mut scratch: &mut [u8]) {
-        let (Self { engine, form, .. }, [rows, depth], cols) = (self, a.size(), self.form.size[1]);
+    fn by_chunks(
+        &self,
+        (Item { a, b, finish, .. }, across): (&Item, Range<usize>),
+        copy: Option<&[u8]>,
+        mut scratch: &mut [u8],
+    ) {
+        let (Self { engine, form, .. }, [rows, depth], cols) = (self, a.size(), across.len());
         let (width, stage) = (engine.padded_cols(cols), carve(&mut scratch, Staged::bytes(engine, rows, CHUNK)));
         let sums = MatrixMut::over_mut(scratch, DType::F32, [rows, width], width);
         let mut left = Staged::near(engine, *a, cols, stage);
         for span in pieces(depth, CHUNK) {
-            let panels = match copies {
-                Some(copies) => form.panels(engine, &copies[matrix * form.bytes(engine)..], &span, &(0..cols)),
-                None => sure(Panels::in_place(engine, &b.some_rows(span.clone()))),
+            let panels = match copy {
+                Some(copy) => form.panels(engine, copy, &span, &across),
+                None => sure(Panels::in_place(engine, &b.part(span.clone(), across.clone()))),
             };
             let (carry, is_last) = ((span.start > 0).then(|| sums.reading()), span.end == depth);
             let whole = Finish { carry, ..if is_last { *finish } else { Finish::plain(sums) } };
@@ -166,12 +166,13 @@ impl Small {
     #[inline(never)]
     fn by_grid(
         &self,
-        Item { a, b, finish, matrix }: &Item,
-        copies: Option<&[u8]>,
+        (Item { a, b, finish, .. }, across): (&Item, Range<usize>),
+        copy: Option<&[u8]>,
         mut scratch: &mut [u8],
         packed: &mut Option<Kept>,
     ) {
-        let (Self { engine, form, .. }, [rows, depth], cols) = (self, a.size(), self.form.size[1]);
+        let (Self { engine, form, .. }, rows, b) = (self, a.rows().size, &b.some_cols(across.clone()));
+        let size @ [depth, cols] = b.size();
         let mut is_kept = || packed.replace((b.data().addr(), cols)) == Some((b.data().addr(), cols));
         let mut staged;
         let strip = match Strip::in_place(engine, a, cols) {
@@ -185,20 +186,20 @@ impl Small {
             }
         };
         let run = |panels: &Panels, left: usize, cols: usize| {
-            if self.is_bare && cols == form.size[1] && panels.source().is_none() {
+            if self.is_bare && cols == size[1] && panels.source().is_none() {
                 return grid::store(engine, (&strip, panels), None, &finish.out);
             }
             grid::multiply(engine, (&strip, panels), (finish, [0, left], cols), &mut Upcoming::idle());
         };
-        if let Some(copies) = copies {
-            let copy = &copies[matrix * form.bytes(engine)..];
+        if let Some(copy) = copy {
+            let copy = &copy[form.offset(engine, &(0..depth), across.start)..];
             if !self.repacks {
-                return run(&Panels::packed(engine, copy, form.dtype, form.size), 0, cols);
+                return run(&Panels::packed(engine, copy, form.dtype, size), 0, cols);
             }
             if !is_kept() {
-                return run(&widened_for(engine, rows, (copy, form.dtype, form.size), scratch), 0, cols);
+                return run(&widened_for(engine, rows, (copy, form.dtype, size), scratch), 0, cols);
             }
-            return run(&Panels::packed(engine, scratch, DType::F32, form.size), 0, cols);
+            return run(&Panels::packed(engine, scratch, DType::F32, size), 0, cols);
         }
         let in_place = |b| if self.repacks { None } else { Panels::unpacked(engine, &b) };
         if let Some(panels) = &in_place(*b) {
@@ -217,7 +218,7 @@ impl Small {
         if !is_kept() {
             return run(&packed_for(engine, rows, b, scratch), 0, cols);
         }
-        run(&Panels::packed(engine, scratch, form.dtype, form.size), 0, cols);
+        run(&Panels::packed(engine, scratch, form.dtype, size), 0, cols);
     }
 }
 
@@ -243,9 +244,9 @@ mod tests {
             with_scratch(small.scratch_bytes(&whole, false), |scratch| {
                 for across in [0..16, 16..cols] {
                     for down in [0..10, 10..46, 46..rows] {
-                        let (a, b) = (a.some_rows(down.clone()), whole.b.some_cols(across.clone()));
-                        let part = Item { a, b, finish: finish.part(down, across.clone()), ..whole };
-                        small.narrowed(across.len()).multiply(&part, None, scratch, &mut packed);
+                        let part =
+                            Item { a: a.some_rows(down.clone()), finish: finish.part(down, across.clone()), ..whole };
+                        small.multiply((&part, across.clone()), None, scratch, &mut packed);
                     }
                 }
             })

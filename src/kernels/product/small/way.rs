@@ -52,7 +52,7 @@ impl Way {
             return Some((Self::Grid, own));
         }
         if !frozen && let Some(direct) = Direct::of(isa, dtype, [a, b], far) {
-            return Some((Self::Direct(direct), None));
+            return Some((Self::Direct(direct), if direct.pairs() { isa.native() } else { None }));
         }
         if !frozen && a.cols().is_contiguous() && transposes_for_few_rows(isa, dtype, rows, b, among) {
             return grid();

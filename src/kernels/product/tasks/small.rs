@@ -4,7 +4,7 @@ use super::groups::Groups;
 use crate::error::Result;
 use crate::kernels::piece;
 use crate::kernels::product::batch::{Item, Items};
-use crate::kernels::product::small::{Small, WORTH_DIVIDING};
+use crate::kernels::product::small::{Division, Small};
 use crate::parallel::{self, Disjoint, Tasks};
 
 /// Finishes the products, in `groups` if they have any. They are cut for so many `threads` if those are given.
@@ -14,18 +14,19 @@ pub fn without_plan(small: &Small, groups: Option<&Groups>, items: &Items, threa
     let copy = if items.frozen.is_some() { Some(items.packed_copy(&small.engine, &small.form)?) } else { None };
     let copy = copy.as_ref().map(|copy| copy.bytes());
     let (count, rows, [depth, cols]) = (items.count(), items.first.a.rows().size, items.first.b.size());
-    let nanoseconds = small.engine.nanoseconds([rows, cols, depth]);
     if items.batch.is_none() {
-        if let Some(division) = small.division(rows, copy.is_some()) {
-            // The estimate is high for a few rows.
-            let nanoseconds = if rows < WORTH_DIVIDING { nanoseconds / 2.0 } else { nanoseconds };
-            if let threads @ 2.. = threads.unwrap_or_else(|| parallel::threads_for(nanoseconds)) {
-                return share(small, &items.first, (copy, bytes), division, threads);
-            }
+        let threads = threads.unwrap_or_else(|| small.threads(rows, copy.is_some()));
+        if threads > 1
+            && let Some(division) = small.division(rows, copy.is_some(), threads)
+        {
+            return share(small, &items.first, (copy, bytes), division, threads);
         }
-        return parallel::with_scratch(bytes, |scratch| small.multiply(&items.first, copy, scratch, &mut None));
+        return parallel::with_scratch(bytes, |scratch| {
+            small.multiply((&items.first, 0..cols), copy, scratch, &mut None)
+        });
     }
-    let threads = threads.unwrap_or_else(|| parallel::threads_for(count as f32 * nanoseconds));
+    let threads =
+        threads.unwrap_or_else(|| parallel::threads_for(count as f32 * small.engine.nanoseconds([rows, cols, depth])));
     // SAFETY: each task writes its own product, and the output overlaps no operand.
     let items = unsafe { Disjoint::new(items) };
     parallel::run_with_scratch(threads, count, bytes, &|tasks: &mut Tasks, scratch: &mut [u8]| {
@@ -33,7 +34,9 @@ pub fn without_plan(small: &Small, groups: Option<&Groups>, items: &Items, threa
         while let Some(steps) = tasks.next_run() {
             items.get().for_lines(steps, &mut |line, products| match groups {
                 Some(groups) => groups.multiply((line, products), copy, scratch),
-                None => products.for_each(|index| small.multiply(&line.at(index), copy, scratch, &mut packed)),
+                None => {
+                    products.for_each(|index| small.multiply((&line.at(index), 0..cols), copy, scratch, &mut packed))
+                }
             });
         }
     })
@@ -45,11 +48,10 @@ fn share(
     small: &Small,
     item: &Item,
     (copy, bytes): (Option<&[u8]>, usize),
-    (side, unit): (usize, usize),
+    Division { side, step, .. }: Division,
     threads: usize,
 ) -> Result {
     let size = item.finish.out.size();
-    let step = size[side].div_ceil(threads).next_multiple_of(unit);
     // SAFETY: each task writes its own outputs, and the output overlaps no operand.
     let item = unsafe { Disjoint::new(*item) };
     parallel::run_with_scratch(threads, size[side].div_ceil(step), bytes, &|tasks: &mut Tasks, scratch: &mut [u8]| {
@@ -57,9 +59,10 @@ fn share(
         for task in tasks {
             let mut part = size.map(|len| 0..len);
             part[side] = piece(size[side], step, task);
-            let ([down, across], Item { a, b, finish, .. }) = (part, item);
-            let (a, b, small) = (a.some_rows(down.clone()), b.some_cols(across.clone()), small.narrowed(across.len()));
-            small.multiply(&Item { a, b, finish: finish.part(down, across), ..*item }, copy, scratch, &mut packed);
+            let [down, across] = part;
+            let part =
+                Item { a: item.a.some_rows(down.clone()), finish: item.finish.part(down, across.clone()), ..*item };
+            small.multiply((&part, across), copy, scratch, &mut packed);
         }
     })
 }

@@ -241,6 +241,14 @@ fn any_cut_gives_the_same_bits() {
         let stored = [(); 2].map(|()| pick(rng, &[dtype, DType::F32]));
         same_on(isa, rng, sizes, dtype, stored, is_linear);
     });
+    // Few rows of a small product, which is divided along either side in any of its ways.
+    for_cases(200, |isa, rng| {
+        let (dtype, is_linear) = (pick(rng, &FLOATS), rng.bool());
+        let sizes = pick(rng, &[[24, 400, 100], [16, 100, 400], [12, 40, 1100], [4, 200, 700], [60, 6, 400]]);
+        let sizes = sizes.map(|most: usize| rng.usize(most / 4..=most));
+        let stored = [(); 2].map(|()| pick(rng, &[dtype, DType::F32]));
+        same_on(isa, rng, sizes, dtype, stored, is_linear);
+    });
     // Rows that are held, whose last task has less than a unit of the columns.
     for_cases(20, |isa, rng| {
         let (dtype, cols) = (pick(rng, &FLOATS), 64 * rng.usize(4..8) + rng.usize(1..32));

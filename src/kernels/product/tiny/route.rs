@@ -83,8 +83,6 @@ enum Kernels {
     Small(Small),
     /// Those that the general way picks.
     Any,
-    /// They hang on whether the workers are awake, and so are chosen for each call.
-    Undecided,
 }
 
 impl Tiny<'_> {
@@ -96,9 +94,6 @@ impl Tiny<'_> {
             return self.as_matrices(isa, None);
         }
         let route = kept.insert(Route::undecided(isa, self));
-        if may_share(Engine::widening(isa).nanoseconds(self.size)) {
-            return self.decide_and_multiply(isa);
-        }
         if route.decide(self).is_some() {
             return route.take(self);
         }
@@ -106,13 +101,6 @@ impl Tiny<'_> {
         self.as_matrices(isa, None)?;
         route.decide(self);
         Ok(())
-    }
-
-    #[inline(never)]
-    fn decide_and_multiply(&self, isa: Isa) -> Result {
-        let mut route = Route::undecided(isa, self);
-        route.decide(self);
-        route.take(self)
     }
 }
 
@@ -122,7 +110,7 @@ impl Route {
         let &Tiny { dtype, size, a, b, is_transposed, frozen, bias, out } = tiny;
         let formats = ([a.format(), b.format()], bias.map(|bias| bias.format()), out.format().dtype);
         let is_frozen = frozen.is_some();
-        Self { isa, dtype, size, formats, is_transposed, is_frozen, packing: None, kernels: Kernels::Undecided }
+        Self { isa, dtype, size, formats, is_transposed, is_frozen, packing: None, kernels: Kernels::Any }
     }
 
     /// Chooses the kernels for the product that it was made of. Fails, and leaves them to the general way, if `b` lacks the pinned
@@ -145,7 +133,9 @@ impl Route {
         }
         let Some((way, native)) = Way::of(isa, dtype, operands, is_frozen, Among::None) else { return Some(()) };
         let engine = &Engine::with(isa, native);
+        let small = || Small::by(isa, dtype, (way, native), &tiny.items().first, frozen, Among::None);
         match way {
+            _ if may_share(engine.nanoseconds(self.size)) && small()?.may_divide(self.size[0], is_frozen) => {}
             Way::Direct(direct) => self.kernels = Kernels::Direct(direct),
             Way::Streams => self.kernels = Kernels::Streams(*engine, streams::scratch_bytes(engine, self.size)),
             Way::Grid | Way::Abreast => {
@@ -162,7 +152,7 @@ impl Route {
             Way::Chunks | Way::Dots => {}
         }
         if matches!(self.kernels, Kernels::Any) {
-            let small = Small::by(isa, dtype, (way, native), &tiny.items().first, frozen, Among::None)?;
+            let small = small()?;
             self.packing = if is_frozen { Some(pinned(small.form.recipe(engine, 0))?.0) } else { None };
             self.kernels = Kernels::Small(small);
         }
@@ -173,7 +163,7 @@ impl Route {
     #[inline(always)]
     fn take(&self, tiny: &Tiny) -> Result {
         let copy = self.packing.as_ref().map(|packing| sure(sure(tiny.frozen).pinned(tiny.b.address(0), packing)));
-        // SAFETY: both callers have just made it of this product.
+        // SAFETY: the caller has just made it of this product.
         unsafe { self.by_any_kernels(tiny, copy) }
     }
 
@@ -248,7 +238,6 @@ impl Route {
             }
             Kernels::Small(small) => return tiny.as_matrices(isa, Some(small)),
             Kernels::Any => return tiny.as_matrices(isa, None),
-            Kernels::Undecided => return tiny.decide_and_multiply(isa),
         }
         Ok(())
     }

@@ -13,7 +13,7 @@ use crate::kernels::product::strip::{Panels, Strip};
 use crate::kernels::product::upcoming::Upcoming;
 use crate::kernels::product::{grid, small};
 use crate::kernels::transfer::move_elements;
-use crate::parallel::{Near, carve, may_share, room_for, would_share};
+use crate::parallel::{Near, carve, room_for};
 use crate::process::checks::sure;
 use crate::tensor::{Matrix, MatrixMut, Row};
 
@@ -52,13 +52,12 @@ impl Tiles {
         if !(engine.in_vectors && engine.isa.specialises()) {
             return None;
         }
-        let is_shared = rows >= small::WORTH_DIVIDING && may_share(engine.nanoseconds(size));
         let is_across = copy.is_none() && !tiny.is_transposed;
         let widens = engine.masks()
             && engine.native.is_none()
             && is_across
             && small::widens_on_stack(engine, tiny.b.format(), size);
-        if is_shared || (!widens && has_better_ways(engine, tiny, form)) {
+        if !widens && has_better_ways(engine, tiny, form) {
             return None;
         }
         let (width, operand) = (engine.padded_cols(cols), engine.operand());
@@ -187,15 +186,12 @@ impl Tiles {
     }
 }
 
-/// Whether the general way has something that repays its overhead: threads or, unless the left operand is short, other tiles or a
+/// Whether the general way has something that repays its overhead: other tiles or, unless the left operand is short, a
 /// widening of the right one. A frozen one has this `form`.
 #[inline(always)]
 fn has_better_ways(engine: &Engine, tiny: &Tiny, form: Option<Form>) -> bool {
     let size @ [rows, cols, _] = tiny.size;
-    let is_divided = form.is_none() && !tiny.is_transposed && small::division_in_place(engine, [rows, cols]).is_some();
-    if (is_divided && would_share(engine.nanoseconds(size) / 2.0))
-        || (engine.masks() && grid::repays_shapes(engine, tiny.dtype, size, true))
-    {
+    if engine.masks() && grid::repays_shapes(engine, tiny.dtype, size, true) {
         return true;
     }
     let is_short = tiny.a.len() <= SHORT && (engine.masks() || rows <= PADDED_ROWS || engine.padded_cols(cols) == cols);

@@ -1,0 +1,90 @@
+//! How threads divide a single small product, which changes no bit. Each takes one piece, as more would not repay their start.
+
+use super::{Small, Way};
+use crate::kernels::product::OWN_LINES;
+use crate::kernels::product::inner::Side;
+use crate::kernels::real;
+use crate::parallel::{may_share, threads_for};
+
+/// The fewest rows in a piece of a grid. Fewer would wait for their chains, or for the right operand.
+const FEWEST_ROWS: usize = 3;
+/// The fewest that are divided on an engine that pads them. The usual estimate is high for fewer, as their operands are in the caches.
+const MANY_ROWS: usize = 24;
+/// The rows or columns of inner and dot products that a piece is a multiple of, which are whole tiles.
+pub const DOTS_UNIT: usize = 4;
+/// The rows that take as long as reading the right operand again, and as packing it again.
+const RIGHT_ROWS: [usize; 2] = [4, 8];
+/// The columns that take as long as reading or staging the left operand again.
+const LEFT_COLS: usize = 8;
+/// The multiply-adds that take as long as the place where two threads' parts of a row of the output meet: at the end of a cache
+/// line, which the CPU prefetches beyond, and within one.
+const SEAM: [usize; 2] = [4 << 10, 16 << 10];
+/// Nanoseconds that a division must save, by their estimate.
+const WORTH_DIVIDING: f32 = 1_800.0;
+
+/// Pieces of so many rows, or of so many columns.
+#[derive(Clone, Copy)]
+pub struct Division {
+    pub side: usize,
+    pub step: usize,
+    /// About how much of the whole product's time each takes.
+    share: f32,
+}
+
+impl Small {
+    /// About how many nanoseconds one product of so many `rows` takes.
+    #[inline(always)]
+    fn nanoseconds(&self, rows: usize) -> f32 {
+        let [depth, cols] = self.form.size;
+        let most = if self.engine.lanes == 16 { 0.75 } else { 1.0 };
+        let share = if rows < MANY_ROWS { (real(rows) / real(rows + 2)).clamp(0.5, most) } else { 1.0 };
+        share * self.engine.nanoseconds([rows, cols, depth])
+    }
+
+    /// Whether threads would divide it, if any were awake.
+    #[inline(always)]
+    pub fn may_divide(&self, rows: usize, frozen: bool) -> bool {
+        let nanoseconds = self.nanoseconds(rows);
+        may_share(nanoseconds)
+            && self
+                .division(rows, frozen, 2)
+                .is_some_and(|division| (1.0 - division.share) * nanoseconds >= WORTH_DIVIDING)
+    }
+
+    /// How many threads are to divide it now.
+    #[inline(always)]
+    pub fn threads(&self, rows: usize, frozen: bool) -> usize {
+        if self.may_divide(rows, frozen) { threads_for(self.nanoseconds(rows)) } else { 1 }
+    }
+
+    /// The pieces that end soonest on so many `threads`, if it has several.
+    #[inline(never)]
+    pub fn division(&self, rows: usize, frozen: bool, threads: usize) -> Option<Division> {
+        let (engine, [depth, cols]) = (&self.engine, self.form.size);
+        let units = match self.way {
+            Way::Grid | Way::Chunks => {
+                let is_tall = rows >= if engine.row_unit > 1 { MANY_ROWS } else { 2 * FEWEST_ROWS - 1 };
+                let across = if frozen { OWN_LINES.next_multiple_of(engine.panel) } else { OWN_LINES };
+                [is_tall.then_some(engine.row_unit), Some(across)]
+            }
+            Way::Dots => [None, Some(DOTS_UNIT)],
+            Way::Direct(direct) => match direct.passing()? {
+                Side::Left => [Some(DOTS_UNIT), None],
+                Side::Right => [None, Some(DOTS_UNIT)],
+            },
+            Way::Streams | Way::Abreast => return None,
+        };
+        let along = |side: usize, len: usize| {
+            let step = len.div_ceil(threads).max(FEWEST_ROWS).next_multiple_of(units[side]?);
+            let (again, seams) = match side {
+                0 => (RIGHT_ROWS[usize::from(self.repacks)], 0),
+                _ => (LEFT_COLS, SEAM[usize::from(!(step | cols).is_multiple_of(OWN_LINES))] / depth),
+            };
+            (step < len).then(|| Division { side, step, share: real(step + again + seams) / real(len + again) })
+        };
+        match (along(0, rows), along(1, cols)) {
+            (Some(down), Some(across)) if across.share < down.share => Some(across),
+            (down, across) => down.or(across),
+        }
+    }
+}
