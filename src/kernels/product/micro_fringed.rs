@@ -119,7 +119,7 @@ unsafe fn tile<M: OnAvx512, const ROWS: usize, const VECTORS: usize>(
         for segment in operands.segments {
             let (mut at, end) = (segment.offset, segment.offset + segment.bytes);
             while at + 4 <= end {
-                let stop = hidden!(reg, (at + reread(operands).upcoming.advance() as usize).min(end - 3));
+                let stop = hidden!(reg, (at + reread(operands).upcoming.advance_if::<false>() as usize).min(end - 3));
                 macro_rules! steps {
                     ($dtype:ident, $quads:literal) => {
                         loop {

@@ -94,11 +94,17 @@ impl Upcoming {
     /// Asks for the next few lines, and returns how many bytes further along its rows a kernel should call again.
     #[inline(always)]
     pub fn advance(&mut self) -> isize {
+        self.advance_if::<true>()
+    }
+
+    /// The same in less code, unless it `MAY_SPREAD`. It then follows only the first of several streams.
+    #[inline(always)]
+    pub fn advance_if<const MAY_SPREAD: bool>(&mut self) -> isize {
         if self.runs == 0 {
             return NEVER;
         }
         let (first, line) = (self.next, std::ptr::without_provenance);
-        if self.gap == 0 {
+        if !MAY_SPREAD || self.gap == 0 {
             prefetch_lines::<2>(line(first), BURST);
             self.next = first.wrapping_add(BURST * LINE);
         } else {

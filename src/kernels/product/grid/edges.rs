@@ -104,7 +104,7 @@ impl<const BARE: bool> Grid<'_, BARE> {
         [0, whole]
     }
 
-    /// [`Grid::usual_tiles`], compiled once for the rows that special kernels leave.
+    /// [`Grid::usual_tiles`], compiled once for all the rows that special kernels leave.
     ///
     /// # Safety
     /// As for that.

@@ -278,7 +278,7 @@ impl<'a, const BARE: bool> Grid<'a, BARE> {
             (rows.start, sink) = (rows.start + done, sink.moved(done, 0));
         }
         // SAFETY: as above.
-        unsafe { self.usual_tiles(rows, (place, width, count), sink) };
+        unsafe { self.leftover_tiles(rows, (place, width, count), sink) };
     }
 
     /// # Safety
@@ -320,20 +320,30 @@ impl<'a, const BARE: bool> Grid<'a, BARE> {
         }
     }
 
-    /// For a kernel that takes so many columns at once, from this place on.
-    #[inline(always)]
-    fn operands(&mut self, rows: Range<usize>, (place, cols): (Place, usize), sink: Sink) -> Operands<'_> {
+    /// [`Operands::fetching`] and [`Operands::is_near`].
+    #[inline(never)]
+    fn prefetches(&self) -> (Option<&'static Fetching>, bool) {
         let waits = || self.engine.native.is_none() && self.panels.outgrow_cache(self.engine, self.strip.rows());
         let fetching = match (self.engine.lanes, self.upcoming.is_in_panels()) {
-            _ if BARE => None,
             (16, true) => Some(&paced::ONE_PASS),
             (16, false) if self.strip.rows() > 2 && waits() && cpu::gains_from_fetching_panels() => {
                 Some(&Fetching::NEAR)
             }
             (_, is_asked) => is_asked.then_some(&Fetching::NEAR),
         };
-        // A low tile of a taller strip comes after the others.
-        let is_near = self.engine.lanes == 16 && (self.strip.rows() >= TILE_ROWS || self.panels.stay_near(self.engine));
+        (fetching, self.is_near())
+    }
+
+    /// A low tile of a taller strip comes after the others.
+    #[inline(always)]
+    fn is_near(&self) -> bool {
+        self.engine.lanes == 16 && (self.strip.rows() >= TILE_ROWS || self.panels.stay_near(self.engine))
+    }
+
+    /// For a kernel that takes so many columns at once, from this place on.
+    #[inline(always)]
+    fn operands(&mut self, rows: Range<usize>, (place, cols): (Place, usize), sink: Sink) -> Operands<'_> {
+        let (fetching, is_near) = if const { BARE } { (None, self.is_near()) } else { self.prefetches() };
         let (strip, segments, upcoming) = (self.strip, self.strip.segments(), &mut *self.upcoming);
         let Place { start: b, step: b_step, next_panel: b_next_panel, readable, foreign } = place;
         Operands {

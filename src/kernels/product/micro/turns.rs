@@ -62,6 +62,12 @@ pub(super) const fn can_fetch<M: Method>(rows: usize, vectors: usize) -> bool {
     }
 }
 
+/// Whether a tile may be asked to prefetch in many streams. Only Intel's cores are, which multiply no pairs, and only for a weight so
+/// large that its last few columns do not count.
+const fn spreads<M: Method>(vectors: usize) -> bool {
+    !M::PAIRS && vectors >= panel_vectors::<M::Simd>()
+}
+
 /// Whether a tile's [`Operands::fetching`] may be of panels in place, whose steps are any distance apart.
 const fn may_lie_in_place<M: Method>() -> bool {
     M::Simd::LANES == 16 && !M::PAIRS
@@ -221,7 +227,10 @@ pub unsafe fn tile<M: Method, const ROWS: usize, const VECTORS: usize, const MAY
                     // With AVX2, a tile that fetches its own panels has nothing else to fetch. Portable ones are slower than memory.
                     let (is_alone, last) = (($fetches && lanes == 8) || !M::Simd::SPECIALISES, end - turn + 1);
                     if !is_alone && (const { !FarLines::suit::<M>(ROWS, VECTORS) } || at >= due) {
-                        due = at + operands.upcoming.advance();
+                        due = at + match const { spreads::<M>(VECTORS) } {
+                            true => operands.upcoming.advance(),
+                            false => operands.upcoming.advance_if::<false>(),
+                        };
                     }
                     let is_far = far_lines.advance::<ROWS>(&operands.sink, corner);
                     let stop = hidden!(reg, if is_alone { last } else if is_far { at } else { due.min(last) });
