@@ -31,6 +31,10 @@ const SHORT_BAND: usize = 8 << 10;
 /// longer than a wide one, so it serves only where it is the only pass.
 const TALL_PAIRS: usize = 7;
 
+/// Rows in a tile that casts each value once where lower ones would twice, and the fewest bytes between rows of the right operand for
+/// that. Zen 5 gains a quarter from its caches. From memory it gains nothing, and on closer rows loses as much.
+const TALLEST: [usize; 2] = [12, 2048];
+
 /// Some columns of the right operand and their sums, which are pairs of vectors in the kernels' order.
 pub type Part<'a> = (Matrix<'a>, MatrixMut<'a>);
 
@@ -44,9 +48,11 @@ pub struct Bands<'a> {
     pub spaced: bool,
 }
 
-/// The most rows in a tile, with so many registers, on a right operand in `format`, whose rows may be taken in `pairs`.
-const fn most_rows(registers: usize, format: Format, pairs: bool) -> usize {
+/// The most rows in a tile, with so many registers, on a right operand in `format`, whose rows may be taken in `pairs`. It `may_be` the
+/// [`TALLEST`].
+const fn most_rows(registers: usize, format: Format, [pairs, may_be]: [bool; 2]) -> usize {
     match () {
+        () if may_be && !format.is_plain() && (pairs || matches!(format.rounding, DType::F16)) => TALLEST[0],
         () if pairs && format.is_plain() => TALL_PAIRS,
         () if registers >= 32 => 8,
         () => 6,
@@ -54,8 +60,10 @@ const fn most_rows(registers: usize, format: Format, pairs: bool) -> usize {
 }
 
 /// How many times the tiles pass over each column.
-pub fn passes(engine: &Engine, format: Format, rows: usize) -> usize {
-    let most = most_rows(engine.registers(), format, engine.native.is_some());
+#[inline(never)]
+pub fn passes(engine: &Engine, b: &Matrix, rows: usize) -> usize {
+    let is_tall = engine.hides_loads() && rows <= TALLEST[0] && b.row_step().unsigned_abs() >= TALLEST[1];
+    let most = most_rows(engine.registers(), b.format(), [engine.native.is_some(), is_tall]);
     rows.div_ceil(if most == TALL_PAIRS && rows > most { most - 1 } else { most })
 }
 
@@ -111,7 +119,7 @@ impl Bands<'_> {
             require(sums.size() == [rows, cols] && sums.dtype() == DType::F32);
         }
         // The passes share the rows evenly, so the first ones may take one more than the others.
-        let passes = passes(engine, format, rows);
+        let passes = passes(engine, first, rows);
         let (low, tall) = (rows / passes, rows % passes * (rows / passes + 1));
         let kernel = |tile_rows: usize| with_method!(engine, format, select::<_>(tile_rows: usize) -> Kernel);
         let runs = [(tall > 0).then(|| (0..tall, kernel(low + 1))), Some((tall..rows, kernel(low)))];
@@ -182,14 +190,14 @@ fn select<M: Method>(rows: usize) -> Kernel {
     macro_rules! tiles {
         ($($rows:literal)*) => {
             match rows {
-                $($rows if const { M::Simd::SPECIALISES && $rows <= most_rows(M::Simd::REGISTERS, M::FORMAT, M::PAIRS) } => {
+                $($rows if const { M::Simd::SPECIALISES && $rows <= most_rows(M::Simd::REGISTERS, M::FORMAT, [M::PAIRS, M::Simd::LANES == 16]) } => {
                     if const { is_wide::<M>($rows) } { const { kernel::<M, $rows, UNIT>() } } else { const { kernel::<M, $rows, 2>() } }
                 })*
                 _ => unreachable!("a pass has no more rows than a tile"),
             }
         };
     }
-    tiles!(1 2 3 4 5 6 7 8)
+    tiles!(1 2 3 4 5 6 7 8 9 10 11 12)
 }
 
 entry!(const fn kernel = across<M: Method, const ROWS, const VECTORS>(band: &Band));
@@ -215,7 +223,7 @@ unsafe fn across<M: Method, const ROWS: usize, const VECTORS: usize>(s: M::Simd,
                 let corner = starts[2].offset(top as isize * sums_stride).add(4 * col);
                 let place = |row: usize, v: usize| corner.offset(row as isize * sums_stride).add(4 * v * lanes);
                 let (mut tile, mut at) = ([[s.zero(); VECTORS]; ROWS], 0);
-                unrolled!(ROWS, at most 8, |row| tile[row] = each!(s, |v| s.load(place(row, v))));
+                unrolled!(ROWS, at most 12, |row| tile[row] = each!(s, |v| s.load(place(row, v))));
                 while at < end {
                     for line in
                         0..if s.reads_ahead() && ahead > 0 { (VECTORS * lanes * size).div_ceil(LINE) } else { 0 }
@@ -228,13 +236,13 @@ unsafe fn across<M: Method, const ROWS: usize, const VECTORS: usize>(s: M::Simd,
                     for v in (0..VECTORS / 2).map(|two| 2 * two) {
                         [values[v], values[v + 1]] = M::load_across(s, right.add(v * lanes * size), b_stride);
                     }
-                    unrolled!(ROWS, at most 8, |row| {
+                    unrolled!(ROWS, at most 12, |row| {
                         let value = s.load_splat(left.offset(row as isize * a_stride).add(at));
                         tile[row] = each!(s, |v| M::multiply(s, value, values[v], tile[row][v]));
                     });
                     (at, right) = (hidden!(reg, at + 4 * spacing), right.wrapping_offset(b_step));
                 }
-                unrolled!(ROWS, at most 8, |row| for v in 0..VECTORS {
+                unrolled!(ROWS, at most 12, |row| for v in 0..VECTORS {
                     s.store(place(row, v), tile[row][v]);
                 });
             }

@@ -51,8 +51,8 @@ impl Problem<'_> {
             (Way::Packing, ..) => copying(&engine, b.format(), [b.cols(), b.rows()], engine.group.min(2)),
             (Way::Relay, _, true) => 0.5,
             (Way::Relay, _, false) => 1.5,
-            (Way::Streams, Some(_), _) => 0.5 * real(bands::passes(&engine, b.format(), rows)),
-            (Way::Streams, None, false) => 1.5 * real(bands::passes(&engine, b.format(), rows)),
+            (Way::Streams, Some(_), _) => 0.5 * real(bands::passes(&engine, b, rows)),
+            (Way::Streams, None, false) => 1.5 * real(bands::passes(&engine, b, rows)),
             _ => 0.0,
         };
         let is_slim = self.is_slim(&engine, way);

@@ -95,10 +95,10 @@ impl Problem<'_> {
         // loads, and then wait for a chain of their own.
         let is_ragged = depth > CHUNK && engine.padded_cols(cols) > cols;
         let tiles_wait = engine.lanes == 8 && ((rows == 1 && cols >= engine.widest(1)) || (rows <= 2 && is_ragged));
-        let (format, passes) = (self.b.format(), |format| bands::passes(engine, format, rows));
+        let (format, passes) = (self.b.format(), || bands::passes(engine, &self.b, rows));
         let can = streams::can_take(engine, &self.b) && !self.frozen;
         can && match engine.widens(format) {
-            true => passes(format) <= self.most_passes(engine) && (is_large || tiles_wait),
+            true => passes() <= self.most_passes(engine) && (is_large || tiles_wait),
             // One row has nothing to gain from pairing two of the operand's.
             false => {
                 let most = match () {
@@ -107,7 +107,7 @@ impl Problem<'_> {
                     () if format.rounding == DType::F16 && depth >= WORTH_PASSES[0] && engine.leads([rows, cols]) => 1,
                     () => 2,
                 };
-                passes(format) <= most
+                passes() <= most
                     && (engine.lanes != 8 || rows <= MOST_CAST_STREAMS)
                     && (rows > 1 || engine.native.is_none())
             }

@@ -95,7 +95,7 @@ impl Way {
             && rows < WORTH_TRANSPOSING
             && cols * depth > STACKED
             && rows * cols <= streams::MAX_SUMS;
-        let suits = is_worth && streams::can_take(&engine, b) && bands::passes(&engine, b.format(), rows) == 1;
+        let suits = is_worth && streams::can_take(&engine, b) && bands::passes(&engine, b, rows) == 1;
         suits.then_some((Self::Streams, engine.native))
     }
 }

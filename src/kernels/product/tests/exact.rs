@@ -175,6 +175,15 @@ fn few_rows_against_a_wide_weight_are_exact() {
     });
 }
 
+/// On Zen 5, one pass of them casts such a weight.
+#[test]
+fn nine_to_twelve_rows_against_long_rows_of_a_weight_are_exact() {
+    for_cases(60, |isa, rng| {
+        let sizes = [rng.usize(9..=12), rng.usize(512..600), 2 * rng.usize(130..150)];
+        assert_exact(isa, rng, sizes);
+    });
+}
+
 /// With AVX2, each band has rows from all over such a weight, and the last few rows and columns are left over.
 #[test]
 fn few_rows_against_a_deep_weight_are_exact() {
