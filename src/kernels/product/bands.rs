@@ -48,11 +48,11 @@ pub struct Bands<'a> {
     pub spaced: bool,
 }
 
-/// The most rows in a tile, with so many registers, on a right operand in `format`, whose rows may be taken in `pairs`. It `may_be` the
-/// [`TALLEST`].
-const fn most_rows(registers: usize, format: Format, [pairs, may_be]: [bool; 2]) -> usize {
+/// The most rows in a tile, with so many registers, on a right operand in `format`, whose rows may be taken in `pairs`. `allows_tall`
+/// counts the [`TALLEST`] ones in.
+const fn most_rows(registers: usize, format: Format, pairs: bool, allows_tall: bool) -> usize {
     match () {
-        () if may_be && !format.is_plain() && (pairs || matches!(format.rounding, DType::F16)) => TALLEST[0],
+        () if allows_tall && !format.is_plain() && (pairs || matches!(format.rounding, DType::F16)) => TALLEST[0],
         () if pairs && format.is_plain() => TALL_PAIRS,
         () if registers >= 32 => 8,
         () => 6,
@@ -63,7 +63,7 @@ const fn most_rows(registers: usize, format: Format, [pairs, may_be]: [bool; 2])
 #[inline(never)]
 pub fn passes(engine: &Engine, b: &Matrix, rows: usize) -> usize {
     let is_tall = engine.hides_loads() && rows <= TALLEST[0] && b.row_step().unsigned_abs() >= TALLEST[1];
-    let most = most_rows(engine.registers(), b.format(), [engine.native.is_some(), is_tall]);
+    let most = most_rows(engine.registers(), b.format(), engine.native.is_some(), is_tall);
     rows.div_ceil(if most == TALL_PAIRS && rows > most { most - 1 } else { most })
 }
 
@@ -190,7 +190,7 @@ fn select<M: Method>(rows: usize) -> Kernel {
     macro_rules! tiles {
         ($($rows:literal)*) => {
             match rows {
-                $($rows if const { M::Simd::SPECIALISES && $rows <= most_rows(M::Simd::REGISTERS, M::FORMAT, [M::PAIRS, M::Simd::LANES == 16]) } => {
+                $($rows if const { M::Simd::SPECIALISES && $rows <= most_rows(M::Simd::REGISTERS, M::FORMAT, M::PAIRS, M::Simd::LANES == 16) } => {
                     if const { is_wide::<M>($rows) } { const { kernel::<M, $rows, UNIT>() } } else { const { kernel::<M, $rows, 2>() } }
                 })*
                 _ => unreachable!("a pass has no more rows than a tile"),

@@ -212,7 +212,7 @@ fn total<S: Simd, const N: usize>(s: S, sums: &Matrix, carry: &Option<Matrix>, r
     }
 }
 
-/// A row with any stride, which is one span. That of a transposed product's bias is one value.
+/// A row with any stride, which is one span. That of a transposed product's bias is one value, which is not worth a call.
 #[inline(always)]
 fn load_any<S: Simd, const N: usize>(s: S, isa: Isa, matrix: &Matrix, row: usize, span: Span<N>) -> [S::F; N] {
     match matrix.cols().stride {

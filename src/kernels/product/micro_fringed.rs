@@ -1,7 +1,7 @@
 //! The micro kernels of [`super::grid::fringed`], for AVX-512. Each vector of a fringe holds four columns of four rows, whose words
 //! are blended from the broadcasts that the whole vectors need anyway. A sum is the same chain as in [`super::micro`].
 
-use super::engine::{Engine, Fringe};
+use super::engine::{Engine, Fringe, TALLEST_TILE};
 use super::method::{Method, Pairs, Wide};
 use super::micro::{Micro, Operands};
 use crate::dtype::DType;
@@ -91,7 +91,7 @@ unsafe fn tile<M: OnAvx512, const ROWS: usize, const VECTORS: usize>(
     let Operands { strip, mut b, b_step, b_next_step, .. } = *operands;
     let (whole, corner) = (VECTORS - 1, [top - operands.rows.start, 0]);
     let (a, mut next_panel) = (strip.starts::<ROWS>(top), b.wrapping_offset(offset));
-    let (mut sums, mut shared) = ([[s.zero(); VECTORS]; ROWS], [[s.zero(); 2]; 3]);
+    let (mut sums, mut shared) = ([[s.zero(); VECTORS]; ROWS], [[s.zero(); 2]; TALLEST_TILE / QUAD]);
     operands.sink.fetch_carry::<M, ROWS, VECTORS>(corner);
     macro_rules! step {
         ($dtype:ident, $quads:literal, |$row:ident| $word:expr) => {{

@@ -1,6 +1,7 @@
 //! The sizes of the tiles that take a [fringe](crate::kernels::product::grid::fringed), and what they save.
 
 use super::Engine;
+use crate::dtype::DType;
 use crate::kernels::real;
 
 const LANES: usize = Fringe::QUAD * Fringe::QUAD;
@@ -12,14 +13,14 @@ const OVERHEAD: usize = 2;
 pub struct Fringe {
     pub whole: usize,
     quads: usize,
-    /// In a tile.
+    /// The [height](Self::height) of its tiles.
     pub rows: usize,
 }
 
 impl Fringe {
     /// The columns in each vector of a fringe, and its rows.
     pub const QUAD: usize = 4;
-    /// Those of a panel.
+    /// The vectors of a panel.
     pub const MOST_WHOLE: usize = 4;
 
     /// The rows in a tile of so many `whole` vectors. With fewer, it would wait for its chains.
@@ -46,26 +47,26 @@ impl Fringe {
 }
 
 impl Engine {
-    /// That of so many `cols`, if they have one. A third quad would save next to nothing, and on Intel's cores its blends would take
-    /// the turns of the multiply-adds that they save.
+    /// That of so many `cols` of panels in `dtype`, if they have one. A third quad would save next to nothing, and on Intel's cores its
+    /// blends would take the turns of the multiply-adds that they save. No kernel widens bf16.
     #[inline(always)]
-    pub fn fringe(&self, cols: usize) -> Option<Fringe> {
-        let quads = (cols % LANES).div_ceil(Fringe::QUAD);
-        (self.masks() && self.hides_loads() && cols > LANES && (1..=2).contains(&quads)).then(|| {
+    pub fn fringe(&self, dtype: DType, cols: usize) -> Option<Fringe> {
+        let (quads, is_read) = ((cols % LANES).div_ceil(Fringe::QUAD), dtype != DType::Bf16 || self.native.is_some());
+        (self.masks() && self.hides_loads() && is_read && cols > LANES && (1..=2).contains(&quads)).then(|| {
             let whole = (cols / LANES - 1) % Fringe::MOST_WHOLE + 1;
             Fringe { whole, quads, rows: Fringe::height(self.native.is_some(), whole) }
         })
     }
 
-    /// The rows in a fringed tile, if one spans all the `cols`.
+    /// The rows in a fringed tile, if one may span all the `cols`.
     #[inline(never)]
     pub fn fringed_rows(&self, cols: usize) -> Option<usize> {
-        self.fringe(cols).filter(|fringe| fringe.whole == cols / LANES).map(|fringe| fringe.rows)
+        self.fringe(self.operand(), cols).filter(|fringe| fringe.whole == cols / LANES).map(|fringe| fringe.rows)
     }
 
-    /// See [`Fringe::saved_cols`]. It is 0 if so many rows and columns have no use for fringed tiles.
+    /// See [`Fringe::saved_cols`]. It is 0 if so many rows and columns in `dtype` have no use for fringed tiles.
     #[inline(never)]
-    pub fn saved_by_fringe(&self, [rows, cols]: [usize; 2]) -> f32 {
-        self.fringe(cols).map_or(0.0, |fringe| fringe.saved_cols(rows))
+    pub fn saved_by_fringe(&self, dtype: DType, [rows, cols]: [usize; 2]) -> f32 {
+        self.fringe(dtype, cols).map_or(0.0, |fringe| fringe.saved_cols(rows))
     }
 }

@@ -46,7 +46,7 @@ pub(super) fn may_be_tall(engine: &Engine, dtype: DType, [rows, width]: [usize; 
 /// AVX-512 has there. It computes in `dtype`, and 16-bit panels that are widened go there anyway.
 #[inline(always)]
 pub fn repays_shapes(engine: &Engine, dtype: DType, [rows, cols, depth]: [usize; 3], is_tiny: bool) -> bool {
-    if rows < TALL_ROWS[1] || !engine.has_tails() || engine.saved_by_fringe([rows, cols]) > 0.0 {
+    if rows < TALL_ROWS[1] || !engine.has_tails() || engine.saved_by_fringe(dtype, [rows, cols]) > 0.0 {
         return false;
     }
     let last = ((engine.padded_cols(cols) - 1) & (engine.panel - 1)) + 1;
@@ -104,7 +104,7 @@ impl<const BARE: bool> Grid<'_, BARE> {
         [0, whole]
     }
 
-    /// [`Grid::usual_tiles`], compiled once for all the rows that special kernels leave.
+    /// [`Grid::usual_tiles`], compiled once for the rows that special kernels leave, which may be all.
     ///
     /// # Safety
     /// As for that.

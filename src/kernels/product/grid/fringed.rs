@@ -18,14 +18,14 @@ impl<const BARE: bool> Grid<'_, BARE> {
     #[inline(never)]
     pub(super) unsafe fn fringed_tiles(&mut self, rows: Range<usize>, panel: usize, sink: Sink) -> bool {
         let (engine, panels, cols) = (self.engine, self.panels, self.panels.cols_from(self.engine, panel));
-        let is_widened = engine.native.is_none() && panels.dtype() != DType::F32;
         // These tiles do not prefetch their panels, which a few rows may wait for.
-        let can_read =
-            !(panels.are_foreign() || self.upcoming.is_in_panels() || (is_widened && panels.dtype() != DType::F16));
+        let can_read = !(panels.are_foreign() || self.upcoming.is_in_panels());
         // The first of the usual tiles may have to fill a whole panel.
         let led = if cols > engine.panel && panels.source().is_some() { TILE_ROWS } else { 0 };
         let own = rows.len().saturating_sub(led);
-        let Some(fringe) = engine.fringe(cols).filter(|fringe| can_read && fringe.saved_cols(own) > 0.0) else {
+        let Some(fringe) =
+            engine.fringe(panels.dtype(), cols).filter(|fringe| can_read && fringe.saved_cols(own) > 0.0)
+        else {
             return false;
         };
         require(cols / engine.lanes == fringe.whole && self.strip.foreign().is_none());
@@ -40,7 +40,7 @@ impl<const BARE: bool> Grid<'_, BARE> {
         let (place, mut caller) = (panels.place(engine, panel, engine.padded_cols(cols)), self.caller.take());
         let mut operands = self.operands(top..rows.end, (place, cols), sink.moved(top - rows.start, 0));
         operands.b_next_step = panels.place(engine, panel, engine.lanes).step;
-        operands.foreign = is_widened.then_some(DType::F16);
+        operands.foreign = Some(panels.dtype()).filter(|&dtype| dtype == DType::F16);
         let kernel = micro_fringed::select(engine, fringe);
         match &mut caller {
             Some(caller) if BARE => caller(kernel, &mut operands),

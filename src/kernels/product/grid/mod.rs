@@ -1,5 +1,6 @@
 //! Cuts the product of a strip and some panels into tiles, and runs the micro kernels on them.
 
+mod bare;
 mod buffers;
 mod edges;
 #[cfg(target_arch = "x86_64")]
@@ -11,8 +12,11 @@ pub mod recorded;
 pub mod relay;
 pub mod rolling;
 #[cfg(target_arch = "x86_64")]
-mod shaped;
+mod tails;
+#[cfg(target_arch = "x86_64")]
+mod tall;
 
+pub use bare::store;
 pub use edges::{is_bare, repays_shapes};
 
 use super::engine::{Engine, SLIM_COLS, TILE_ROWS};
@@ -27,7 +31,8 @@ use crate::kernels::pieces;
 use crate::kernels::transfer::transfer;
 use crate::process::checks::require;
 use crate::simd::{Native, cpu, with_token};
-use crate::tensor::{Format, Matrix, MatrixMut, Row};
+use crate::tensor::{Format, Matrix, MatrixMut};
+use bare::Caller;
 use std::ops::Range;
 
 /// Finishes the product of `strip` and `panels` as the part of `finish` from `corner` that is `cols` wide.
@@ -76,40 +81,7 @@ pub fn multiply(
     }
 }
 
-/// Stores the product of `strip` and `panels` in `out`, whose columns are adjacent. They are whole vectors, unless the engine
-/// [masks](Engine::masks). `bias` is a row of f32.
-#[inline(always)]
-pub fn store(engine: &Engine, operands: (&Strip, &Panels), bias: Option<Row>, out: &MatrixMut) {
-    // SAFETY: this is the call that the grid asks for.
-    store_with(engine, operands, bias, out, &mut |kernel, operands| unsafe { kernel(engine.isa, operands) });
-}
-
-/// Is given each kernel of a bare grid, and operands that it may be called on.
-type Caller<'a> = &'a mut dyn FnMut(Micro, &mut Operands);
-
-/// As [`store`], but leaves the calls to a `caller`.
-#[inline(never)]
-fn store_with(engine: &Engine, (strip, panels): (&Strip, &Panels), bias: Option<Row>, out: &MatrixMut, caller: Caller) {
-    let ([rows, cols], mut sink) = (out.size(), Sink::of(out));
-    let width = engine.padded_cols(cols);
-    require(panels.matches(engine, strip, cols) && (engine.masks() || width == cols) && rows == strip.rows());
-    require(engine.in_vectors && engine.isa.specialises() && panels.source().is_none());
-    if let Some(bias) = bias {
-        require(bias.len() == cols);
-        sink = sink.with_bias(bias.known_f32().address(0).cast());
-    }
-    let mut grid = Grid::<true> { engine, strip, panels, upcoming: &mut Upcoming::idle(), caller: Some(caller) };
-    grid.check_dtype(out.dtype());
-    // SAFETY: the sink is made of these rows and columns, which are one tile across if they are at most a panel.
-    unsafe {
-        match cols <= engine.panel {
-            true => grid.tiles(0..rows, (0, width, 1), sink.short_by(width - cols)),
-            false => grid.run(0..cols, sink),
-        }
-    };
-}
-
-/// A strip and panels that match. If it is `BARE`, it has the usual tiles alone, and fetches nothing ahead.
+/// A strip and panels that match. If it is [`BARE`](bare), it has the usual tiles and fringed ones alone.
 struct Grid<'a, const BARE: bool> {
     engine: &'a Engine,
     strip: &'a Strip<'a>,

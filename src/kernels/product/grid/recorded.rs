@@ -1,6 +1,6 @@
 //! The calls of kernels that make up a bare grid, kept for other operands of the same sizes.
 
-use super::store_with;
+use super::bare::store_with;
 use crate::dtype::DType;
 use crate::kernels::product::engine::Engine;
 use crate::kernels::product::micro::{Fetching, Micro, Operands};

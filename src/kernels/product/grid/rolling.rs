@@ -63,7 +63,7 @@ pub fn select(engine: &Engine, a: &Matrix, panels: DType, cols: usize, is_direct
         cols <= most && padded.is_multiple_of(width) && (!is_avx2 || a.format().is_plain() || depth <= DEEPEST_CAST);
     let suits = rows >= WORTH_ROLLING[0] && depth >= WORTH_ROLLING[1] && fits && can_finish;
     // A fringe saves more than a widening costs, but less than a cast to pairs.
-    let suits = suits && (engine.native.is_some() || engine.saved_by_fringe([rows, cols]) == 0.0);
+    let suits = suits && (engine.native.is_some() || engine.saved_by_fringe(panels, [rows, cols]) == 0.0);
     if suits { micro_rolling::select(engine, a, panels, width) } else { None }
 }
 

@@ -52,14 +52,14 @@ pub struct Operands<'a> {
     pub b_next_step: isize,
     /// See [`Place::readable`](super::strip::Place::readable).
     pub readable: usize,
-    /// See [`Place::foreign`](super::strip::Place::foreign).
+    /// See [`Place::foreign`](super::strip::Place::foreign). Fringed tiles are told here of any panels of f16.
     pub foreign: Option<DType>,
     /// The first panel of each tile across: `0..end` in steps of `next_tile`.
     pub end: usize,
     pub next_tile: usize,
     /// How many panels apart those of one tile are.
     pub apart: usize,
-    /// The columns across a tile. Those of a slim one, and of AMX, are without their padding.
+    /// The columns across a tile. Those of a slim or a fringed one, and of AMX, are without their padding.
     pub cols: usize,
     /// How tiles prefetch their own panels, if they [can](turns::can_fetch). The panels are then packed, except for tiles that widen
     /// or convert with AVX-512. Those may read them in place, and their low tiles take this lead too.

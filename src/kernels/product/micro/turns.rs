@@ -62,7 +62,7 @@ pub(super) const fn can_fetch<M: Method>(rows: usize, vectors: usize) -> bool {
     }
 }
 
-/// Whether a tile may be asked to prefetch in many streams. Only Intel's cores are, which multiply no pairs, and only for a weight so
+/// Whether a tile may be asked to prefetch in many streams. Only Intel's cores are, on which pairs are not the default, and only for a weight so
 /// large that its last few columns do not count.
 const fn spreads<M: Method>(vectors: usize) -> bool {
     !M::PAIRS && vectors >= panel_vectors::<M::Simd>()

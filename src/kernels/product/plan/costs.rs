@@ -96,7 +96,7 @@ impl Problem<'_> {
                 () if way == Way::Streams => 1.0,
                 () => {
                     let doubt = FRINGE_DOUBT[usize::from(!self.reads_a_in_place(&engine))];
-                    1.0 - (engine.saved_by_fringe([rows, cols]) - doubt).max(0.0) / real(padded)
+                    1.0 - (engine.saved_by_fringe(self.dtype, [rows, cols]) - doubt).max(0.0) / real(padded)
                 }
             };
         let rest = real(engine.padded_rows(rows)) * vectors * (steps * multiply + store);

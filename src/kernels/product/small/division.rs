@@ -6,10 +6,12 @@ use crate::kernels::product::inner::Side;
 use crate::kernels::real;
 use crate::parallel::{may_share, threads_for};
 
-/// The fewest rows in a piece of a grid. Fewer would wait for their chains, or for the right operand.
-const FEWEST_ROWS: usize = 3;
-/// The fewest that are divided on an engine that pads them. The usual estimate is high for fewer, as their operands are in the caches.
-const MANY_ROWS: usize = 24;
+/// The least step from piece to piece. Tiles of fewer rows would wait for their chains, or for the right operand.
+const LEAST_STEP: usize = 3;
+/// The fewest rows that are divided on an engine that pads them.
+const FEWEST_PADDED: usize = 24;
+/// The most rows for which the usual estimate is high, as it does not count on their operands being in the caches.
+const OVERRATED_ROWS: usize = 23;
 /// The rows or columns of inner and dot products that a piece is a multiple of, which are whole tiles.
 pub const DOTS_UNIT: usize = 4;
 /// The rows that take as long as reading the right operand again, and as packing it again.
@@ -37,7 +39,7 @@ impl Small {
     fn nanoseconds(&self, rows: usize) -> f32 {
         let [depth, cols] = self.form.size;
         let most = if self.engine.lanes == 16 { 0.75 } else { 1.0 };
-        let share = if rows < MANY_ROWS { (real(rows) / real(rows + 2)).clamp(0.5, most) } else { 1.0 };
+        let share = if rows <= OVERRATED_ROWS { (real(rows) / real(rows + 2)).clamp(0.5, most) } else { 1.0 };
         share * self.engine.nanoseconds([rows, cols, depth])
     }
 
@@ -63,7 +65,7 @@ impl Small {
         let (engine, [depth, cols]) = (&self.engine, self.form.size);
         let units = match self.way {
             Way::Grid | Way::Chunks => {
-                let is_tall = rows >= if engine.row_unit > 1 { MANY_ROWS } else { 2 * FEWEST_ROWS - 1 };
+                let is_tall = rows >= if engine.row_unit > 1 { FEWEST_PADDED } else { 2 * LEAST_STEP - 1 };
                 let across = if frozen { OWN_LINES.next_multiple_of(engine.panel) } else { OWN_LINES };
                 [is_tall.then_some(engine.row_unit), Some(across)]
             }
@@ -75,7 +77,7 @@ impl Small {
             Way::Streams | Way::Abreast => return None,
         };
         let along = |side: usize, len: usize| {
-            let step = len.div_ceil(threads).max(FEWEST_ROWS).next_multiple_of(units[side]?);
+            let step = len.div_ceil(threads).max(LEAST_STEP).next_multiple_of(units[side]?);
             let (again, seams) = match side {
                 0 => (RIGHT_ROWS[usize::from(self.repacks)], 0),
                 _ => (LEFT_COLS, SEAM[usize::from(!(step | cols).is_multiple_of(OWN_LINES))] / depth),

@@ -151,7 +151,7 @@ fn has_no_use_for_a_plan(isa: Isa, dtype: DType, a: &Matrix, cols: usize, frozen
     }
     let engine = Engine::new(isa, dtype, [depth, cols]);
     // Against fewer columns of a deep plain weight, a plan may take dot products, unless they have a fringe.
-    let fewest = if frozen || depth <= SHALLOW || engine.saved_by_fringe([rows, cols]) > 0.0 {
+    let fewest = if frozen || depth <= SHALLOW || engine.saved_by_fringe(dtype, [rows, cols]) > 0.0 {
         engine.lanes
     } else {
         2 * engine.lanes
@@ -221,7 +221,7 @@ pub fn converts(engine: &Engine, rows: usize, b: &Matrix, is_far: bool) -> bool 
     let most = if b.rows().stride == b.cols().size as isize { FEW_ROWS } else { WORTH_TRANSPOSING - 1 };
     let [depth, cols] = b.size();
     let gains_by_fringe = || {
-        let saved = real(rows) * engine.saved_by_fringe([rows, cols]);
+        let saved = real(rows) * engine.saved_by_fringe(engine.operand(), [rows, cols]);
         depth >= WORTH_FRINGE[1] && saved >= real(WORTH_FRINGE[0] * engine.padded_cols(cols))
     };
     engine.converts(b.format(), rows)

@@ -93,7 +93,7 @@ impl Tiny<'_> {
         if rows.saturating_mul(cols * depth) > WORTH_KEEPING {
             return self.as_matrices(isa, None);
         }
-        let route = kept.insert(Route::undecided(isa, self));
+        let route = kept.insert(Route::new(isa, self));
         if route.decide(self).is_some() {
             return route.take(self);
         }
@@ -105,8 +105,9 @@ impl Tiny<'_> {
 }
 
 impl Route {
+    /// One that leaves the kernels to the general way.
     #[inline(always)]
-    fn undecided(isa: Isa, tiny: &Tiny) -> Self {
+    fn new(isa: Isa, tiny: &Tiny) -> Self {
         let &Tiny { dtype, size, a, b, is_transposed, frozen, bias, out } = tiny;
         let formats = ([a.format(), b.format()], bias.map(|bias| bias.format()), out.format().dtype);
         let is_frozen = frozen.is_some();

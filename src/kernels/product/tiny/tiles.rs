@@ -80,8 +80,8 @@ impl Tiles {
             let panels = right.panels(engine, tiny, copy.map_or(space, |(_, copy)| copy));
             Rows::All(Recorded::of(engine, (&Strip::of(engine, &a, rows)?, &panels), &out)?)
         } else {
-            let fringed = engine.fringed_rows(cols).filter(|_| !matches!(right, Right::Foreign));
-            let tile = fringed.unwrap_or(engine.tile_rows_for(cols));
+            let is_fringed = !matches!(right, Right::Foreign) && engine.saved_by_fringe(tiny.dtype, [rows, cols]) > 0.0;
+            let tile = if is_fringed { engine.usual_rows(cols) } else { engine.tile_rows_for(cols) };
             Rows::Strips(Some(room / (tile * row_bytes) * tile).filter(|&rows| rows > 0 && !pads)?)
         };
         let is_ready = right.is_ready() && !pads && matches!(rows, Rows::All(_));
