@@ -30,8 +30,8 @@ pub(super) fn store_with(
     caller: Caller,
 ) {
     let ([rows, cols], mut sink) = (out.size(), Sink::of(out));
-    let width = engine.padded_cols(cols);
-    require(panels.matches(engine, strip, cols) && (engine.masks() || width == cols) && rows == strip.rows());
+    let is_whole = engine.padded_cols(cols) == cols;
+    require(panels.matches(engine, strip, cols) && (engine.masks() || is_whole) && rows == strip.rows());
     require(engine.in_vectors && engine.isa.specialises() && panels.source().is_none());
     if let Some(bias) = bias {
         require(bias.len() == cols);
@@ -39,11 +39,6 @@ pub(super) fn store_with(
     }
     let mut grid = Grid::<true> { engine, strip, panels, upcoming: &mut Upcoming::idle(), caller: Some(caller) };
     grid.check_dtype(out.dtype());
-    // SAFETY: the sink is made of these rows and columns, which are one tile across if they are at most a panel.
-    unsafe {
-        match cols <= engine.panel {
-            true => grid.tiles(0..rows, (0, width, 1), sink.short_by(width - cols)),
-            false => grid.run(0..cols, sink),
-        }
-    };
+    // SAFETY: the sink is made of these rows and columns.
+    unsafe { grid.run(0..cols, sink) };
 }

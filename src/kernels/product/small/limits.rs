@@ -34,8 +34,7 @@ const WORTH_PAIRING: usize = 3;
 /// The depth that repays widening a plain operand of a panel or more whose last vector is not whole. That part is slow to pack, and
 /// without masks also to finish.
 const WORTH_RAGGED: usize = 64;
-/// The rows' worth of time that fringed tiles must save, and the least depth, to repay a copy of an operand that the usual ones would
-/// convert.
+/// The rows' worth of time that fringed tiles must save, and the least depth, to [repay a copy](packs_for_fringe).
 const WORTH_FRINGE: [usize; 2] = [6, 32];
 /// Multiply-adds for which widening bf16 in [a leading tile](Engine::leads) repays leaving the way of a tiny product.
 const LED_WORK: usize = 640 << 10;
@@ -219,15 +218,19 @@ pub fn packs_ragged(engine: &Engine, [rows, cols]: [usize; 2]) -> bool {
 pub fn converts(engine: &Engine, rows: usize, b: &Matrix, is_far: bool) -> bool {
     // From memory, a pass that packs it is the faster to read it, and above all to read rows with gaps between them.
     let most = if b.rows().stride == b.cols().size as isize { FEW_ROWS } else { WORTH_TRANSPOSING - 1 };
-    let [depth, cols] = b.size();
-    let gains_by_fringe = || {
-        let saved = real(rows) * engine.saved_by_fringe(engine.operand(), [rows, cols]);
-        depth >= WORTH_FRINGE[1] && saved >= real(WORTH_FRINGE[0] * engine.padded_cols(cols))
-    };
+    let size = [rows, b.cols().size];
     engine.converts(b.format(), rows)
         && (!is_far || rows <= most)
-        && !packs_ragged(engine, [rows, cols])
-        && !gains_by_fringe()
+        && !packs_ragged(engine, size)
+        && !packs_for_fringe(engine, rows, b)
+}
+
+/// Whether so many `rows` repay a copy of `b` by their fringed tiles, which cannot convert it.
+#[inline(never)]
+fn packs_for_fringe(engine: &Engine, rows: usize, b: &Matrix) -> bool {
+    let [depth, cols] = b.size();
+    let saved = real(rows) * engine.saved_by_fringe(engine.operand(), [rows, cols]);
+    depth >= WORTH_FRINGE[1] && saved >= real(WORTH_FRINGE[0] * engine.padded_cols(cols))
 }
 
 /// As [`suits`], for a deeper product whose right operand is frozen or is read where it lies.

@@ -40,7 +40,7 @@ pub struct Small {
     /// Whether the grid [is bare](grid::is_bare), and its sums are stored as they are.
     pub is_bare: bool,
     /// See [`super::batch::Among::Far`].
-    is_far: bool,
+    pub is_far: bool,
 }
 
 impl Small {

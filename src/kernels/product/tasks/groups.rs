@@ -11,12 +11,16 @@ use crate::kernels::product::strip::{Panels, Strip};
 use crate::kernels::transfer::staged;
 use crate::parallel::{Near, carve, room_for};
 use crate::process::checks::{require, sure};
+use crate::simd::cpu::LINE;
+use crate::simd::{hidden_address, prefetch};
 use crate::tensor::{Matrix, MatrixLayout};
 use std::ops::Range;
 use std::ptr::null;
 
 /// The most bytes in a right operand that fits the first-level cache beside the next.
 const SHORT: usize = 32 << 10;
+/// The most lines of a left operand that are [asked for](fetch_rows) at once.
+const FETCHED_LINES: usize = 128;
 
 /// How to cut a line into groups.
 #[derive(Clone, Copy)]
@@ -103,7 +107,12 @@ impl Groups {
                     (sure(copies.get(first..last + bytes)).as_ptr(), (next - first) as isize)
                 }
                 None if right > 0 => {
-                    (0..b.len()).for_each(|at| pack(engine, &b.get(at), form.dtype, &mut space[at * right..]));
+                    for at in 0..b.len() {
+                        if left == 0 && self.small.is_far && engine.hides_loads() {
+                            fetch_rows(&a.get(at));
+                        }
+                        pack(engine, &b.get(at), form.dtype, &mut space[at * right..]);
+                    }
                     (space.as_ptr(), right as isize)
                 }
                 None => (b.first().data().cast_const(), b.step()),
@@ -112,6 +121,20 @@ impl Groups {
             let fetched = (self.fetched.0, self.fetched.1.saturating_sub(own.start));
             // SAFETY: each product is laid out like the recorded one, or has the copies that stand in its place.
             unsafe { self.tiles.store_each(own.len(), (starts, steps), fetched) };
+        }
+    }
+}
+
+/// Asks for the start of a left operand that is read in place. Its tiles would wait for memory one line of each row at a time.
+#[inline(never)]
+fn fetch_rows(a: &Matrix) {
+    let lines = (a.cols().size * a.dtype().size()).div_ceil(LINE);
+    for row in 0..a.rows().size.min(FETCHED_LINES / lines.max(1)) {
+        let (start, mut line) = (a.row(row).address(0), 0);
+        while line < lines {
+            prefetch::<1>(start.wrapping_add(line * LINE));
+            // The compiler would unroll this loop.
+            line = hidden_address(line + 1);
         }
     }
 }
