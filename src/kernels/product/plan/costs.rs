@@ -93,7 +93,8 @@ impl Problem<'_> {
                 () if padded == engine.lanes => engine.narrow_cost(),
                 // The last vector then takes twice as long. Its tile reads a row of the right operand beside its own.
                 () if ends_narrow && engine.thrashes(engine.narrow_rows + 1, apart) => (vectors + 1.0) / vectors,
-                () if way == Way::Streams => 1.0,
+                // A transposed product has its bias along the rows, which takes longer than a fringe saves.
+                () if way == Way::Streams || swapped => 1.0,
                 () => {
                     let doubt = FRINGE_DOUBT[usize::from(!self.reads_a_in_place(&engine))];
                     1.0 - (engine.saved_by_fringe(self.dtype, [rows, cols]) - doubt).max(0.0) / real(padded)
