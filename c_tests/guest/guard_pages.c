@@ -36,7 +36,7 @@ static void run_fenced_heads(ac_dtype dtype, Fence fence) {
 
 /* Tiles read a plain [K, N] weight where it lies, in every height and width that ends in a part of a vector. */
 static void run_fenced_tiles(ac_dtype dtype, Fence fence) {
-    const int64_t heights[] = {1, 2, 3, 4, 5, 6, 8, 16, 17, 32, 50}, depths[] = {9, 530};
+    const int64_t heights[] = {1, 2, 3, 4, 5, 6, 8, 16, 17, 32, 50}, depths[] = {9, 15, 530};
     for (size_t i = 0; i < COUNT(heights) * COUNT(depths); i++) {
         const int64_t rows = heights[i / COUNT(depths)], depth = depths[i % COUNT(depths)];
         for (int64_t cols = 1 + rows % 14; cols <= 144; cols += 16) {

@@ -9,6 +9,9 @@ use crate::kernels::product::sink::Sink;
 use crate::process::checks::require;
 use std::ops::Range;
 
+/// The least depth that repays sorting the sums of a fringe.
+const SHALLOWEST: usize = 12;
+
 impl<const BARE: bool> Grid<'_, BARE> {
     /// Finishes some rows from this panel to the last column, and returns `true`, if they are fastest in fringed tiles. Those columns
     /// are at most a panel and a vector.
@@ -20,11 +23,12 @@ impl<const BARE: bool> Grid<'_, BARE> {
         let (engine, panels, cols) = (self.engine, self.panels, self.panels.cols_from(self.engine, panel));
         // These tiles do not prefetch their panels, which a few rows may wait for.
         let can_read = !(panels.are_foreign() || self.upcoming.is_in_panels());
+        let is_deep = self.strip.depth() >= SHALLOWEST;
         // The first of the usual tiles may have to fill a whole panel.
         let led = if cols > engine.panel && panels.source().is_some() { TILE_ROWS } else { 0 };
         let own = rows.len().saturating_sub(led);
         let Some(fringe) =
-            engine.fringe(panels.dtype(), cols).filter(|fringe| can_read && fringe.saved_cols(own) > 0.0)
+            engine.fringe(panels.dtype(), cols).filter(|fringe| can_read && is_deep && fringe.saved_cols(own) > 0.0)
         else {
             return false;
         };

@@ -95,13 +95,20 @@ impl Problem<'_> {
                 () if ends_narrow && engine.thrashes(engine.narrow_rows + 1, apart) => (vectors + 1.0) / vectors,
                 // A transposed product has its bias along the rows, which takes longer than a fringe saves.
                 () if way == Way::Streams || swapped => 1.0,
-                () => {
-                    let doubt = FRINGE_DOUBT[usize::from(!self.reads_a_in_place(&engine))];
-                    1.0 - (engine.saved_by_fringe(self.dtype, [rows, cols]) - doubt).max(0.0) / real(padded)
-                }
+                () => 1.0 - self.saved_by_fringe(&engine) / real(padded),
             };
         let rest = real(engine.padded_rows(rows)) * vectors * (steps * multiply + store);
         Plan { engine, way, swapped, cycles: [left * real(rows) * steps * per_lane, right * vectors * steps, rest] }
+    }
+
+    /// The columns' worth of time that a plan counts on fringed tiles to save. Those of pairs leave a cast to rolling ones.
+    #[inline(always)]
+    fn saved_by_fringe(&self, engine: &Engine) -> f32 {
+        let ([rows, cols, _], is_staged) = (self.size(), !self.reads_a_in_place(engine));
+        if cols > 2 * engine.panel || (is_staged && engine.native.is_some()) {
+            return 0.0;
+        }
+        (engine.saved_by_fringe(self.dtype, [rows, cols]) - FRINGE_DOUBT[usize::from(is_staged)]).max(0.0)
     }
 
     pub(super) fn by_dots(&self, engine: Engine, swapped: bool) -> Option<Plan> {

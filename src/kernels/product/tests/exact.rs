@@ -99,7 +99,7 @@ fn products_that_end_in_one_wide_vector_are_exact() {
 #[test]
 fn products_that_end_in_a_fringe_are_exact() {
     for_cases(160, |isa, rng| {
-        let (rows, depth) = pick(rng, &[(4, 1), (4, 60), (20, 30), (20, 300), (90, 100), (30, 1020)]);
+        let (rows, depth) = pick(rng, &[(4, 10), (4, 60), (20, 30), (20, 300), (90, 100), (30, 1020)]);
         let sizes = [rows + rng.usize(..24), 16 * rng.usize(1..=8) + rng.usize(1..=8), depth + rng.usize(..9)];
         assert_exact(isa, rng, sizes);
     });
