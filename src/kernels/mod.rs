@@ -21,6 +21,23 @@ mod transpose;
 
 use std::ops::Range;
 
+/// Evaluates an expression with a dtype other than f64. It is compiled for each dtype if the instruction set specialises, and
+/// otherwise once.
+macro_rules! specialised {
+    ($simd:ident, $dtype:expr, |$name:ident| $value:expr) => {
+        if const { $simd::SPECIALISES } {
+            $crate::dtype::with_dtype!($dtype, |DTYPE| {
+                let $name = DTYPE;
+                $value
+            })
+        } else {
+            let $name = $dtype;
+            $value
+        }
+    };
+}
+use specialised;
+
 /// `0..len` in pieces of `step`, the last perhaps shorter.
 #[inline(always)]
 pub fn pieces(len: usize, step: usize) -> impl Iterator<Item = Range<usize>> {

@@ -6,8 +6,8 @@
 
 use super::elementwise::{Lanewise, Mapper, for_each_tile};
 use super::transfer::{fill, transfer};
-use super::{piece, pieces};
-use crate::dtype::{DType, with_dtype};
+use super::{piece, pieces, specialised};
+use crate::dtype::DType;
 use crate::error::Result;
 use crate::parallel::{self, Disjoint, Tasks};
 use crate::process::block::Block;
@@ -188,13 +188,10 @@ fn sum_tiles<const N: usize>(
 fn add_tile(isa: Isa, tile: &Matrix, along_rows: bool, sums: &mut [f64]) {
     #[inline(always)]
     fn on<S: Simd>(s: S, tile: &Matrix, along_rows: bool, totals: &mut [f32]) {
-        macro_rules! add {
-            ($dtype:expr) => {{
-                let tile = &tile.adjacent().known_as(Format::plain($dtype));
-                if along_rows { add_rows(s, tile, totals) } else { add_columns(s, tile, totals) }
-            }};
-        }
-        if const { S::SPECIALISES } { with_dtype!(tile.dtype(), |DTYPE| add!(DTYPE)) } else { add!(tile.dtype()) }
+        specialised!(S, tile.dtype(), |dtype| {
+            let tile = &tile.adjacent().known_as(Format::plain(dtype));
+            if along_rows { add_rows(s, tile, totals) } else { add_columns(s, tile, totals) }
+        });
     }
     let totals = &mut [0.0; MAX_OUTPUTS][..sums.len()];
     dispatch!(isa, |s| on(s, tile, along_rows, totals));

@@ -2,7 +2,8 @@
 #![forbid(unsafe_code)]
 
 use super::{Area, Window};
-use crate::dtype::{DType, with_dtype};
+use crate::dtype::DType;
+use crate::kernels::specialised;
 use crate::simd::{Isa, Simd, each, enter, with_token};
 use crate::tensor::{Format, Matrix, MatrixMut, Span};
 
@@ -59,23 +60,16 @@ impl Fold<'_> {
             let (left, cols) = across.taps(col, &from[1]);
             let out = target.row((row - to[0].start) * to[1].len() + (col - to[1].start));
             let mut most = if self.resumes { out.load(s, span) } else { [s.splat(f32::NEG_INFINITY); N] };
-            macro_rules! fold {
-                ($dtype:expr) => {{
-                    let source = source.known_as(Format::plain($dtype));
-                    for tap_row in 0..rows {
-                        let first = (top + tap_row * down.dilation) * pitch + left;
-                        for tap_col in 0..cols {
-                            let values = source.row(first + tap_col * across.dilation).load(s, span);
-                            most = each!(s, |i| s.select(s.is_nan(values[i]), values[i], s.max(values[i], most[i])));
-                        }
+            specialised!(S, source.dtype(), |dtype| {
+                let source = source.known_as(Format::plain(dtype));
+                for tap_row in 0..rows {
+                    let first = (top + tap_row * down.dilation) * pitch + left;
+                    for tap_col in 0..cols {
+                        let values = source.row(first + tap_col * across.dilation).load(s, span);
+                        most = each!(s, |i| s.select(s.is_nan(values[i]), values[i], s.max(values[i], most[i])));
                     }
-                }};
-            }
-            if const { S::SPECIALISES } {
-                with_dtype!(source.dtype(), |DTYPE| fold!(DTYPE))
-            } else {
-                fold!(source.dtype())
-            }
+                }
+            });
             out.store(s, span, most);
         }
     }

@@ -1,4 +1,5 @@
-//! The micro kernels of [`super::grid::tails`] and [`super::grid::tall`], whose tiles have other shapes than those of [`super::micro`]. A sum is the same chain.
+//! The micro kernels of [`super::grid::tails`] and [`super::grid::tall`], whose tiles have other shapes than those of
+//! [`super::micro`]. A sum is the same chain.
 
 use super::engine::{Engine, TALL_ROWS, panel_vectors};
 use super::method::{Method, Pairs, Wide, Widening};
