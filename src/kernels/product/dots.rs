@@ -30,9 +30,9 @@ const MAX_DEPTH: usize = 4096;
 const ONE_PASS: [usize; 2] = [32 << 10, 64 << 10];
 
 /// How many bytes further along its rows a single pass prefetches. Widening values from memory needs the longer lead, as
-/// it leaves fewer loads in flight. So do the multiply-adds of several rows on Zen 5, and on Intel's cores all that comes from there.
-/// AVX2's few rows gain from the shorter.
-const AHEAD: [isize; 2] = [256, 1024];
+/// it leaves fewer loads in flight, and so does all that comes from there on Intel's cores. AVX2's few rows gain from the shorter.
+/// The last is for Zen 5, where widening, or the multiply-adds of several rows, gain up to a quarter more by it.
+const AHEAD: [isize; 3] = [256, 1024, 2048];
 /// Bytes of either operand that stay in the first-level cache beside the other.
 const NEAR: usize = 8 << 10;
 /// Bytes of each row of a tile that stay there for several passes. Rows of up to twice as many are not worth cutting.
@@ -101,8 +101,10 @@ pub fn multiply(
     let fetches = engine.isa.reads_ahead() && !recasts && (elements > ADJACENT || depth > MAX_DEPTH || far);
     // With rows that are far apart in a tile, each of its streams goes on into the next tile. Several passes that prefetch
     // that tile have no need of it, and such rows may share the cache's sets.
-    // From memory, Zen 5 gains by it beyond two low passes, unless widening f16 leaves time for the rows to come.
-    let waits = || engine.hides_loads() && rows > TWO_PASSES && read.precision() != DType::F16;
+    // From memory, Zen 5 gains by it where long rows of `a` would come from the second-level cache, which delays the rest. On
+    // short ones it does beyond two low passes, unless widening f16 leaves time for them to come.
+    let is_long = depth >= REVISITED >> b.dtype().size().ilog2();
+    let waits = || engine.hides_loads() && (is_long || (rows > TWO_PASSES && read.precision() != DType::F16));
     let is_revisited = fetches && rows > tiles.size[0] && (!far || waits());
     let spreads = (far || depth > MAX_DEPTH || elements > ADJACENT) && !is_revisited && !recasts;
     let longest = match is_revisited && depth > (2 * REVISITED) >> b.dtype().size().ilog2() {
@@ -246,7 +248,8 @@ impl Dots<'_> {
         let (engine, size) = (self.engine, self.b.dtype().size());
         let widens = size == 2 && engine.native.is_none() && (rows > 3 || engine.isa.reads_ahead());
         let is_starved = widens || (engine.hides_loads() && rows * size > 6) || cpu::gains_from_many_streams();
-        AHEAD[usize::from(self.far && is_starved)]
+        let is_busy = engine.hides_loads() && rows > if self.b.format().precision() == DType::F16 { 1 } else { 3 };
+        AHEAD[usize::from(self.far && is_starved) << u32::from(is_busy)]
     }
 
     /// Whether so many `rows` prefetch `b`, of whose rows they read so many `bytes`.

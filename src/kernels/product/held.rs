@@ -2,11 +2,10 @@
 //! cache line of each of several rows in turn. Those rows are far apart, so that each stream goes on into the next row. Zen 5 reads
 //! such streams from its second-level cache half as fast again as rows that one instruction steps through.
 
-use super::bands::Part;
+use super::bands::{Part, for_strips};
 use super::engine::Engine;
 use super::method::{Method, Vector, with_method};
 use crate::dtype::DType;
-use crate::kernels::{even_step, pieces};
 use crate::process::checks::require;
 use crate::simd::cpu::{self, LINE};
 use crate::simd::{Isa, Simd, each, entry, hidden, prefetch, unrolled};
@@ -79,7 +78,7 @@ pub fn accumulate(engine: &Engine, a: &Matrix, parts: &[Part], fetches: bool) ->
     let (format, is_few) = (first.format(), engine.hides_loads());
     let (kernel, terms) = with_method!(engine, format, select::<_>(rows: usize, is_few: bool) -> (Kernel, usize));
     let (done, unit, cols) = (depth & !(terms - 1), 2 * engine.lanes, first.cols().size);
-    require(engine.can_read(format) && parts.len() <= 2);
+    require(engine.can_read(format));
     for (b, sums) in parts {
         let ([steps, cols], sums) = (b.adjacent().known_as(format).size(), sums.adjacent());
         require(
@@ -87,15 +86,10 @@ pub fn accumulate(engine: &Engine, a: &Matrix, parts: &[Part], fetches: bool) ->
         );
     }
     let most = if rows > 1 { NEAR / (size_of::<f32>() * rows + terms * format.dtype.size()) } else { cols };
-    // A thread with less than a unit of the columns has only the second part.
-    for across in pieces(cols.max(1), if cols <= most { cols.max(1) } else { even_step(cols, most, unit) }) {
-        let across = across.start..across.end.min(cols);
-        // The second part reads some lines of the first one's last columns.
-        let both = [(first.some_cols(across.clone()), parts[0].1.some_cols(across.clone())), parts[parts.len() - 1]];
-        let parts = &both[..if across.end == cols { parts.len() } else { 1 }];
-        // SAFETY: the sizes and dtypes were checked, and the kernel was chosen for them and for this engine.
-        unsafe { kernel(engine.isa, &Bands { a: a.some_cols(0..done), parts, fetches }) };
-    }
+    // SAFETY: the sizes and dtypes were checked, and the kernel was chosen for them and for this engine.
+    for_strips(parts, [most, unit], |parts| unsafe {
+        kernel(engine.isa, &Bands { a: a.some_cols(0..done), parts, fetches })
+    });
     done
 }
 

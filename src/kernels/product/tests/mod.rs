@@ -1,5 +1,6 @@
 mod batches;
 mod exact;
+mod far;
 mod order;
 mod values;
 

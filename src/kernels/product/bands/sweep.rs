@@ -1,0 +1,104 @@
+//! In what order [bands](super) cover the right operand, and what they prefetch. None of it has a bearing on the sums, unless the
+//! rows are [spaced](spaces).
+#![forbid(unsafe_code)]
+
+use crate::dtype::DType;
+use crate::kernels::product::engine::Engine;
+use crate::simd::cpu;
+use crate::tensor::Matrix;
+
+/// Bytes from one row to the next up to which several share a page.
+const CLOSE: usize = 2048;
+/// Rows in a band whose rows are [spaced](spaces). With more, they would drive each other out of the first-level cache.
+pub const SPACED: usize = 8;
+/// The fewest bytes of a right operand that make so many streams of two pages.
+const SPACED_BYTES: usize = 2 * SPACED * cpu::PAGE;
+/// Bytes in a row that is a long enough stream by itself, for a left operand of more than two rows.
+const LONG_ROW: usize = 8 << 10;
+
+/// The most bytes from one row to the next that are too few to prefetch along, and the bytes in a band of such rows.
+const SHORT_ROW: usize = 1024;
+const SHORT_BAND: usize = 8 << 10;
+
+pub struct Sweep {
+    /// The most bytes of each row in a strip. The bands go down the whole of one strip before the next.
+    pub width: usize,
+    /// Rows in a band.
+    pub height: usize,
+    /// How many bytes further on to prefetch, unless it is 0.
+    pub ahead: usize,
+}
+
+impl Sweep {
+    /// For so many `rows` against a `b` that may be `far`, in memory. The CPU's own prefetchers follow only so many of its rows, and on
+    /// some CPUs fewer from memory. Close ones count as fewer.
+    ///
+    /// On Zen 5, taller bands with no prefetches gain a fifth from the third-level cache. But a model's weights may be in memory
+    /// without seeming far, and there such bands lose half.
+    #[inline(always)]
+    pub fn of(engine: &Engine, rows: usize, (b, far): (&Matrix, bool), is_one_pass: bool) -> Self {
+        let apart = b.rows().stride.unsigned_abs().saturating_mul(b.dtype().size());
+        let [height, ahead] = match (cpu::follows_many_rows(engine.lanes), far) {
+            (_, false) if engine.spares_prefetches(rows, b) => [24, 0],
+            (true, _) if engine.lanes == 16 => [24, 192],
+            (true, true) => [16, 256],
+            (false, true) if fetches_whole_bands(engine, b) => {
+                let height = (SHORT_BAND / apart).clamp(16, 64) & !(engine.group - 1);
+                [height, height * apart]
+            }
+            // Close rows are no streams either. Zen 5 gains up to three times by prefetching the next band.
+            (false, true) if engine.hides_loads() && (1..=CLOSE).contains(&apart) => {
+                let height = (SHORT_BAND / apart).max(rows.min(16)).next_multiple_of(4);
+                [height, height * apart]
+            }
+            (false, true) if engine.hides_loads() => return Self::in_strips(rows, b),
+            (false, true) => [8 * engine.group, 1024],
+            _ if engine.hides_loads() && b.dtype() == DType::F32 && rows <= 4 => [16, 256],
+            _ if apart <= CLOSE || engine.isa.reads_ahead() => [32, 256],
+            _ if engine.thrashes(12, apart.cast_signed()) => [8, 256],
+            // The multiply-adds of several passes leave time for narrow values to come.
+            _ if engine.lanes == 8 && !is_one_pass && b.dtype().size() == 2 => [32, 256],
+            _ => [12, 256],
+        };
+        Self { width: usize::MAX, height, ahead }
+    }
+
+    /// On Zen 5, each line that comes from the second-level cache delays those from memory by a third of their own time. So the sums
+    /// of a strip stay in the first-level cache, beside one band and the next. The fewer of its sets the rows fall in, the lower those are.
+    #[inline(always)]
+    fn in_strips(rows: usize, b: &Matrix) -> Self {
+        let (apart, dtype) = (b.row_step().cast_unsigned(), b.dtype());
+        let [width, height] = match () {
+            () if apart.is_multiple_of(cpu::PAGE) && dtype == DType::F32 && rows <= 10 => [2048, 4],
+            () if apart.is_multiple_of(cpu::PAGE) => [1024, 8],
+            () if rows <= 4 => [2048, 8],
+            () if apart.is_multiple_of(cpu::PAGE / 2) => [1024, 12],
+            () => [1024, 16],
+        };
+        Self { width, height, ahead: apart.wrapping_mul(height) }
+    }
+}
+
+/// Whether each band takes rows from all over the right operand, so that each of its streams goes on into the next
+/// band. Adjacent rows that are short make a single stream, which a Zen 3 reads from memory at under half the speed.
+#[inline(always)]
+pub fn spaces(engine: &Engine, rows: usize, b: &Matrix) -> bool {
+    let [depth, cols] = b.size();
+    let is_long = cols.saturating_mul(depth) >= SPACED_BYTES >> b.dtype().size().ilog2() && depth >= 8 * SPACED;
+    let has_streams = rows > 2 && cols >= LONG_ROW >> b.dtype().size().ilog2();
+    // Such are the rows of one head among several. They are no streams, and the CPU follows one stride up to four times as fast.
+    let has_gaps = cols <= SHORT_ROW >> b.dtype().size().ilog2() && b.rows().stride.unsigned_abs() >= 2 * cols;
+    can_space(engine.lanes, rows) && !has_streams && is_long && !has_gaps && !cpu::follows_many_rows(engine.lanes)
+}
+
+/// Whether each band of a `b` that is in memory prefetches the next. Zen 5 then reads it up to twice as fast as in tiles.
+#[inline(always)]
+pub fn fetches_whole_bands(engine: &Engine, b: &Matrix) -> bool {
+    let apart = b.rows().stride.saturating_mul(b.dtype().size() as isize);
+    engine.hides_loads() && (1..=SHORT_ROW as isize).contains(&apart)
+}
+
+/// With more rows, storing the sums so often would cost more than it gains.
+pub const fn can_space(lanes: usize, rows: usize) -> bool {
+    lanes == 8 && rows <= 4
+}
