@@ -4,7 +4,7 @@
 //! CPU's prefetchers follow, and keep the sums in the cache.
 #![forbid(unsafe_code)]
 
-use super::bands::{self, Bands, UNIT};
+use super::bands::{Bands, Sweep, UNIT};
 use super::block::wide_stride;
 use super::engine::Engine;
 use super::finish::Finish;
@@ -100,9 +100,9 @@ pub fn sum_span(
     let (size @ [rows, _], stride) = ([a.rows().size, span.len()], wide_stride(cols.len() + unit(engine)));
     let staged = MatrixMut::over_mut(stage, engine.operand(), size, wide_stride(span.len()) * engine.group);
     transfer(engine.isa, &a.some_cols(span.clone()), &staged);
-    let (spaced, fetches) = (bands::spaces(engine, rows, b), held::fetches(engine, rows, b, far));
+    let (sweep, fetches) = (Sweep::of(engine, rows, b, far), held::fetches(engine, rows, b, far));
     let (a, b, sums) = (staged.reading(), b.some_rows(span.clone()), &mut sums[..4 * rows * stride]);
-    sum_products(engine, &a, (&b, cols, far), [spaced, fetches], sums);
+    sum_products(engine, &a, (&b, cols), (sweep, fetches), sums);
     if loses_infinities(b.format()) {
         mend(&a, (&b.some_cols(cols.clone()), 0..span.len()), bytemuck::cast_slice_mut(sums), stride);
     }
@@ -123,12 +123,12 @@ pub fn finish_spans(engine: &Engine, total: &mut [u8], finish: &Finish) {
 }
 
 /// Writes `a`, which is staged, times its `own` columns of `b` to `sums`, whose rows have a [`wide_stride`] with room
-/// for a unit more. The bands may be [`spaced`](bands::spaces), and rows that are held may [prefetch](held::fetches).
+/// for a unit more. Rows that are held may [prefetch](held::fetches).
 fn sum_products(
     engine: &Engine,
     a: &Matrix,
-    (b, own, far): (&Matrix, &Range<usize>, bool),
-    [spaced, fetches]: [bool; 2],
+    (b, own): (&Matrix, &Range<usize>),
+    (sweep, fetches): (Sweep, bool),
     sums: &mut [u8],
 ) {
     let ([rows, depth], cols, unit) = (a.size(), own.len(), unit(engine));
@@ -143,7 +143,7 @@ fn sum_products(
         if held::suits(engine, rows, b) { held::accumulate(engine, a, &parts_from(0)[..count], fetches) } else { 0 };
     let parts = &parts_from(done)[..count];
     if done < depth {
-        Bands { a: a.some_cols(done..depth), parts, far, spaced }.accumulate(engine);
+        Bands { a: a.some_cols(done..depth), parts, sweep }.accumulate(engine);
     }
     if splits(engine.isa.specialises(), b.dtype()) {
         parts.iter().for_each(|(_, sums)| reorder(engine.isa, sums, true));

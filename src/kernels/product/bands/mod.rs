@@ -10,8 +10,8 @@ use crate::process::checks::require;
 use crate::tensor::{Format, Matrix, MatrixMut};
 use micro::{Band, TALL_PAIRS, TALLEST, most_rows, select};
 use std::ops::Range;
-use sweep::{SPACED, Sweep, can_space};
-pub use sweep::{fetches_whole_bands, spaces};
+use sweep::{SPACED, can_space};
+pub use sweep::{Sweep, fetches_whole_bands, spaces, takes_strips};
 
 /// The columns come in multiples of so many vectors.
 pub const UNIT: usize = 4;
@@ -25,10 +25,7 @@ pub struct Bands<'a> {
     /// In the engine's dtype. The depth is whole words.
     pub a: Matrix<'a>,
     pub parts: &'a [Part<'a>],
-    /// Whether the right operand is taken to come from memory.
-    pub far: bool,
-    /// See [`spaces`].
-    pub spaced: bool,
+    pub sweep: Sweep,
 }
 
 /// How many times the tiles pass over each column.
@@ -44,7 +41,8 @@ impl Bands<'_> {
     pub fn accumulate(&self, engine: &Engine) {
         let (a, first) = (self.a.adjacent().known_as(Format::plain(engine.operand())), &self.parts[0].0);
         let ([rows, depth], format) = (a.size(), first.format());
-        require(!self.spaced || can_space(engine.lanes, rows));
+        let Sweep { spaced, width, height, ahead } = self.sweep;
+        require(!spaced || can_space(engine.lanes, rows));
         require(engine.can_read(format) && depth.is_multiple_of(engine.group));
         for (b, sums) in self.parts {
             let ([steps, cols], sums) = (b.adjacent().known_as(format).size(), sums.adjacent());
@@ -56,9 +54,8 @@ impl Bands<'_> {
         let (low, tall) = (rows / passes, rows % passes * (rows / passes + 1));
         let kernel = |rows: usize| select(engine, format, rows);
         let runs = [(tall > 0).then(|| (0..tall, kernel(low + 1))), Some((tall..rows, kernel(low)))];
-        let Sweep { width, height, ahead } = Sweep::of(engine, rows, (first, self.far), passes == 1);
         // An odd distance keeps rows in different sets of the cache, if adjacent ones are.
-        let spacing = if self.spaced && depth >= SPACED { (depth / SPACED - 1) | 1 } else { 0 };
+        let spacing = if spaced && depth >= SPACED { (depth / SPACED - 1) | 1 } else { 0 };
         let run = |parts: &[Part], steps: Range<usize>, [spacing, count]: [usize; 2], ahead: usize| {
             for (b, sums) in parts {
                 for (down, kernel) in runs.iter().flatten() {
@@ -80,7 +77,8 @@ impl Bands<'_> {
             for band in pieces_of(spacing * SPACED..depth, height) {
                 // The last band of a strip prefetches the first of the next.
                 let (b, ends_strip) = (&parts[0].0, band.end == depth && width < usize::MAX);
-                let next_strip = (b.cols().size * b.dtype().size()).wrapping_sub(band.start.wrapping_mul(b.row_step() as usize));
+                let next_strip =
+                    (b.cols().size * b.dtype().size()).wrapping_sub(band.start.wrapping_mul(b.row_step() as usize));
                 run(parts, band, [1; 2], if ends_strip { next_strip } else { ahead });
             }
         });

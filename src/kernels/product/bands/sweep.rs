@@ -2,6 +2,7 @@
 //! rows are [spaced](spaces).
 #![forbid(unsafe_code)]
 
+use super::passes;
 use crate::dtype::DType;
 use crate::kernels::product::engine::Engine;
 use crate::simd::cpu;
@@ -20,7 +21,13 @@ const LONG_ROW: usize = 8 << 10;
 const SHORT_ROW: usize = 1024;
 const SHORT_BAND: usize = 8 << 10;
 
+/// The most elements of a right operand whose rows are a multiple of a page apart that may yet be in the third-level cache. From
+/// there, it would lose a fifth in strips.
+const MAYBE_CACHED: usize = 8 << 20;
+
 pub struct Sweep {
+    /// See [`spaces`].
+    pub spaced: bool,
     /// The most bytes of each row in a strip. The bands go down the whole of one strip before the next.
     pub width: usize,
     /// Rows in a band.
@@ -36,7 +43,7 @@ impl Sweep {
     /// On Zen 5, taller bands with no prefetches gain a fifth from the third-level cache. But a model's weights may be in memory
     /// without seeming far, and there such bands lose half.
     #[inline(always)]
-    pub fn of(engine: &Engine, rows: usize, (b, far): (&Matrix, bool), is_one_pass: bool) -> Self {
+    pub fn of(engine: &Engine, rows: usize, b: &Matrix, far: bool) -> Self {
         let apart = b.rows().stride.unsigned_abs().saturating_mul(b.dtype().size());
         let [height, ahead] = match (cpu::follows_many_rows(engine.lanes), far) {
             (_, false) if engine.spares_prefetches(rows, b) => [24, 0],
@@ -46,21 +53,22 @@ impl Sweep {
                 let height = (SHORT_BAND / apart).clamp(16, 64) & !(engine.group - 1);
                 [height, height * apart]
             }
+            (false, true) if takes_strips(engine, b) => return Self::in_strips(rows, b),
             // Close rows are no streams either. Zen 5 gains up to three times by prefetching the next band.
             (false, true) if engine.hides_loads() && (1..=CLOSE).contains(&apart) => {
                 let height = (SHORT_BAND / apart).max(rows.min(16)).next_multiple_of(4);
                 [height, height * apart]
             }
-            (false, true) if engine.hides_loads() => return Self::in_strips(rows, b),
+            (false, true) if engine.hides_loads() => [8, 1024],
             (false, true) => [8 * engine.group, 1024],
             _ if engine.hides_loads() && b.dtype() == DType::F32 && rows <= 4 => [16, 256],
             _ if apart <= CLOSE || engine.isa.reads_ahead() => [32, 256],
             _ if engine.thrashes(12, apart.cast_signed()) => [8, 256],
             // The multiply-adds of several passes leave time for narrow values to come.
-            _ if engine.lanes == 8 && !is_one_pass && b.dtype().size() == 2 => [32, 256],
+            _ if engine.lanes == 8 && b.dtype().size() == 2 && passes(engine, b, rows) > 1 => [32, 256],
             _ => [12, 256],
         };
-        Self { width: usize::MAX, height, ahead }
+        Self { spaced: spaces(engine, rows, b), width: usize::MAX, height, ahead }
     }
 
     /// On Zen 5, each line that comes from the second-level cache delays those from memory by a third of their own time. So the sums
@@ -75,8 +83,16 @@ impl Sweep {
             () if apart.is_multiple_of(cpu::PAGE / 2) => [1024, 12],
             () => [1024, 16],
         };
-        Self { width, height, ahead: apart.wrapping_mul(height) }
+        Self { spaced: false, width, height, ahead: apart.wrapping_mul(height) }
     }
+}
+
+/// Whether bands go down a `b` that is in memory in [strips](Sweep::in_strips).
+#[inline(never)]
+pub fn takes_strips(engine: &Engine, b: &Matrix) -> bool {
+    let ([depth, cols], apart) = (b.size(), b.row_step().unsigned_abs());
+    let is_spared = apart > cpu::PAGE && apart.is_multiple_of(cpu::PAGE) && cols.saturating_mul(depth) <= MAYBE_CACHED;
+    engine.hides_loads() && apart > CLOSE && !is_spared
 }
 
 /// Whether each band takes rows from all over the right operand, so that each of its streams goes on into the next

@@ -122,7 +122,7 @@ impl Problem<'_> {
         let shallowest = if self.collides(cpu::PAGE / 2) { PASS_DEPTH[1] } else { WORTH_PASSES[0] };
         match format.is_plain() {
             true if is_wasteful => 2,
-            true if self.is_far() && !self.has_short_rows() => 3,
+            true if self.is_far() && !self.has_short_rows() => 2 + usize::from(bands::takes_strips(engine, &self.b)),
             true => (1 + depth / PASS_DEPTH[0]).min(4 - usize::from(self.collides(cpu::PAGE))),
             false if is_wasteful || depth < shallowest => 1,
             false if self.is_far() || self.collides(cpu::PAGE) || cols.min(depth) < WORTH_PASSES[1] => 2,

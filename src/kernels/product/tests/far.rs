@@ -53,7 +53,7 @@ fn assert_exact(isa: Isa, rng: &mut Rng, [m, n, k]: [usize; 3], [first, stride]:
 #[test]
 fn strips_of_streams_are_exact() {
     for_cases(60, |isa, rng| {
-        let (stride, sizes) = (pick(rng, &[1030, 2048, 2560, 3072]), [rng.usize(1..=18), 2 * rng.usize(1..24)]);
+        let (stride, sizes) = (pick(rng, &[1024, 1030, 2048, 2560]), [rng.usize(1..=18), 2 * rng.usize(1..24)]);
         let cols = stride - pick(rng, &[0, 1, 70]);
         let first = pick(rng, &[0, 0, 320, (cols - 1) & !63]);
         assert_exact(isa, rng, [sizes[0], cols, sizes[1]], [first, stride], false);
