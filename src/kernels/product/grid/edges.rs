@@ -100,16 +100,16 @@ impl<const BARE: bool> Grid<'_, BARE> {
         }
         let vector = (place, engine.lanes, 1);
         // SAFETY: the caller's promise.
-        unsafe { self.leftover_tiles(rows.start + done..rows.end, vector, sink.moved(done, 0)) };
+        unsafe { self.usual_tiles_apart(rows.start + done..rows.end, vector, sink.moved(done, 0)) };
         [0, whole]
     }
 
-    /// [`Grid::usual_tiles`], compiled once for the rows that special kernels leave, which may be all.
+    /// [`Grid::usual_tiles`], compiled once.
     ///
     /// # Safety
     /// As for that.
     #[inline(never)]
-    pub(super) unsafe fn leftover_tiles(&mut self, rows: Range<usize>, cols: (Place, usize, usize), sink: Sink) {
+    pub(super) unsafe fn usual_tiles_apart(&mut self, rows: Range<usize>, cols: (Place, usize, usize), sink: Sink) {
         // SAFETY: the caller's promise.
         unsafe { self.usual_tiles(rows, cols, sink) }
     }

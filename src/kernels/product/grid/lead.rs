@@ -28,7 +28,7 @@ impl<const BARE: bool> Grid<'_, BARE> {
                 done = TILE_ROWS;
             }
             // SAFETY: the caller's promise.
-            unsafe { self.leftover_tiles(done..rows, (place, width, 1), sink.moved(done, 0)) };
+            unsafe { self.usual_tiles_apart(done..rows, (place, width, 1), sink.moved(done, 0)) };
         }
     }
 }

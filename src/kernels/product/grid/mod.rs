@@ -229,7 +229,7 @@ impl<'a, const BARE: bool> Grid<'a, BARE> {
         let place = self.panels.place(self.engine, first, width);
         if place.foreign.is_some() {
             // SAFETY: the caller's promise.
-            return unsafe { self.leftover_tiles(rows, (place, width, count), sink) };
+            return unsafe { self.usual_tiles_apart(rows, (place, width, count), sink) };
         }
         if self.is_paced(&rows, width) {
             // SAFETY: the caller's promise.
@@ -250,7 +250,7 @@ impl<'a, const BARE: bool> Grid<'a, BARE> {
             (rows.start, sink) = (rows.start + done, sink.moved(done, 0));
         }
         // SAFETY: as above.
-        unsafe { self.leftover_tiles(rows, (place, width, count), sink) };
+        unsafe { self.usual_tiles_apart(rows, (place, width, count), sink) };
     }
 
     /// # Safety

@@ -72,7 +72,7 @@ impl<const BARE: bool> Grid<'_, BARE> {
                 (panel, sink) = (panel + 1, sink.moved(0, engine.panel));
             }
             let width = engine.padded_cols(self.panels.cols_from(engine, panel));
-            self.leftover_tiles(rows, (self.panels.place(engine, panel, width), width, 1), sink);
+            self.usual_tiles_apart(rows, (self.panels.place(engine, panel, width), width, 1), sink);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Rolling tiles for AVX-512, whose turn is less than a vector of each row. Each turn stages a run of one row.
+//! Rolling tiles for AVX-512, whose turn is less than a vector of each row. A turn may stage a run of one row.
 
 use super::{Kernel, Rows};
 use crate::dtype::DType;
@@ -12,6 +12,8 @@ use crate::tensor::Matrix;
 
 /// Staged vectors in a run. The turns on one panel are then enough for a tile's rows.
 const RUN: usize = 2;
+/// The time that a turn takes, in the unit of a [`pace`].
+const TURN: isize = 16;
 
 type Wide = Widening<Avx512, { DType::F32 as u8 }, { DType::F32 as u8 }>;
 type FromF16 = Widening<Avx512, { DType::F16 as u8 }, { DType::F32 as u8 }>;
@@ -52,6 +54,7 @@ unsafe fn kernel<M: Method<Simd = Avx512>, const VECTORS: usize>(
         let strides = [a.row_step(), stage.row_step()];
         // Only the widest tiles on f32 stage bf16.
         let is_f16 = VECTORS < 4 || M::FORMAT.dtype == DType::F16 || a.format().precision() == DType::F16;
+        let pace = pace::<M, VECTORS>(depth, operands.end);
         for done in (1..=down.len() / TILE_ROWS).map(|tiles| down.start + tiles * TILE_ROWS) {
             let mut next = Staging {
                 from: a.data().wrapping_offset(done.min(rows - TILE_ROWS) as isize * strides[0]),
@@ -64,6 +67,7 @@ unsafe fn kernel<M: Method<Simd = Avx512>, const VECTORS: usize>(
                 depth,
             };
             operands.rows = top..top + TILE_ROWS;
+            let mut wait = 0;
             // SAFETY: these are tiles that the caller vouches for. `next` has a tile's rows of the matrix, for which the
             // kernel was chosen, and the other half has room for them.
             unsafe {
@@ -74,8 +78,12 @@ unsafe fn kernel<M: Method<Simd = Avx512>, const VECTORS: usize>(
                         [top, panel],
                         #[inline(always)]
                         |step, _, _| {
-                            if step == 0 && next.rows > 0 {
-                                next.advance::<M>(s);
+                            if step == 0 {
+                                wait -= TURN;
+                                if wait < 0 && next.rows > 0 {
+                                    wait += pace;
+                                    next.advance::<M>(s);
+                                }
                             }
                         },
                     );
@@ -87,6 +95,16 @@ unsafe fn kernel<M: Method<Simd = Avx512>, const VECTORS: usize>(
             (top, operands.sink) = (TILE_ROWS - top, operands.sink.moved(TILE_ROWS, 0));
         }
     });
+}
+
+/// The time from one run to the next, for rows of this `depth` by so many `panels`. The last comes a sixteenth before the tiles end.
+/// Were they all at the start, memory would hold those turns up and stand idle in the others, which costs Zen 5 up to a third.
+#[inline(always)]
+fn pace<M: Method<Simd = Avx512>, const VECTORS: usize>(depth: usize, panels: usize) -> isize {
+    let group = 1 + usize::from(M::PAIRS);
+    let turns = panels * depth / (group * micro::unroll::<M>(TILE_ROWS, VECTORS));
+    let runs = TILE_ROWS * depth.div_ceil(RUN * Avx512::LANES * group);
+    if cpu::is_amd_since_zen5() { (TURN - 1) * turns as isize / runs as isize } else { 0 }
 }
 
 /// The rows that are still to be staged, of which the first is done up to the element `at`.

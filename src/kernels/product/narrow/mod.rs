@@ -104,6 +104,8 @@ struct Quads {
     isa: Isa,
     size: [usize; 2],
     tile: Tile,
+    /// Whether the left operand is taken to come from memory.
+    is_far: bool,
 }
 
 impl Narrow {
@@ -123,11 +125,11 @@ impl Narrow {
         if !(fits && (frozen || repays_packing(isa, dtype, pairs, [a, b]))) {
             return None;
         }
+        let is_far = a.rows().size.saturating_mul(depth * a.dtype().size()) > CACHED;
         let order = if is_inner {
-            let is_far = a.rows().size.saturating_mul(depth * a.dtype().size()) > CACHED;
             Order::Inner(Inner { isa, pairs, flushes: !frozen, is_far, depth })
         } else {
-            Order::Quads(Quads { isa, size, tile: Tile::of(isa, cols, pairs) })
+            Order::Quads(Quads { isa, size, tile: Tile::of(isa, cols, pairs), is_far })
         };
         Some(Self { isa, size, order })
     }

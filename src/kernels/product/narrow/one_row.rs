@@ -34,7 +34,7 @@ impl Quads {
     /// As [`Quads::multiply`], for such rows.
     #[inline(never)]
     pub(super) fn multiply_alone(&self, a: &Matrix, packed: &[u8], finish: &Finish) {
-        let (&Self { isa, size: [depth, _], tile }, mut near) = (self, Near::new());
+        let (&Self { isa, size: [depth, _], tile, .. }, mut near) = (self, Near::new());
         let kernel = match () {
             #[cfg(target_arch = "x86_64")]
             () if crate::simd::avx512::IS_BUILT && tile.pairs() => {

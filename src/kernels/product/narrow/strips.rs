@@ -8,6 +8,7 @@ use crate::kernels::pieces;
 use crate::kernels::product::finish::Finish;
 use crate::kernels::transfer::{transfer, transfer_short};
 use crate::parallel::{Near, carve};
+use crate::simd::cpu;
 use crate::tensor::{Matrix, MatrixMut};
 
 /// A multiple of every tile's height, and the most rows that are finished together.
@@ -29,7 +30,7 @@ impl Quads {
 
     #[inline(never)]
     fn by_tiles(&self, a: &Matrix, packed: &[u8], finish: &Finish) {
-        let (&Self { isa, size: [depth, cols], ref tile }, mut near) = (self, Near::new());
+        let (&Self { isa, size: [depth, cols], ref tile, .. }, mut near) = (self, Near::new());
         let space = &mut near.bytes();
         let stage = carve(space, 4 * STAGE);
         let mut sums: &mut [f32] = bytemuck::cast_slice_mut(carve(space, 4 * STRIP * ROW));
@@ -86,10 +87,11 @@ impl Quads {
     }
 
     /// Fetches the rows of `a` from `next` on as fast as those before are read, if they follow each other. The CPU's own
-    /// prefetchers do not keep up with a chunk of each row.
+    /// prefetchers do not keep up with a chunk of each row, unless it comes from a cache and is cast to pairs.
     #[inline(always)]
     fn ahead(&self, a: &Matrix, next: usize) -> Ahead {
-        match next < a.rows().size && a.rows().stride == self.size[0] as isize {
+        let is_spared = !self.is_far && self.tile.pairs() && !a.format().is_plain() && cpu::is_amd_since_zen5();
+        match !is_spared && next < a.rows().size && a.rows().stride == self.size[0] as isize {
             true => Ahead {
                 next: a.some_rows(next..next + 1).data(),
                 bytes: self.tile.terms(self.tile.rows) * a.dtype().size(),

@@ -42,7 +42,7 @@ impl Quads {
     /// Packs `b`, whose rows run along the depth.
     pub(super) fn pack(&self, b: &Matrix, to: &mut [u8]) {
         const { assert!(4 * MAX_PAIRED * CHUNK <= Near::BYTES) };
-        let (&Self { isa, size: [_, cols], tile }, mut near) = (self, Near::new());
+        let (&Self { isa, size: [_, cols], tile, .. }, mut near) = (self, Near::new());
         let staged = near.bytes();
         for [terms, place] in self.chunks() {
             let (len, to) = (terms.len(), &mut to[place]);
