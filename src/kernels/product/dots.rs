@@ -3,6 +3,7 @@
 //! Vectors run along the depth, so nothing is packed. The order of summation is this path's own, which is why frozen
 //! weights never take it.
 
+use super::distance::Distance;
 use super::engine::Engine;
 use super::finish::Finish;
 use super::mend::{loses_infinities, mend};
@@ -85,19 +86,20 @@ pub fn scratch_bytes(engine: &Engine, format: Format, [rows, cols, depth]: [usiz
     stage + 3 * room_for(4 * rows * sums_stride(cols)) + recast_bytes(format, depth)
 }
 
-/// Finishes the product of `a` and some columns of `b`, which may be `far`, in memory, if it [can](can_take).
+/// Finishes the product of `a` and some columns of `b`, which is at this `distance`, if it [can](can_take).
 pub fn multiply(
     engine: &Engine,
     a: &Matrix,
-    (b, cols, far): (&Matrix, Range<usize>, bool),
+    (b, cols, Distance { is_far, is_cold }): (&Matrix, Range<usize>, Distance),
     finish: &Finish,
     mut scratch: &mut [u8],
 ) {
     let ([rows, depth], count) = (a.size(), cols.len());
     let recasts = b.format().is_recast();
     let read = if recasts { Format::plain(b.format().rounding) } else { b.format() };
-    let (tiles, elements) = (micro_dots::select(engine, read, a.size(), far), b.cols().size.saturating_mul(depth));
-    let far = far && !recasts && elements.saturating_mul(b.dtype().size()) >= ADJACENT;
+    let (tiles, elements) = (micro_dots::select(engine, read, a.size(), is_far), b.cols().size.saturating_mul(depth));
+    let is_streamed = !recasts && elements.saturating_mul(b.dtype().size()) >= ADJACENT;
+    let far = is_far && is_streamed;
     let fetches = engine.isa.reads_ahead() && !recasts && (elements > ADJACENT || depth > MAX_DEPTH || far);
     // With rows that are far apart in a tile, each of its streams goes on into the next tile. Several passes that prefetch
     // that tile have no need of it, and such rows may share the cache's sets.
@@ -115,7 +117,7 @@ pub fn multiply(
     let stage = carve(&mut scratch, rows * stage_stride(engine, longest) * engine.operand().size());
     let [sums, later, spread] = [(); 3].map(|()| carve(&mut scratch, 4 * rows * stride));
     let recast = carve(&mut scratch, recast_bytes(b.format(), depth));
-    let dots = Dots { engine, tiles, b: b.transposed(), far, fetches, spreads };
+    let dots = Dots { engine, tiles, b: b.transposed(), is_cold: is_cold && is_streamed, fetches, spreads };
     for span in pieces(depth, longest) {
         let (a, is_first) = (dots.ready(&a.some_cols(span.clone()), stage), span.start == 0);
         let (own, spread) =
@@ -145,8 +147,9 @@ struct Dots<'a> {
     tiles: &'static Tiles,
     /// With a row for each column of the output.
     b: Matrix<'a>,
-    far: bool,
-    /// Whether even an operand that is not far is prefetched.
+    /// See [`Distance::is_cold`].
+    is_cold: bool,
+    /// Whether even an operand that is not cold is prefetched.
     fetches: bool,
     /// Whether the rows of `b` are cut into as many streams as a tile is wide, of which the last may overlap.
     spreads: bool,
@@ -249,19 +252,19 @@ impl Dots<'_> {
         let widens = size == 2 && engine.native.is_none() && (rows > 3 || engine.isa.reads_ahead());
         let is_starved = widens || (engine.hides_loads() && rows * size > 6) || cpu::gains_from_many_streams();
         let is_busy = engine.hides_loads() && rows > if self.b.format().precision() == DType::F16 { 1 } else { 3 };
-        AHEAD[usize::from(self.far && is_starved) << u32::from(is_busy)]
+        AHEAD[usize::from(self.is_cold && is_starved) << u32::from(is_busy)]
     }
 
     /// Whether so many `rows` prefetch `b`, of whose rows they read so many `bytes`.
     #[inline(always)]
     fn prefetches(&self, rows: usize, bytes: usize) -> bool {
-        let Self { engine, b, far, .. } = self;
-        let is_spared = || match far {
+        let Self { engine, b, is_cold, .. } = self;
+        let is_spared = || match is_cold {
             // From memory, Zen 5 keeps up with long rows of pairs by itself.
             true => engine.hides_loads() && engine.native.is_some() && b.dtype() == DType::Bf16 && bytes >= cpu::PAGE,
             false => engine.spares_prefetches(rows, b),
         };
-        (self.fetches && !(rows == 1 && is_spared())) || ((rows > 3 || engine.isa.reads_far_ahead()) && *far)
+        (self.fetches && !(rows == 1 && is_spared())) || ((rows > 3 || engine.isa.reads_far_ahead()) && *is_cold)
     }
 
     /// Writes a row of results that are [spread](Self::spreads) to `sums`, in the order of the columns.

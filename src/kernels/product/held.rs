@@ -65,10 +65,11 @@ pub fn fetches(engine: &Engine, rows: usize, b: &Matrix, far: bool) -> bool {
         // From memory, the CPU's own prefetchers do better for a loop that converts nothing.
         return format != Format::plain(DType::F32) || !(far || engine.spares_prefetches(1, b));
     }
-    // From the caches, Zen 5's do better by a tenth. But a model's weights may be in memory without seeming far, and there a loop
-    // with much arithmetic would lose a third.
+    // Zen 5's do better by a tenth, and for one row that is not f16 even from memory. But a model's weights may be in memory without
+    // seeming far, and there a loop with much arithmetic would lose a third.
     let is_busy = rows > 2 || (rows == 2 && format.dtype == DType::F16);
-    far || (is_busy && cols.saturating_mul(depth) > cpu::second_level_cache() >> format.dtype.size().ilog2())
+    let is_large = || cols.saturating_mul(depth) > cpu::second_level_cache() >> format.dtype.size().ilog2();
+    if far { rows > 1 || format.dtype == DType::F16 } else { is_busy && is_large() }
 }
 
 /// Adds the products of `a`, which it [suits] and which is in the engine's dtype, to the sums of each part. Returns over how much of

@@ -12,7 +12,7 @@
 //! frozen take [`dots`] or [`streams`], which may keep their values [`held`] and which threads may share by [`spans`], or are
 //! [`shallow`]. One row against a few vectors of any weight runs its chains [`abreast`], and a plain weight with few outputs takes
 //! a [`direct`] way. The narrowest weights and most direct ways are [`inner`] products. A batch of few rows prefetches [`ahead`]
-//! into its later products.
+//! into its later products, and a single one by the [`distance`] of its weight.
 
 mod abreast;
 mod ahead;
@@ -22,6 +22,7 @@ mod batch_route;
 pub mod block;
 mod cuts;
 mod direct;
+mod distance;
 mod dots;
 pub mod engine;
 pub mod finish;

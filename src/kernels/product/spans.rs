@@ -1,6 +1,7 @@
 //! Shares a product of [`streams`] between threads along its depth, so that each reads whole rows of the right operand.
 #![forbid(unsafe_code)]
 
+use super::distance::Distance;
 use super::engine::Engine;
 use super::finish::Finish;
 use super::plan::Problem;
@@ -19,15 +20,15 @@ pub fn can_share(size @ [rows, cols, depth]: [usize; 3]) -> bool {
 
 /// Finishes the product with the bits of [`streams::multiply`]. Columns are cut only where there are more threads than spans.
 #[inline(never)]
-pub fn multiply(engine: &Engine, problem: &Problem, finish: &Finish, threads: usize) -> Result {
+pub fn multiply(engine: &Engine, (problem, distance): (&Problem, Distance), finish: &Finish, threads: usize) -> Result {
     let size @ [rows, cols, depth] = problem.size();
-    let (len, far) = (span_len(size), problem.is_far());
+    let len = span_len(size);
     let spans = depth.div_ceil(len);
     let width = cols.div_ceil(threads.div_ceil(spans)).next_multiple_of(streams::unit(engine));
     let bytes = streams::sizes(engine, [rows, width, len]);
     let work = |task: usize, stage: &mut [u8], sums: &mut [u8]| {
         let own = piece(cols, width, task / spans);
-        sum_span(engine, &problem.a, (&problem.b, &own, far), piece(depth, len, task % spans), [stage, sums]);
+        sum_span(engine, &problem.a, (&problem.b, &own, distance), piece(depth, len, task % spans), [stage, sums]);
     };
     parallel::gather(threads, spans * cols.div_ceil(width), bytes, work, |mut results| {
         for own in pieces(cols, width) {

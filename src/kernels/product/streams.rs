@@ -6,6 +6,7 @@
 
 use super::bands::{Bands, Sweep, UNIT};
 use super::block::wide_stride;
+use super::distance::Distance;
 use super::engine::Engine;
 use super::finish::Finish;
 use super::held;
@@ -67,12 +68,12 @@ pub fn scratch_bytes(engine: &Engine, size: [usize; 3]) -> usize {
     stage + 2 * sums
 }
 
-/// Finishes the product of `a` and some columns of `b`, which may be `far`, in memory, if it [can](can_take). The columns
+/// Finishes the product of `a` and some columns of `b`, which is at this `distance`, if it [can](can_take). The columns
 /// up to the last of `cols` are at least a [`unit`].
 pub fn multiply(
     engine: &Engine,
     a: &Matrix,
-    (b, cols, far): (&Matrix, Range<usize>, bool),
+    (b, cols, distance): (&Matrix, Range<usize>, Distance),
     finish: &Finish,
     mut scratch: &mut [u8],
 ) {
@@ -80,7 +81,7 @@ pub fn multiply(
     let [stage, sums] = sizes(engine, [rows, cols.len(), depth]);
     let [stage, total, sums] = [stage, sums, sums].map(|bytes| carve(&mut scratch, bytes));
     for span in pieces(depth, span_len([rows, b.cols().size, depth])) {
-        sum_span(engine, a, (b, &cols, far), span.clone(), [stage, if span.start == 0 { total } else { sums }]);
+        sum_span(engine, a, (b, &cols, distance), span.clone(), [stage, if span.start == 0 { total } else { sums }]);
         if span.start > 0 {
             add_span(total, sums);
         }
@@ -93,14 +94,14 @@ pub fn multiply(
 pub fn sum_span(
     engine: &Engine,
     a: &Matrix,
-    (b, cols, far): (&Matrix, &Range<usize>, bool),
+    (b, cols, distance): (&Matrix, &Range<usize>, Distance),
     span: Range<usize>,
     [stage, sums]: [&mut [u8]; 2],
 ) {
     let (size @ [rows, _], stride) = ([a.rows().size, span.len()], wide_stride(cols.len() + unit(engine)));
     let staged = MatrixMut::over_mut(stage, engine.operand(), size, wide_stride(span.len()) * engine.group);
     transfer(engine.isa, &a.some_cols(span.clone()), &staged);
-    let (sweep, fetches) = (Sweep::of(engine, rows, b, far), held::fetches(engine, rows, b, far));
+    let (sweep, fetches) = (Sweep::of(engine, rows, b, distance), held::fetches(engine, rows, b, distance.is_far));
     let (a, b, sums) = (staged.reading(), b.some_rows(span.clone()), &mut sums[..4 * rows * stride]);
     sum_products(engine, &a, (&b, cols), (sweep, fetches), sums);
     if loses_infinities(b.format()) {

@@ -4,6 +4,7 @@
 
 use super::passes;
 use crate::dtype::DType;
+use crate::kernels::product::distance::Distance;
 use crate::kernels::product::engine::Engine;
 use crate::simd::cpu;
 use crate::tensor::Matrix;
@@ -21,9 +22,12 @@ const LONG_ROW: usize = 8 << 10;
 const SHORT_ROW: usize = 1024;
 const SHORT_BAND: usize = 8 << 10;
 
-/// The most elements of a right operand whose rows are a multiple of a page apart that may yet be in the third-level cache. From
+/// The most elements of a right operand whose rows are a multiple of a page apart that may yet be partly in the third-level cache. From
 /// there, it would lose a fifth in strips.
 const MAYBE_CACHED: usize = 8 << 20;
+/// The fewest rows that do better by where a right operand [has been found](Distance::is_cold) than by its size, and the same where they
+/// cast it to pairs. Fewer leave the CPU time to fetch a small one by itself.
+const HEEDING_ROWS: [usize; 2] = [6, 9];
 
 pub struct Sweep {
     /// See [`spaces`].
@@ -37,13 +41,12 @@ pub struct Sweep {
 }
 
 impl Sweep {
-    /// For so many `rows` against a `b` that may be `far`, in memory. The CPU's own prefetchers follow only so many of its rows, and on
-    /// some CPUs fewer from memory. Close ones count as fewer.
-    ///
-    /// On Zen 5, taller bands with no prefetches gain a fifth from the third-level cache. But a model's weights may be in memory
-    /// without seeming far, and there such bands lose half.
+    /// For so many `rows` against a `b` at this `distance`. The CPU's own prefetchers follow only so many of its rows, and on some CPUs
+    /// fewer from memory. Close ones count as fewer.
     #[inline(always)]
-    pub fn of(engine: &Engine, rows: usize, b: &Matrix, far: bool) -> Self {
+    pub fn of(engine: &Engine, rows: usize, b: &Matrix, Distance { is_far, is_cold }: Distance) -> Self {
+        let is_cast_to_pairs = engine.native.is_some() && !b.format().is_plain();
+        let far = if rows >= HEEDING_ROWS[usize::from(is_cast_to_pairs)] { is_cold } else { is_far };
         let apart = b.rows().stride.unsigned_abs().saturating_mul(b.dtype().size());
         let [height, ahead] = match (cpu::follows_many_rows(engine.lanes), far) {
             (_, false) if engine.spares_prefetches(rows, b) => [24, 0],

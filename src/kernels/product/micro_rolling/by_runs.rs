@@ -50,15 +50,16 @@ unsafe fn kernel<M: Method<Simd = Avx512>, const VECTORS: usize>(
 ) {
     let s = M::token(isa);
     enter!(s, {
-        let ([rows, depth], mut top) = (a.size(), 0);
+        let ([rows, depth], mut top) = (a.size(), down.start % stage.rows().size);
         let strides = [a.row_step(), stage.row_step()];
         // Only the widest tiles on f32 stage bf16.
         let is_f16 = VECTORS < 4 || M::FORMAT.dtype == DType::F16 || a.format().precision() == DType::F16;
         let pace = pace::<M, VECTORS>(depth, operands.end);
         for done in (1..=down.len() / TILE_ROWS).map(|tiles| down.start + tiles * TILE_ROWS) {
+            let next_top = if top + TILE_ROWS < stage.rows().size { top + TILE_ROWS } else { 0 };
             let mut next = Staging {
                 from: a.data().wrapping_offset(done.min(rows - TILE_ROWS) as isize * strides[0]),
-                to: stage.data().wrapping_offset((TILE_ROWS - top) as isize * strides[1]),
+                to: stage.data().wrapping_offset(next_top as isize * strides[1]),
                 strides,
                 is_cast: a.dtype() == DType::F32,
                 is_f16,
@@ -92,7 +93,7 @@ unsafe fn kernel<M: Method<Simd = Avx512>, const VECTORS: usize>(
                     next.advance::<M>(s);
                 }
             }
-            (top, operands.sink) = (TILE_ROWS - top, operands.sink.moved(TILE_ROWS, 0));
+            (top, operands.sink) = (next_top, operands.sink.moved(TILE_ROWS, 0));
         }
     });
 }

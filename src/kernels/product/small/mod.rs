@@ -10,6 +10,7 @@ pub use limits::{DOTS_DEPTH, FEW_ROWS, converts, is_brief, is_surely_grid, packs
 pub use way::Way;
 
 use super::batch::{Among, Item};
+use super::distance::Distance;
 use super::engine::Engine;
 use super::finish::Finish;
 use super::left::{Left, Staged};
@@ -118,11 +119,11 @@ impl Small {
         let (Item { a, b, finish, .. }, engine) = (item, &self.engine);
         let copy = copies.map(|copies| &copies[item.matrix * self.form.bytes(engine)..]);
         match self.way {
-            Way::Dots => dots::multiply(engine, a, (b, cols, self.is_far), finish, scratch),
+            Way::Dots => dots::multiply(engine, a, (b, cols, Distance::by_size(self.is_far)), finish, scratch),
             Way::Streams => streams::multiply(
                 engine,
                 a,
-                (b, cols, self.is_far && bands::fetches_whole_bands(engine, b)),
+                (b, cols, Distance::by_size(self.is_far && bands::fetches_whole_bands(engine, b))),
                 finish,
                 scratch,
             ),

@@ -5,6 +5,7 @@ use crate::error::Result;
 use crate::kernels::even_piece;
 use crate::kernels::product::batch::{Among, Item, Items};
 use crate::kernels::product::block::{Right, Workspace};
+use crate::kernels::product::distance::{Distance, HISTORY};
 use crate::kernels::product::finish::Finish;
 use crate::kernels::product::grid::rolling;
 use crate::kernels::product::left::Staged;
@@ -34,6 +35,19 @@ pub fn by_plan(isa: Isa, dtype: DType, items: &Items, threads: Option<usize>) ->
     Ok(plan.name())
 }
 
+/// That of the right operand in a batch of so many `steps`. If it is frozen, its `copy` is read, which drives others out too.
+#[inline(always)]
+fn distance(plan: &Plan, problem: &Problem, copy: Option<&[u8]>, steps: usize) -> Distance {
+    let (engine, [rows, cols, depth], b) = (&plan.engine, problem.size(), &problem.b);
+    let heeds_batch =
+        plan.way == Way::Dots || bands::fetches_whole_bands(engine, b) || (rows == 1 && engine.lanes == 16);
+    let is_far = problem.is_far() || (heeds_batch && problem.in_far_batch);
+    let bytes = copy.map_or(cols.saturating_mul(depth).saturating_mul(b.dtype().size()), <[u8]>::len);
+    // Only Zen 5 has been found to gain by it.
+    let is_cold = if engine.hides_loads() && steps == 1 { HISTORY.note(b.data().addr(), bytes) } else { None };
+    Distance { is_far, is_cold: is_cold.unwrap_or(is_far) }
+}
+
 #[inline(never)]
 fn run(plan: &Plan, problem: &Problem, items: &Items, threads: Option<usize>) -> Result {
     let (engine, size @ [rows, cols, depth]) = (&plan.engine, problem.size());
@@ -41,12 +55,14 @@ fn run(plan: &Plan, problem: &Problem, items: &Items, threads: Option<usize>) ->
     let form = Form::lasting(engine, problem.dtype, [depth, cols]);
     let copy = if plan.way.reads_copy() { Some(items.packed_copy(engine, &form)?) } else { None };
     let threads = threads.unwrap_or_else(|| parallel::threads_for(steps as f32 * engine.nanoseconds(size)));
-    if plan.way == Way::Streams && threads > 1 && steps == 1 && spans::can_share(size) {
-        let finish = &items.first.finish;
-        return spans::multiply(engine, problem, &if plan.swapped { finish.transposed() } else { *finish }, threads);
-    }
     // The line with a block's address also has its count of owners, which each call writes.
     let copy = copy.as_ref().map(Packed::bytes);
+    let distance = distance(plan, problem, copy, steps);
+    if plan.way == Way::Streams && threads > 1 && steps == 1 && spans::can_share(size) {
+        let finish = &items.first.finish;
+        let finish = &if plan.swapped { finish.transposed() } else { *finish };
+        return spans::multiply(engine, (problem, distance), finish, threads);
+    }
     let feed = plan.feed(problem, [copy.map_or(0, <[u8]>::len), Frozen::bytes_of_all_copies()], || {
         items.frozen?.note_reading(copy?)
     });
@@ -55,7 +71,8 @@ fn run(plan: &Plan, problem: &Problem, items: &Items, threads: Option<usize>) ->
     let (down, across, units) = (count(rows, blocking.rows), count(cols, blocking.cols), plan.units(problem, threads));
 
     let sizes = Workspace::sizes(engine, &blocking, depth, plan.way != Way::Frozen);
-    let staged_rows = if keeps { blocking.rows } else { blocking.strip.max(rolling::STAGE_ROWS) };
+    let staged_rows =
+        if keeps { blocking.rows } else { blocking.strip.max(rolling::stage_rows(engine, blocking.cols)) };
     let stage = Staged::bytes(engine, staged_rows, blocking.chunk.min(depth));
     let bytes = match plan.way {
         Way::Dots => dots::scratch_bytes(engine, problem.b.format(), [rows, blocking.cols, depth]),
@@ -67,9 +84,6 @@ fn run(plan: &Plan, problem: &Problem, items: &Items, threads: Option<usize>) ->
     let is_near = threads == 1 && !plan.swapped && left_bytes <= second_level_cache() / 2;
     // One panel leaves little time for prefetches.
     let is_cached = is_near || (cols <= engine.panel && !plan.swapped && left_bytes <= CACHED);
-    let heeds_batch =
-        plan.way == Way::Dots || bands::fetches_whole_bands(engine, &problem.b) || (rows == 1 && engine.lanes == 16);
-    let far = problem.is_far() || (heeds_batch && problem.in_far_batch);
     // SAFETY: each task writes its own rows and columns of one product, and the output overlaps no operand.
     let items = unsafe { Disjoint::new(*items) };
     // A worker fetches this frame at once, and would find the earlier ones link by link.
@@ -92,7 +106,7 @@ fn run(plan: &Plan, problem: &Problem, items: &Items, threads: Option<usize>) ->
         if !plan.way.is_tiled() {
             let multiply = if plan.way == Way::Dots { dots::multiply } else { streams::multiply };
             for (a, b, finish, cols, _) in tasks.map(operands) {
-                multiply(engine, &a, (&b, cols, far), &finish, scratch);
+                multiply(engine, &a, (&b, cols, distance), &finish, scratch);
             }
             return;
         }

@@ -134,7 +134,18 @@ fn many_rows_by_a_few_whole_panels_are_exact() {
     });
 }
 
-/// Such tiles are finished from a buffer, in several pieces: where the last panel is padded, and where a plain `[N, K]` weight
+/// On Zen 5, the last columns then take each half of a longer stage in tiles of their own. The last half is not whole.
+#[test]
+fn many_rows_by_whole_panels_and_a_part_are_exact() {
+    for_cases(50, |isa, rng| {
+        let (rows, depth) = pick(rng, &[(400, 32), (200, 64), (100, 150), (48, 400), (48, 1030)]);
+        let cols = pick(rng, &[81, 96, 100, 112, 127, 130, 144, 165]);
+        let sizes = [rows + rng.usize(..50), cols, depth + rng.usize(..9)];
+        assert_exact(isa, rng, sizes);
+    });
+}
+
+/// Rolling tiles are finished from a buffer, in several pieces: where the last panel is padded, and where a plain `[N, K]` weight
 /// takes the place of the rows.
 #[test]
 fn rolling_tiles_that_pass_through_a_buffer_are_exact() {

@@ -6,6 +6,7 @@ use crate::dtype::DType;
 use crate::error::Result;
 use crate::kernels::product::batch::Among;
 use crate::kernels::product::direct::Direct;
+use crate::kernels::product::distance::Distance;
 use crate::kernels::product::engine::Engine;
 use crate::kernels::product::narrow::Narrow;
 use crate::kernels::product::pack::Form;
@@ -232,7 +233,7 @@ impl Route {
                 direct.multiply(isa, &tiny.left().as_in_view(), &tiny.right().as_in_view(), &tiny.finish());
             }
             Kernels::Streams(engine, bytes) => {
-                let right = (&tiny.right(), 0..tiny.size[1], false);
+                let right = (&tiny.right(), 0..tiny.size[1], Distance::by_size(false));
                 return with_scratch(*bytes, |scratch| {
                     streams::multiply(engine, &tiny.left(), right, &tiny.finish(), scratch)
                 });

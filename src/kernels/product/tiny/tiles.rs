@@ -7,7 +7,7 @@ use crate::dtype::DType;
 use crate::kernels::pieces;
 use crate::kernels::product::engine::Engine;
 use crate::kernels::product::grid::{recorded::Recorded, rolling};
-use crate::kernels::product::left::{Staged, Whole};
+use crate::kernels::product::left::Whole;
 use crate::kernels::product::pack::Form;
 use crate::kernels::product::strip::{Panels, Strip};
 use crate::kernels::product::upcoming::Upcoming;
@@ -166,12 +166,8 @@ impl Tiles {
     #[inline(never)]
     fn by_strips(&self, engine: &Engine, tiny: &Tiny, panels: &Panels, height: usize) {
         let ([rows, cols, depth], [left, bias], mut near) = (tiny.size, &self.casts, Near::new());
-        let rolls = Staged::bytes(engine, rolling::STAGE_ROWS, depth) <= Near::BYTES && {
-            let (whole, place) =
-                (Whole { a: tiny.left(), stage: near.bytes(), is_cached: true }, (&tiny.finish(), 0..cols));
-            rolling::multiply(engine, whole, panels, place, &mut Upcoming::idle())
-        };
-        if rolls {
+        let whole = Whole { a: tiny.left(), stage: near.bytes(), is_cached: true };
+        if rolling::multiply(engine, whole, panels, (&tiny.finish(), 0..cols), &mut Upcoming::idle()) {
             return;
         }
         let (space, all) = (&mut near.bytes(), tiny.a.shaped([1, rows * depth]));
