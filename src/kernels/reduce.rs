@@ -11,7 +11,7 @@ use crate::dtype::DType;
 use crate::error::Result;
 use crate::parallel::{self, Disjoint, Tasks};
 use crate::process::block::Block;
-use crate::simd::{Isa, Simd, dispatch, each};
+use crate::simd::{Isa, Simd, dispatch, each, hidden, reread};
 use crate::tensor::{Axis, Format, Layout, Loop, Matrix, MatrixMut, Nest, RowMut, Span, View, ViewMut, for_spans};
 use std::ops::Range;
 
@@ -200,17 +200,18 @@ fn add_tile(isa: Isa, tile: &Matrix, along_rows: bool, sums: &mut [f64]) {
 
 #[inline(always)]
 fn add_rows<S: Simd>(s: S, tile: &Matrix, sums: &mut [f32]) {
-    // The rows may be short, so only their last vector is masked, and all in the same way.
+    // The rows may be short, so only their last vector is masked, and all in the same way. Unrolled, the loops would still wait for
+    // their chains.
     let len = tile.cols().size;
     let (quads, whole) = (len - len % (4 * S::LANES), len - len % S::LANES);
     for (row, sum) in sums.iter_mut().enumerate() {
         let (row, mut chains, mut at) = (tile.row(row), [s.zero(); 4], 0);
         while at < quads {
             let values = row.load(s, Span::<4>::full(at));
-            (chains, at) = (each!(s, |i| s.add(chains[i], values[i])), at + 4 * S::LANES);
+            (chains, at) = (each!(s, |i| s.add(chains[i], values[i])), hidden!(reg, at + 4 * S::LANES));
         }
         while at < whole {
-            (chains[0], at) = (s.add(chains[0], row.load(s, Span::<1>::full(at))[0]), at + S::LANES);
+            (chains[0], at) = (s.add(chains[0], row.load(s, Span::<1>::full(at))[0]), hidden!(reg, at + S::LANES));
         }
         if whole < len {
             chains[0] = s.add(chains[0], row.load(s, Span::up_to(whole, len))[0]);
@@ -226,6 +227,8 @@ fn add_columns<S: Simd>(s: S, tile: &Matrix, sums: &mut [f32]) {
         for row in 0..tile.rows().size {
             let values = tile.row(row).load(s, span);
             chains = each!(s, |i| s.add(chains[i], values[i]));
+            // As above.
+            reread(&mut ());
         }
         RowMut::over_mut(sums).store(s, span, chains);
     });

@@ -89,10 +89,11 @@ pub fn run_pass<Op: Normaliser>(isa: Isa, op: &Op, pass: Pass, chunk: Chunk, len
     }
 }
 
-/// [`for_spans`] by four vectors, or by two for a portable softmax, whose exponentials would not fit the registers.
+/// [`for_spans`] by four vectors. Portable loops take two, unless they sum `moments`: exponentials would not fit the registers, and
+/// the last pass has no chains to wait for.
 macro_rules! for_turns {
-    ($simd:ty, $op:ty, $len:expr, |$span:ident| $body:expr) => {
-        if const { <$simd>::SPECIALISES || <$op>::MOMENTS } {
+    ($simd:ty, $moments:expr, $len:expr, |$span:ident| $body:expr) => {
+        if const { <$simd>::SPECIALISES || $moments } {
             for_spans!($simd, $len, by 4, |$span| $body)
         } else {
             for_spans!($simd, $len, by 2, |$span| $body)
@@ -151,7 +152,7 @@ fn find_centres<S: Simd, Op: Normaliser>(s: S, chunk: &Chunk, len: f64, known: &
     let (input, lines) = (chunk.input(), chunk.lines());
     let nothing = s.splat(if Op::MOMENTS { 0.0 } else { f32::NEG_INFINITY });
     if chunk.across {
-        for_turns!(S, Op, lines, |span| {
+        for_turns!(S, Op::MOMENTS, lines, |span| {
             let mut so_far = span.vectors([nothing; _]);
             for step in 0..input.rows().size {
                 let values = input.row(step).load(s, span);
@@ -162,7 +163,7 @@ fn find_centres<S: Simd, Op: Normaliser>(s: S, chunk: &Chunk, len: f64, known: &
     } else {
         for line in 0..lines {
             let (row, mut so_far) = (input.row(line), nothing);
-            for_turns!(S, Op, row.len(), |span| {
+            for_turns!(S, Op::MOMENTS, row.len(), |span| {
                 let values = row.load(s, span);
                 let values = if Op::MOMENTS { values } else { filled(s, span, values, nothing) };
                 so_far = join(s, Op::MOMENTS, join_all(s, Op::MOMENTS, values), so_far);
@@ -189,7 +190,7 @@ fn find_terms<S: Simd, Op: Normaliser>(s: S, op: &Op, mut chunk: Chunk, len: Opt
     let (input, lines, across) = (chunk.input(), chunk.lines(), chunk.across);
     let terms = chunk.terms();
     if across {
-        for_turns!(S, Op, lines, |span| {
+        for_turns!(S, Op::MOMENTS, lines, |span| {
             let centres = Row::over(&known.centres).load(s, padded(span));
             let [mut sums, mut squares] = [span.vectors([s.zero(); _]); 2];
             for step in 0..input.rows().size {
@@ -208,7 +209,7 @@ fn find_terms<S: Simd, Op: Normaliser>(s: S, op: &Op, mut chunk: Chunk, len: Opt
         for line in 0..lines {
             let (row, terms, centre) = (input.row(line), terms.row(line), s.splat(known.centres[line]));
             let (mut sum, mut squares) = (s.zero(), [s.zero(); 4]);
-            for_turns!(S, Op, row.len(), |span| {
+            for_turns!(S, Op::MOMENTS, row.len(), |span| {
                 let values = row.load(s, span);
                 let values = filled(s, span, each!(s, |i| Op::term(s, s.sub(values[i], centre))), s.zero());
                 terms.store(s, padded(span), values);
@@ -268,14 +269,14 @@ fn scale<S: Simd, Op: Normaliser>(s: S, mut chunk: Chunk, known: &Statistics) {
         if across {
             let weight = if let Some(weight) = weight { weight.splat(s, row) } else { one };
             let bias = if let Some(bias) = bias { bias.splat(s, row) } else { minus_zero };
-            for_turns!(S, Op, out.cols().size, |span| {
+            for_turns!(S, false, out.cols().size, |span| {
                 let shifts = Row::over(&known.shifts).load(s, padded(span));
                 let scales = Row::over(&known.scales).load(s, padded(span));
                 store!(row, span, shifts, scales, [weight; 4], [bias; 4])
             });
         } else {
             let (shift, scale) = ([s.splat(known.shifts[row]); 4], [s.splat(known.scales[row]); 4]);
-            for_turns!(S, Op, out.cols().size, |span| {
+            for_turns!(S, false, out.cols().size, |span| {
                 store!(row, span, shift, scale, at!(span, weight, one), at!(span, bias, minus_zero))
             });
         }

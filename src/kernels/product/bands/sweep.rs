@@ -48,6 +48,7 @@ impl Sweep {
         let is_cast_to_pairs = engine.native.is_some() && !b.format().is_plain();
         let far = if rows >= HEEDING_ROWS[usize::from(is_cast_to_pairs)] { is_cold } else { is_far };
         let apart = b.rows().stride.unsigned_abs().saturating_mul(b.dtype().size());
+        let collides = engine.hides_loads() && apart.is_multiple_of(cpu::PAGE);
         let [height, ahead] = match (cpu::follows_many_rows(engine.lanes), far) {
             (_, false) if engine.spares_prefetches(rows, b) => [24, 0],
             (true, _) if engine.lanes == 16 => [24, 192],
@@ -65,6 +66,8 @@ impl Sweep {
             (false, true) if engine.hides_loads() => [8, 1024],
             (false, true) => [8 * engine.group, 1024],
             _ if engine.hides_loads() && b.dtype() == DType::F32 && rows <= 4 => [16, 256],
+            // Such rows share a few sets of the first-level cache, in which a low band is partly still there for the next pass.
+            _ if collides && engine.native.is_some() && passes(engine, b, rows) > 1 => [16, 256],
             _ if apart <= CLOSE || engine.isa.reads_ahead() => [32, 256],
             _ if engine.thrashes(12, apart.cast_signed()) => [8, 256],
             // The multiply-adds of several passes leave time for narrow values to come.

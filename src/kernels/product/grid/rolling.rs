@@ -173,13 +173,13 @@ impl Grid<'_, true> {
         };
         for down in pieces(height, most) {
             let sink = if is_direct { sink.moved(down.start, 0) } else { sink };
-            let mut operands = self.operands(0..stage_rows, (panels.place(engine, 0, width), width), sink);
+            let top = down.start % stage_rows;
+            let mut operands = self.operands(top..top + TILE_ROWS, (panels.place(engine, 0, width), width), sink);
             (operands.end, rows.down) = (padded / width, down.clone());
             // SAFETY: the caller's promise. The sink was made of these rows and columns, or has room for them.
             unsafe { kernel(engine.isa, &mut operands, &rows) };
             if cols < all_cols {
                 require(is_direct);
-                let top = down.start % stage_rows;
                 let half = &sure(Strip::of(engine, &rows.stage.reading().some_rows(top..top + down.len()), down.len()));
                 let mut grid = Grid::<false>::new(engine, (half, panels), self.upcoming);
                 // SAFETY: these rows are still staged, the engine masks, and the sink was made of all the columns.

@@ -50,11 +50,12 @@ unsafe fn kernel<M: Method<Simd = Avx512>, const VECTORS: usize>(
 ) {
     let s = M::token(isa);
     enter!(s, {
-        let ([rows, depth], mut top) = (a.size(), down.start % stage.rows().size);
+        let ([rows, depth], mut top) = (a.size(), operands.rows.start);
         let strides = [a.row_step(), stage.row_step()];
         // Only the widest tiles on f32 stage bf16.
         let is_f16 = VECTORS < 4 || M::FORMAT.dtype == DType::F16 || a.format().precision() == DType::F16;
-        let pace = pace::<M, VECTORS>(depth, operands.end);
+        let pace =
+            pace(depth.div_ceil(1 + usize::from(M::PAIRS)), operands.end, micro::unroll::<M>(TILE_ROWS, VECTORS));
         for done in (1..=down.len() / TILE_ROWS).map(|tiles| down.start + tiles * TILE_ROWS) {
             let next_top = if top + TILE_ROWS < stage.rows().size { top + TILE_ROWS } else { 0 };
             let mut next = Staging {
@@ -98,14 +99,13 @@ unsafe fn kernel<M: Method<Simd = Avx512>, const VECTORS: usize>(
     });
 }
 
-/// The time from one run to the next, for rows of this `depth` by so many `panels`. The last comes a sixteenth before the tiles end.
-/// Were they all at the start, memory would hold those turns up and stand idle in the others, which costs Zen 5 up to a third.
-#[inline(always)]
-fn pace<M: Method<Simd = Avx512>, const VECTORS: usize>(depth: usize, panels: usize) -> isize {
-    let group = 1 + usize::from(M::PAIRS);
-    let turns = panels * depth / (group * micro::unroll::<M>(TILE_ROWS, VECTORS));
-    let runs = TILE_ROWS * depth.div_ceil(RUN * Avx512::LANES * group);
-    if cpu::is_amd_since_zen5() { (TURN - 1) * turns as isize / runs as isize } else { 0 }
+/// The time from one run to the next, for rows of so many `steps` by so many `panels`, whose turns take `each` of those. The last comes
+/// a sixteenth before the tiles end. Were they all at the start, memory would hold those turns up and stand idle in the others, which
+/// costs Zen 5 up to a third.
+#[inline(never)]
+fn pace(steps: usize, panels: usize, each: usize) -> isize {
+    let (turns, runs) = (panels * steps / each, TILE_ROWS * steps.div_ceil(RUN * Avx512::LANES));
+    if cpu::is_amd_since_zen5() { (TURN - 1) * (turns as isize) / (runs as isize) } else { 0 }
 }
 
 /// The rows that are still to be staged, of which the first is done up to the element `at`.

@@ -23,9 +23,8 @@ pub struct Rows<'a> {
     pub is_cached: bool,
 }
 
-/// Multiplies some tiles of a matrix, each of whose rows has the place in the stage that is its number modulo the stage's rows. The first
-/// of the tiles is staged. The place after the last is left with the next tile, or with the last rows of the matrix. AVX2's stage is two tiles,
-/// and it starts on the first.
+/// Multiplies some tiles of a matrix, which take turns round a stage. The first is staged at the operands' rows. The place after the
+/// last is left with the next tile, or with the last rows of the matrix. AVX2's stage is two tiles, and it starts on the first.
 ///
 /// # Safety
 /// As for [`super::micro::Micro`], of each of those tiles by the panels. The strip is the stage, whose rows are as long as those
