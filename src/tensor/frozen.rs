@@ -4,11 +4,9 @@ use super::registry::Slot;
 use super::{Axis, Format, Layout, Matrix, MatrixLayout, Stack, View};
 use crate::error::{Result, error};
 use crate::process::block::Block;
-use crate::process::clock;
 use crate::simd::cpu::second_level_cache;
 use std::fmt;
-use std::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize, Ordering};
-use std::time::Duration;
+use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
 
 /// Beside a pinned one, the least recently used copies go when there are more than this many of one tensor,
 const MAX_COPIES: usize = 256;
@@ -106,10 +104,6 @@ impl Pin {
     }
 }
 
-/// The address of the copy that was last [read](Frozen::note_reading), and when, in nanoseconds. Callers may mix them up.
-#[derive(Default)]
-pub(super) struct LastRead(AtomicUsize, AtomicU64);
-
 /// A packed copy, for the length of a call that uses its tensor.
 pub enum Packed {
     Pinned(&'static [u8]),
@@ -154,16 +148,6 @@ impl Frozen {
     #[inline(always)]
     pub fn are_copies_near() -> bool {
         Self::bytes_of_all_copies() <= second_level_cache()
-    }
-
-    /// Notes that a `copy` is read now, and returns how long ago it was before, unless another has been since.
-    #[inline(never)]
-    pub fn note_reading(&self, copy: &[u8]) -> Option<Duration> {
-        let (LastRead(address, time), now) = (&self.slot.last_read, clock::nanoseconds());
-        let (before, then) = (address.load(Ordering::Relaxed), time.load(Ordering::Relaxed));
-        address.store(copy.as_ptr().addr(), Ordering::Relaxed);
-        time.store(now, Ordering::Relaxed);
-        (before == copy.as_ptr().addr()).then(|| Duration::from_nanos(now.saturating_sub(then)))
     }
 
     #[inline(always)]

@@ -4,7 +4,7 @@
 //! a lock, and a slot whose turns have run out is retired, so no handle is ever used twice.
 #![forbid(unsafe_code)]
 
-use super::frozen::{Copies, LastRead, Pin};
+use super::frozen::{Copies, Pin};
 use super::{Frozen, View};
 use crate::error::{Error, Result, error};
 use crate::process::block::Block;
@@ -64,7 +64,6 @@ pub(super) struct Slot {
     /// One more than the index of the next vacant slot, or 0.
     next_vacant: AtomicUsize,
     pub pin: Pin,
-    pub last_read: LastRead,
     pub holdings: Lock<Holdings>,
 }
 

@@ -1,19 +1,21 @@
-//! Where a plain weight is likely to be: in the caches, or in memory.
+//! Where a weight is likely to be: in the caches, or in memory.
 //!
 //! Its size alone does not say. Each layer of a model may fit the last cache, and yet be driven out by the others before its turn comes
-//! again. So the latest readings of weights are kept, to tell how many bytes have passed since then.
+//! again. So each calling thread keeps its latest readings of weights, to tell how many bytes and how much time have passed since then.
 #![forbid(unsafe_code)]
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use crate::process::clock;
+use crate::simd::cpu::LINE;
+use std::cell::Cell;
 
-/// A weight is taken to have left the caches once so many bytes have been read since it last was, its own included.
+/// A weight is taken to have left the caches once more bytes than this have been read since it last was, its own included.
 const REACH: usize = 17 << 20;
-/// Smaller weights are not worth a write to lines that other callers share.
-const LEAST: usize = 128 << 10;
+/// The same in microseconds, for what other code reads meanwhile.
+const LATELY: u32 = 2_000;
 /// So many readings are kept.
-const KEPT: usize = 128;
+const KEPT: usize = 64;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 pub struct Distance {
     /// Whether its size puts it in memory. This may have a say in the order of the sums.
     pub is_far: bool,
@@ -29,39 +31,59 @@ impl Distance {
     }
 }
 
-/// The latest readings of weights, in a ring. Threads that race on it lose or mix up a reading, which costs only time.
-pub struct History {
-    count: AtomicUsize,
-    /// The address and the bytes of each.
-    readings: [[AtomicUsize; 2]; KEPT],
+/// Notes that so many `bytes` at `start` are read now, and returns whether they are [cold](Distance::is_cold).
+#[inline(never)]
+pub fn note_reading(start: *const u8, bytes: usize) -> bool {
+    thread_local! {
+        static HISTORY: History = const { History::new() };
+    }
+    let reading = Reading::new(start.addr(), bytes, clock::nanoseconds() / 1000);
+    HISTORY.with(|history| history.note(reading))
 }
 
-/// Of the process, as its threads share the last cache.
-pub static HISTORY: History = History::new();
+/// It is small, as thread-locals come out of the stack of every thread. Its line and its time wrap round, which at worst costs one call
+/// some speed.
+#[derive(Clone, Copy)]
+struct Reading {
+    line: u32,
+    bytes: u32,
+    microseconds: u32,
+}
+
+impl Reading {
+    #[inline(always)]
+    fn new(address: usize, bytes: usize, microseconds: u64) -> Self {
+        Self { line: (address / LINE) as u32, bytes: bytes.min(REACH + 1) as u32, microseconds: microseconds as u32 }
+    }
+}
+
+/// A ring, and the place of its next reading.
+struct History {
+    readings: [Cell<Reading>; KEPT],
+    next: Cell<usize>,
+}
 
 impl History {
     const fn new() -> Self {
-        Self { count: AtomicUsize::new(0), readings: [const { [AtomicUsize::new(0), AtomicUsize::new(0)] }; KEPT] }
+        Self {
+            readings: [const { Cell::new(Reading { line: 0, bytes: 0, microseconds: 0 }) }; KEPT],
+            next: Cell::new(0),
+        }
     }
 
-    /// Notes that so many `bytes` at an `address` are read now. Returns whether they are [cold](Distance::is_cold), unless they are too
-    /// few to follow.
-    #[inline(never)]
-    pub fn note(&self, address: usize, bytes: usize) -> Option<bool> {
-        if bytes < LEAST {
-            return None;
-        }
-        let (count, mut room) = (self.count.load(Ordering::Relaxed), REACH);
-        let reading = |back: usize| &self.readings[count.wrapping_sub(back) % KEPT];
-        let mut lately = (1..=KEPT).map(reading).map_while(|[address, bytes]| {
-            room = room.checked_sub(bytes.load(Ordering::Relaxed))?;
-            Some(address.load(Ordering::Relaxed))
+    /// Adds a reading, and returns whether it is cold.
+    #[inline(always)]
+    fn note(&self, new: Reading) -> bool {
+        let (next, mut room) = (self.next.get(), REACH as u32);
+        let mut lately = (1..=KEPT).map_while(|back| {
+            let reading = self.readings[(next + KEPT - back) % KEPT].get();
+            room = room.checked_sub(reading.bytes)?;
+            (new.microseconds.wrapping_sub(reading.microseconds) <= LATELY).then_some(reading)
         });
-        let is_warm = bytes <= REACH && lately.any(|earlier| earlier == address);
-        reading(0)[0].store(address, Ordering::Relaxed);
-        reading(0)[1].store(bytes, Ordering::Relaxed);
-        self.count.store(count.wrapping_add(1), Ordering::Relaxed);
-        Some(!is_warm)
+        let is_warm = lately.any(|reading| reading.line == new.line);
+        self.readings[next % KEPT].set(new);
+        self.next.set((next + 1) % KEPT);
+        !is_warm
     }
 }
 
@@ -71,26 +93,30 @@ mod tests {
 
     const MB: usize = 1 << 20;
 
-    /// How many of so many `layers` of so many `bytes` are cold, in each of three passes over them.
-    fn cold_layers(history: &History, layers: usize, bytes: usize) -> [usize; 3] {
-        let is_cold = |layer: &usize| history.note(5 * MB + layer * bytes, bytes) == Some(true);
-        [(); 3].map(|()| (0..layers).filter(is_cold).count())
+    /// How many of so many `layers` of so many `bytes` are cold, in each of three passes that start so many microseconds `apart`.
+    fn cold_layers(layers: usize, bytes: usize, apart: u32) -> [usize; 3] {
+        let history = History::new();
+        [0, 1, 2].map(|pass| {
+            // The clock wraps round after the first.
+            let time = u64::from(u32::MAX) + u64::from(pass * apart);
+            (0..layers).filter(|layer| history.note(Reading::new(5 * MB + layer * bytes, bytes, time))).count()
+        })
     }
 
     #[test]
     fn weights_stay_warm_only_if_all_of_them_fit() {
-        let models =
-            [(1, REACH, 0), (1, REACH + 1, 1), (8, 2 * MB, 0), (9, 2 * MB, 9), (KEPT, LEAST, 0), (200, MB, 200)];
-        for count in [0, usize::MAX - 3] {
-            for (layers, bytes, cold) in models {
-                let history = History { count: count.into(), ..History::new() };
-                assert_eq!(cold_layers(&history, layers, bytes), [layers, cold, cold], "{layers} of {bytes}");
-            }
+        let fitting = [(1, REACH), (8, 2 * MB), (KEPT, LINE)];
+        for (layers, bytes) in fitting {
+            assert_eq!(cold_layers(layers, bytes, 1), [layers, 0, 0], "{layers} of {bytes}");
+        }
+        for (layers, bytes) in [(1, REACH + 1), (9, 2 * MB), (KEPT + 1, LINE), (200, MB), (2, 900 * MB)] {
+            assert_eq!(cold_layers(layers, bytes, 1), [layers; 3], "{layers} of {bytes}");
         }
     }
 
     #[test]
-    fn small_weights_are_not_followed() {
-        assert_eq!(History::new().note(MB, LEAST - 1), None);
+    fn weights_go_cold_in_a_pause() {
+        assert_eq!(cold_layers(3, MB, LATELY), [3, 0, 0]);
+        assert_eq!(cold_layers(3, MB, LATELY + 1), [3; 3]);
     }
 }

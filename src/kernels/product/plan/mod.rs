@@ -14,7 +14,6 @@ use crate::parallel::may_share;
 use crate::simd::{Isa, cpu};
 use crate::tensor::{Axis, Format, Matrix};
 use std::ops::RangeInclusive;
-use std::time::Duration;
 
 /// A right operand that spans no more than this stays in the cache where it lies, whatever its stride.
 pub const COMPACT: usize = 64 << 10;
@@ -27,8 +26,6 @@ const ROWS_PER_BYTE: usize = 10;
 /// The rows whose tiles fetch their own panels on Zen 5: from the third-level cache, and from memory. In that cache, the others of
 /// the second range gain up to a tenth by fetching nothing.
 const PACED_ROWS: [RangeInclusive<usize>; 2] = [7..=9, 3..=32];
-/// In less time than this, too little can come from memory to drive a weight out of that cache.
-const LATELY: Duration = Duration::from_micros(400);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Way {
@@ -168,10 +165,10 @@ impl Plan {
         self.cycles[0] + self.cycles[1] + self.cycles[2]
     }
 
-    /// How a packed copy of so many `bytes` is read, where those of all tensors take `all`. `idle` says how long it has not been
-    /// read, if that is known. It has no bearing on results.
+    /// How a packed copy of so many `bytes` is read, where those of all tensors take `all`. It has no bearing on results, so it
+    /// may go by whether the copy [`is_cold`](super::distance::Distance::is_cold).
     #[inline(always)]
-    pub fn feed(&self, problem: &Problem, [bytes, all]: [usize; 2], idle: impl FnOnce() -> Option<Duration>) -> Feed {
+    pub fn feed(&self, problem: &Problem, [bytes, all]: [usize; 2], is_cold: bool) -> Feed {
         let is_far = self.way.reads_copy() && (bytes > FAR || all > LARGE_MODEL);
         let rows = problem.size()[0];
         let is_one_pass = rows <= self.engine.tile_rows;
@@ -186,14 +183,11 @@ impl Plan {
             () if self.way == Way::Frozen && all > FAR && is_one_pass && self.engine.isa.reads_far_ahead() => {
                 Feed::Fetched
             }
-            () if self.way == Way::Frozen && self.engine.hides_loads() && self.engine.in_vectors => {
-                let is_cached = || !is_far && idle().is_some_and(|idle| idle < LATELY);
-                match () {
-                    () if all <= cpu::second_level_cache() || !PACED_ROWS[1].contains(&rows) => Feed::Direct,
-                    () if !PACED_ROWS[0].contains(&rows) && is_cached() => Feed::Unaided,
-                    () => Feed::Fetched,
-                }
-            }
+            () if self.way == Way::Frozen && self.engine.hides_loads() && self.engine.in_vectors => match () {
+                () if all <= cpu::second_level_cache() || !PACED_ROWS[1].contains(&rows) => Feed::Direct,
+                () if !PACED_ROWS[0].contains(&rows) && !is_far && !is_cold => Feed::Unaided,
+                () => Feed::Fetched,
+            },
             () => Feed::Direct,
         }
     }

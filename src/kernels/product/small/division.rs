@@ -43,25 +43,29 @@ impl Small {
         share * self.engine.nanoseconds([rows, cols, depth])
     }
 
-    /// Whether threads would divide it, if any were awake.
+    /// The halves that two threads would take, if any were awake.
     #[inline(always)]
-    pub fn may_divide(&self, rows: usize, frozen: bool) -> bool {
-        let nanoseconds = self.nanoseconds(rows);
-        may_share(nanoseconds)
-            && self
-                .division(rows, frozen, 2)
-                .is_some_and(|division| (1.0 - division.share) * nanoseconds >= WORTH_DIVIDING)
+    pub fn halves(&self, rows: usize, frozen: bool) -> Option<Division> {
+        let nanoseconds = Some(self.nanoseconds(rows)).filter(|&nanoseconds| may_share(nanoseconds))?;
+        self.division(rows, frozen, 2).filter(|division| (1.0 - division.share) * nanoseconds >= WORTH_DIVIDING)
     }
 
-    /// How many threads are to divide it now.
+    /// Its pieces and their threads, if it is to be divided now. Those may be `given`.
     #[inline(always)]
-    pub fn threads(&self, rows: usize, frozen: bool) -> usize {
-        if self.may_divide(rows, frozen) { threads_for(self.nanoseconds(rows)) } else { 1 }
+    pub fn divided(&self, rows: usize, frozen: bool, given: Option<usize>) -> Option<(Division, usize)> {
+        let threads = match given {
+            Some(threads) => threads,
+            None => match (self.halves(rows, frozen)?, threads_for(self.nanoseconds(rows))) {
+                halves @ (_, 2) => return Some(halves),
+                (_, threads) => threads,
+            },
+        };
+        if threads > 1 { Some((self.division(rows, frozen, threads)?, threads)) } else { None }
     }
 
     /// The pieces that end soonest on so many `threads`, if it has several.
     #[inline(never)]
-    pub fn division(&self, rows: usize, frozen: bool, threads: usize) -> Option<Division> {
+    fn division(&self, rows: usize, frozen: bool, threads: usize) -> Option<Division> {
         let (engine, [depth, cols]) = (&self.engine, self.form.size);
         let units = match self.way {
             Way::Grid | Way::Chunks => {

@@ -5,7 +5,7 @@ use crate::error::Result;
 use crate::kernels::even_piece;
 use crate::kernels::product::batch::{Among, Item, Items};
 use crate::kernels::product::block::{Right, Workspace};
-use crate::kernels::product::distance::{Distance, HISTORY};
+use crate::kernels::product::distance::{Distance, note_reading};
 use crate::kernels::product::finish::Finish;
 use crate::kernels::product::grid::rolling;
 use crate::kernels::product::left::Staged;
@@ -35,17 +35,21 @@ pub fn by_plan(isa: Isa, dtype: DType, items: &Items, threads: Option<usize>) ->
     Ok(plan.name())
 }
 
-/// That of the right operand in a batch of so many `steps`. If it is frozen, its `copy` is read, which drives others out too.
+/// That of the right operand in a batch of so many `steps`, or of its `copy` if it is frozen.
 #[inline(always)]
 fn distance(plan: &Plan, problem: &Problem, copy: Option<&[u8]>, steps: usize) -> Distance {
     let (engine, [rows, cols, depth], b) = (&plan.engine, problem.size(), &problem.b);
     let heeds_batch =
         plan.way == Way::Dots || bands::fetches_whole_bands(engine, b) || (rows == 1 && engine.lanes == 16);
     let is_far = problem.is_far() || (heeds_batch && problem.in_far_batch);
-    let bytes = copy.map_or(cols.saturating_mul(depth).saturating_mul(b.dtype().size()), <[u8]>::len);
-    // Only Zen 5 has been found to gain by it.
-    let is_cold = if engine.hides_loads() && steps == 1 { HISTORY.note(b.data().addr(), bytes) } else { None };
-    Distance { is_far, is_cold: is_cold.unwrap_or(is_far) }
+    // Only a few rows wait for it, and only Zen 5 has been found to gain by more than its size.
+    let is_known = if copy.is_some() { Frozen::are_copies_near() } else { steps > 1 };
+    if !engine.hides_loads() || rows > dots::MAX_ROWS || is_known {
+        return Distance::by_size(is_far);
+    }
+    let own = (b.data().cast_const(), cols.saturating_mul(depth).saturating_mul(b.dtype().size()));
+    let (start, bytes) = copy.map_or(own, |copy| (copy.as_ptr(), copy.len()));
+    Distance { is_far, is_cold: note_reading(start, bytes) }
 }
 
 #[inline(never)]
@@ -63,9 +67,7 @@ fn run(plan: &Plan, problem: &Problem, items: &Items, threads: Option<usize>) ->
         let finish = &if plan.swapped { finish.transposed() } else { *finish };
         return spans::multiply(engine, (problem, distance), finish, threads);
     }
-    let feed = plan.feed(problem, [copy.map_or(0, <[u8]>::len), Frozen::bytes_of_all_copies()], || {
-        items.frozen?.note_reading(copy?)
-    });
+    let feed = plan.feed(problem, [copy.map_or(0, <[u8]>::len), Frozen::bytes_of_all_copies()], distance.is_cold);
     let (blocking, keeps) = plan.blocking(problem, feed, steps, threads);
     let count = |len: usize, step: usize| if len <= step { 1 } else { len.div_ceil(step) };
     let (down, across, units) = (count(rows, blocking.rows), count(cols, blocking.cols), plan.units(problem, threads));

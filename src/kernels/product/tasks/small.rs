@@ -15,10 +15,7 @@ pub fn without_plan(small: &Small, groups: Option<&Groups>, items: &Items, threa
     let copy = copy.as_ref().map(|copy| copy.bytes());
     let (count, rows, [depth, cols]) = (items.count(), items.first.a.rows().size, items.first.b.size());
     if items.batch.is_none() {
-        let threads = threads.unwrap_or_else(|| small.threads(rows, copy.is_some()));
-        if threads > 1
-            && let Some(division) = small.division(rows, copy.is_some(), threads)
-        {
+        if let Some((division, threads)) = small.divided(rows, copy.is_some(), threads) {
             return share(small, &items.first, (copy, bytes), division, threads);
         }
         return parallel::with_scratch(bytes, |scratch| {

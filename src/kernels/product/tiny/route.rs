@@ -137,7 +137,7 @@ impl Route {
         let engine = &Engine::with(isa, native);
         let small = || Small::by(isa, dtype, (way, native), &tiny.items().first, frozen, Among::None);
         match way {
-            _ if may_share(engine.nanoseconds(self.size)) && small()?.may_divide(self.size[0], is_frozen) => {}
+            _ if may_share(engine.nanoseconds(self.size)) && small()?.halves(self.size[0], is_frozen).is_some() => {}
             Way::Direct(direct) => self.kernels = Kernels::Direct(direct),
             Way::Streams => self.kernels = Kernels::Streams(*engine, streams::scratch_bytes(engine, self.size)),
             Way::Grid | Way::Abreast => {
