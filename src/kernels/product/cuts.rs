@@ -140,7 +140,11 @@ impl Plan {
         }
         .next_multiple_of(engine.panel);
         let transposes = !problem.a.cols().is_contiguous() || !problem.out[1].is_contiguous();
-        let strip_of = |bytes: usize| (bytes / (row_bytes * tile_rows)).clamp(1, TALLEST_STRIP / tile_rows) * tile_rows;
+        // Rows that need no stage and meet one panel have nothing to keep in the cache. Zen 5 gains up to a tenth by fewer starts.
+        let is_read = || problem.reads_a_in_place(engine) || problem.is_slim(engine, self.way);
+        let longer = if engine.hides_loads() && cols <= engine.panel && is_read() { 4 } else { 1 };
+        let strip_of =
+            |bytes: usize| (bytes / (row_bytes * tile_rows)).clamp(1, TALLEST_STRIP / tile_rows) * tile_rows * longer;
         blocking.strip = match () {
             () if self.way == Way::Relay => rows,
             () if transposes && engine.row_unit == 1 => TALL_STRIP / 2,

@@ -5,6 +5,7 @@
 use super::engine::Engine;
 use crate::dtype::DType;
 use crate::process::checks::{require, sure};
+use crate::simd::cpu;
 use crate::tensor::{Format, Frozen, Matrix};
 use std::marker::PhantomData;
 
@@ -129,6 +130,14 @@ impl<'a> Strip<'a> {
     #[inline(always)]
     pub fn thrashes(&self, engine: &Engine, rows: usize) -> bool {
         matches!(self.places, Places::Strided(apart, _) if engine.thrashes(rows, apart))
+    }
+
+    /// Whether the usual tiles beat slim ones of so many `cols` on Zen 5, whose first-level cache has twelve ways for their sixteen rows.
+    #[inline(always)]
+    pub fn slows_slim_tiles(&self, engine: &Engine, cols: usize) -> bool {
+        let collides =
+            matches!(self.places, Places::Strided(apart, _) if apart.unsigned_abs().is_multiple_of(cpu::PAGE));
+        collides && cols >= 14 && self.foreign().is_none() && engine.hides_loads()
     }
 
     /// The pieces of each row, which the right operand runs through without a gap. There is at least one.

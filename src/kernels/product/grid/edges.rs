@@ -83,6 +83,7 @@ impl<const BARE: bool> Grid<'_, BARE> {
         let suits = |&height: &usize| {
             height <= rows.len()
                 && !strip.thrashes(engine, height)
+                && !strip.slows_slim_tiles(engine, cols)
                 && self.panels.dtype() == engine.operand()
                 && segments.iter().all(|segment| engine.is_slim_depth(segment.bytes >> size.ilog2()))
                 && (strip.foreign().is_some() || engine.repays_slim_tiles([whole, cols], strip.depth(), segments.len()))
