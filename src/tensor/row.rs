@@ -86,7 +86,8 @@ macro_rules! for_spans {
         while at < len {
             let $span = $crate::tensor::Span::up_to(at, len);
             $body;
-            at += lanes;
+            // The compiler would otherwise unroll these few turns.
+            at = $crate::simd::hidden_address(at + lanes);
         }
     }};
 }
