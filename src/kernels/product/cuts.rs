@@ -21,8 +21,8 @@ use crate::simd::cpu::{LINE, second_level_cache};
 const MAX_SUMS: usize = 1 << 20;
 /// Bytes of staged rows that stay in the first-level cache while a block streams past them.
 const STRIP_BYTES: usize = 16 << 10;
-/// Rows in a strip of short ones, which would not repay starting a strip more often.
-const TALLEST_STRIP: usize = 4 * TALL_STRIP;
+/// The most rows that are staged as one strip. Short ones would not repay starting a strip more often.
+const TALLEST_STAGE: usize = 4 * TALL_STRIP;
 /// The depth up to which a product waits for its output, from so many columns on.
 const SHALLOW: usize = 128;
 const WIDE: usize = 512;
@@ -141,10 +141,13 @@ impl Plan {
         .next_multiple_of(engine.panel);
         let transposes = !problem.a.cols().is_contiguous() || !problem.out[1].is_contiguous();
         // Rows that need no stage and meet one panel have nothing to keep in the cache. Zen 5 gains up to a tenth by fewer starts.
-        let is_read = || problem.reads_a_in_place(engine) || problem.is_slim(engine, self.way);
+        let is_read = || {
+            problem.reads_a_in_place(engine)
+                || (problem.is_slim(engine, self.way) && engine.slim_takes(&problem.a, cols, chunk))
+        };
         let longer = if engine.hides_loads() && cols <= engine.panel && is_read() { 4 } else { 1 };
         let strip_of =
-            |bytes: usize| (bytes / (row_bytes * tile_rows)).clamp(1, TALLEST_STRIP / tile_rows) * tile_rows * longer;
+            |bytes: usize| (bytes / (row_bytes * tile_rows)).clamp(1, TALLEST_STAGE / tile_rows) * tile_rows * longer;
         blocking.strip = match () {
             () if self.way == Way::Relay => rows,
             () if transposes && engine.row_unit == 1 => TALL_STRIP / 2,

@@ -66,8 +66,7 @@ impl<'a> Strip<'a> {
     pub fn for_slim_tiles(engine: &Engine, matrix: &Matrix<'a>, cols: usize) -> Option<Self> {
         let ([rows, depth], height) = (matrix.size(), engine.slim_rows(cols)?);
         let is_whole = rows.is_multiple_of(height) && engine.is_slim_depth(depth);
-        let is_readable = engine.slim_reads(matrix.format()) && matrix.cols().is_contiguous();
-        (is_whole && is_readable && !engine.repays_staging(cols, depth))
+        (is_whole && engine.slim_takes(matrix, cols, depth))
             .then(|| Self::strided(engine, matrix, rows, Some(matrix.format())))
             .filter(|strip| !strip.thrashes(engine, height))
     }

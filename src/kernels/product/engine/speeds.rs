@@ -91,10 +91,13 @@ impl Engine {
         if self.lanes == 16 { self.can_read(format) } else { self.widens(format) }
     }
 
-    /// Whether rows that slim tiles of `cols` could cast had better be staged for the usual ones. Zen 5 gains up to a quarter.
+    /// Whether slim tiles of `cols` read `rows` where they lie, in chunks of `depth`. Some that they could cast had better be staged
+    /// for the usual tiles: Zen 5 gains up to a quarter.
     #[inline(always)]
-    pub fn repays_staging(&self, cols: usize, depth: usize) -> bool {
-        self.hides_loads() && self.native.is_none() && cols > 14 && !self.repays_slim_tiles([0, cols], depth, 1)
+    pub fn slim_takes(&self, rows: &Matrix, cols: usize, depth: usize) -> bool {
+        let repays_staging =
+            || self.hides_loads() && self.native.is_none() && cols > 14 && !self.repays_slim_tiles([0, cols], depth, 1);
+        self.slim_reads(rows.format()) && rows.cols().is_contiguous() && !repays_staging()
     }
 
     /// Whether a run of so many elements is the four words that slim kernels need at least.
