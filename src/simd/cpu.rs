@@ -187,6 +187,12 @@ pub fn follows_many_rows(lanes: usize) -> bool {
     if lanes == 16 { is_intel() } else { is_intel_since_ice_lake() }
 }
 
+/// Whether tiles of 256-bit vectors gain from prefetching the rows that they read side by side. Zen 3 gains a tenth from its last cache,
+/// and up to three quarters from memory. Other cores have not been measured.
+pub fn gains_from_fetching_bands() -> bool {
+    Core::is_among(Core::Zen3..=Core::Zen3)
+}
+
 /// Whether `vdpbf16ps` beats f32 FMAs: it is twice as fast on AMD's cores, and slower on Intel's.
 #[cfg(target_arch = "x86_64")]
 pub fn bf16_vectors_are_faster() -> bool {

@@ -77,6 +77,21 @@ entry!(const fn kernel = across<M: Method, const ROWS, const VECTORS>(band: &Ban
 /// band ends with them.
 #[inline(always)]
 unsafe fn across<M: Method, const ROWS: usize, const VECTORS: usize>(s: M::Simd, band: &Band) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        // With AVX2, a test in each step or tile would cost up to an eighth. Its highest tiles have a load to spare.
+        match (M::Simd::LANES, ROWS) {
+            (8, 5..) => tiles::<M, ROWS, VECTORS>(s, band, true),
+            (8, 3..) if band.ahead > 0 => tiles::<M, ROWS, VECTORS>(s, band, true),
+            _ => tiles::<M, ROWS, VECTORS>(s, band, s.reads_ahead() && band.ahead > 0),
+        }
+    }
+}
+
+/// # Safety
+/// As for [`across`].
+#[inline(always)]
+unsafe fn tiles<M: Method, const ROWS: usize, const VECTORS: usize>(s: M::Simd, band: &Band, fetches: bool) {
     let (lanes, size, group) = (M::Simd::LANES, M::FORMAT.dtype.size(), 1 + usize::from(M::PAIRS));
     let (&Band { a, b, sums, ahead, .. }, [spacing, count]) =
         (band, if can_space(lanes, ROWS) { [band.spacing, band.count] } else { [1; 2] });
@@ -95,9 +110,7 @@ unsafe fn across<M: Method, const ROWS: usize, const VECTORS: usize>(s: M::Simd,
                 let (mut tile, mut at) = ([[s.zero(); VECTORS]; ROWS], 0);
                 unrolled!(ROWS, at most 12, |row| tile[row] = each!(s, |v| s.load(place(row, v))));
                 while at < end {
-                    for line in
-                        0..if s.reads_ahead() && ahead > 0 { (VECTORS * lanes * size).div_ceil(LINE) } else { 0 }
-                    {
+                    for line in 0..if fetches { (VECTORS * lanes * size).div_ceil(LINE) } else { 0 } {
                         for row in 0..group as isize {
                             prefetch::<1>(
                                 right.wrapping_offset(row * b_stride).wrapping_add(ahead).wrapping_add(line * LINE),

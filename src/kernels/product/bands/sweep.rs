@@ -21,6 +21,8 @@ const LONG_ROW: usize = 8 << 10;
 /// The most bytes from one row to the next that are too few to prefetch along, and the bytes in a band of such rows.
 const SHORT_ROW: usize = 1024;
 const SHORT_BAND: usize = 8 << 10;
+/// The most bytes from one row to the next for which AVX2 prefetches the next band from memory.
+const SOON_ENDED: usize = 3072;
 
 /// The most elements of a right operand whose rows are a multiple of a page apart that may yet be partly in the third-level cache. From
 /// there, it would lose a fifth in strips.
@@ -45,6 +47,9 @@ impl Sweep {
     /// fewer from memory. Close ones count as fewer.
     #[inline(always)]
     pub fn of(engine: &Engine, rows: usize, b: &Matrix, Distance { is_far, is_cold }: Distance) -> Self {
+        if engine.fetches_narrow_bands() {
+            return Self::of_narrow_tiles(engine, rows, b, is_cold);
+        }
         let is_cast_to_pairs = engine.native.is_some() && !b.format().is_plain();
         let far = if rows >= HEEDING_ROWS[usize::from(is_cast_to_pairs)] { is_cold } else { is_far };
         let apart = b.rows().stride.unsigned_abs().saturating_mul(b.dtype().size());
@@ -74,7 +79,30 @@ impl Sweep {
             _ if engine.lanes == 8 && b.dtype().size() == 2 && passes(engine, b, rows) > 1 => [32, 256],
             _ => [12, 256],
         };
-        Self { spaced: spaces(engine, rows, b), width: usize::MAX, height, ahead }
+        Self {
+            spaced: spaces(engine, rows, b),
+            width: usize::MAX,
+            height,
+            ahead: if engine.lanes == 8 { 0 } else { ahead },
+        }
+    }
+
+    /// For an engine that [fetches narrow bands](Engine::fetches_narrow_bands).
+    #[inline(always)]
+    fn of_narrow_tiles(engine: &Engine, rows: usize, b: &Matrix, is_cold: bool) -> Self {
+        let (apart, is_f32, spaced) = (b.row_step().unsigned_abs(), b.dtype() == DType::F32, spaces(engine, rows, b));
+        let low = if is_f32 { 12 } else { 16 };
+        let [height, ahead] = match () {
+            // In the caches, the CPU keeps up with these by itself.
+            () if spaced => [low, if is_cold { 256 } else { 0 }],
+            // The first-level cache has eight ways for such rows, and so no room for more of their lines.
+            () if apart.is_multiple_of(cpu::PAGE) => [8, 0],
+            // Along such rows, the prefetches would come too late for the start of each.
+            () if is_cold && apart <= SOON_ENDED => [low, b.row_step().cast_unsigned().wrapping_mul(low)],
+            () if apart.is_multiple_of(cpu::PAGE / 2) => [low, 256],
+            () => [[[32, 24], [24, 16]][usize::from(is_f32)][usize::from(is_cold)], 256],
+        };
+        Self { spaced, width: usize::MAX, height, ahead }
     }
 
     /// On Zen 5, each line that comes from the second-level cache delays those from memory by a third of their own time. So the sums

@@ -91,6 +91,12 @@ impl Engine {
         if self.lanes == 16 { self.can_read(format) } else { self.widens(format) }
     }
 
+    /// See [`cpu::gains_from_fetching_bands`].
+    #[inline(always)]
+    pub fn fetches_narrow_bands(&self) -> bool {
+        self.lanes == 8 && cpu::gains_from_fetching_bands()
+    }
+
     /// Whether slim tiles of `cols` read `rows` where they lie, in chunks of `depth`. Some that they could cast had better be staged
     /// for the usual tiles: Zen 5 gains up to a quarter.
     #[inline(always)]

@@ -147,7 +147,7 @@ impl Problem<'_> {
             () if engine.lanes != 8 || depth < WORTH_PASSES[0] || cols < WORTH_PASSES[1] => {
                 1 + usize::from(self.is_far())
             }
-            () if self.collides(COLLIDING) => 2 + usize::from(is_large),
+            () if self.collides(COLLIDING) || engine.fetches_narrow_bands() => 2 + usize::from(is_large),
             () => 1 + usize::from(self.is_far() || size == 4),
         }
     }

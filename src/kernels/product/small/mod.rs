@@ -120,13 +120,11 @@ impl Small {
         let copy = copies.map(|copies| &copies[item.matrix * self.form.bytes(engine)..]);
         match self.way {
             Way::Dots => dots::multiply(engine, a, (b, cols, Distance::by_size(self.is_far)), finish, scratch),
-            Way::Streams => streams::multiply(
-                engine,
-                a,
-                (b, cols, Distance::by_size(self.is_far && bands::fetches_whole_bands(engine, b))),
-                finish,
-                scratch,
-            ),
+            Way::Streams => {
+                let is_far = self.is_far && bands::fetches_whole_bands(engine, b);
+                let is_cold = is_far || (self.is_far && engine.fetches_narrow_bands());
+                streams::multiply(engine, a, (b, cols, Distance { is_far, is_cold }), finish, scratch);
+            }
             Way::Abreast => {
                 abreast::multiply(
                     engine,

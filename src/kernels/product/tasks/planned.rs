@@ -39,13 +39,14 @@ pub fn by_plan(isa: Isa, dtype: DType, items: &Items, threads: Option<usize>) ->
 #[inline(always)]
 fn distance(plan: &Plan, problem: &Problem, copy: Option<&[u8]>, steps: usize) -> Distance {
     let (engine, [rows, cols, depth], b) = (&plan.engine, problem.size(), &problem.b);
+    let is_fetched = plan.way == Way::Streams && engine.fetches_narrow_bands();
     let heeds_batch =
         plan.way == Way::Dots || bands::fetches_whole_bands(engine, b) || (rows == 1 && engine.lanes == 16);
     let is_far = problem.is_far() || (heeds_batch && problem.in_far_batch);
-    // Only a few rows wait for it, and only Zen 5 has been found to gain by more than its size.
+    // Only a few rows wait for it, and only Zen 5, and Zen 3's streams, have been found to gain by more than its size.
     let is_known = if copy.is_some() { Frozen::are_copies_near() } else { steps > 1 };
-    if !engine.hides_loads() || rows > dots::MAX_ROWS || is_known {
-        return Distance::by_size(is_far);
+    if !(engine.hides_loads() || is_fetched) || rows > dots::MAX_ROWS || is_known {
+        return Distance { is_far, is_cold: is_far || (is_fetched && problem.in_far_batch) };
     }
     let own = (b.data().cast_const(), cols.saturating_mul(depth).saturating_mul(b.dtype().size()));
     let (start, bytes) = copy.map_or(own, |copy| (copy.as_ptr(), copy.len()));
