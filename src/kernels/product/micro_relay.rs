@@ -59,7 +59,7 @@ unsafe fn kernel<R: Method>(isa: Isa, operands: &mut Operands, next: &Matrix, to
                         s.store(to.add(4 * index * lanes), values);
                         if (index + 1).is_multiple_of(VECTORS) {
                             // A later panel comes from afar meanwhile. In f32, this one has left the first-level cache since.
-                            // A row of f32 may straddle two lines, of which the last panel has met the first.
+                            // A row of f32 may straddle two lines, the first of which it shares with the panel before.
                             let last = from.wrapping_add(if R::BYTES == 4 { LINE - 1 } else { 0 });
                             prefetch::<2>(last.wrapping_add(LINE));
                             if R::BYTES == 4 {

@@ -17,7 +17,7 @@ pub const TALL_PAIRS: usize = 7;
 /// that. Zen 5 gains a quarter from its caches. From memory it gains nothing, and on closer rows loses as much.
 pub const TALLEST: [usize; 2] = [12, 2048];
 
-/// One or more bands of a part, and how many bytes further along its rows to prefetch, unless it is 0.
+/// One or more bands of a part, and how many bytes further along its rows to prefetch. With 0, no new line is asked for.
 pub struct Band<'a> {
     pub a: Matrix<'a>,
     pub b: Matrix<'a>,

@@ -79,12 +79,9 @@ impl Sweep {
             _ if engine.lanes == 8 && b.dtype().size() == 2 && passes(engine, b, rows) > 1 => [32, 256],
             _ => [12, 256],
         };
-        Self {
-            spaced: spaces(engine, rows, b),
-            width: usize::MAX,
-            height,
-            ahead: if engine.lanes == 8 { 0 } else { ahead },
-        }
+        // Only Zen 3 has been timed with AVX2's prefetches.
+        let ahead = if engine.lanes == 8 { 0 } else { ahead };
+        Self { spaced: spaces(engine, rows, b), width: usize::MAX, height, ahead }
     }
 
     /// For an engine that [fetches narrow bands](Engine::fetches_narrow_bands).
@@ -96,11 +93,12 @@ impl Sweep {
             // In the caches, the CPU keeps up with these by itself.
             () if spaced => [low, if is_cold { 256 } else { 0 }],
             // The first-level cache has eight ways for such rows, and so no room for more of their lines.
-            () if apart.is_multiple_of(cpu::PAGE) => [8, 0],
+            () if engine.thrashes(low, b.row_step()) => [8, 0],
             // Along such rows, the prefetches would come too late for the start of each.
             () if is_cold && apart <= SOON_ENDED => [low, b.row_step().cast_unsigned().wrapping_mul(low)],
             () if apart.is_multiple_of(cpu::PAGE / 2) => [low, 256],
-            () => [[[32, 24], [24, 16]][usize::from(is_f32)][usize::from(is_cold)], 256],
+            () if is_f32 => [if is_cold { 16 } else { 24 }, 256],
+            () => [if is_cold { 24 } else { 32 }, 256],
         };
         Self { spaced, width: usize::MAX, height, ahead }
     }
