@@ -13,16 +13,17 @@ use crate::parallel;
 /// The most sums of all the spans together.
 const MAX_SUMS: usize = 256 << 10;
 
-/// Whether [`multiply`] takes a product of this size.
-pub fn can_share(size @ [rows, cols, depth]: [usize; 3]) -> bool {
-    streams::is_cut(size) && depth.div_ceil(span_len(size)) <= MAX_SUMS / (rows * cols)
+/// Whether [`multiply`] takes this product.
+pub fn can_share(engine: &Engine, problem: &Problem) -> bool {
+    let ([rows, cols, depth], b) = (problem.size(), &problem.b);
+    streams::is_cut(engine, rows, b) && depth.div_ceil(span_len(engine, rows, b)) <= MAX_SUMS / (rows * cols)
 }
 
 /// Finishes the product with the bits of [`streams::multiply`]. Columns are cut only where there are more threads than spans.
 #[inline(never)]
 pub fn multiply(engine: &Engine, (problem, distance): (&Problem, Distance), finish: &Finish, threads: usize) -> Result {
-    let size @ [rows, cols, depth] = problem.size();
-    let len = span_len(size);
+    let [rows, cols, depth] = problem.size();
+    let len = span_len(engine, rows, &problem.b);
     let spans = depth.div_ceil(len);
     let width = cols.div_ceil(threads.div_ceil(spans)).next_multiple_of(streams::unit(engine));
     let bytes = streams::sizes(engine, [rows, width, len]);

@@ -4,7 +4,7 @@
 //! CPU's prefetchers follow, and keep the sums in the cache.
 #![forbid(unsafe_code)]
 
-use super::bands::{Bands, Sweep, UNIT};
+use super::bands::{Bands, Sweep, UNIT, spaces};
 use super::block::wide_stride;
 use super::distance::Distance;
 use super::engine::Engine;
@@ -26,7 +26,7 @@ pub const MAX_SUMS: usize = 32 << 10;
 const MAX_DEPTH: usize = 2048;
 /// The same of a product that threads may [share by spans](is_cut), unless its rows are so short that a span would be compact.
 const SHARED_DEPTH: usize = 512;
-/// Such a product's most rows, its most columns, and its least depth.
+/// Such a product's most rows unless they are spaced, its most columns, and its least depth.
 const CUT: [usize; 3] = [2, 16 << 10, 256];
 
 /// A right operand needs at least so many columns.
@@ -42,14 +42,19 @@ pub fn can_take(engine: &Engine, b: &Matrix) -> bool {
     fits && engine.can_read(b.format()) && engine.isa.specialises()
 }
 
-/// Whether the depth is cut into spans for threads to take. Where they take columns, the CPU fetches those of the others too.
-pub fn is_cut([rows, cols, depth]: [usize; 3]) -> bool {
-    rows <= CUT[0] && cols <= CUT[1] && depth >= CUT[2] && cols.saturating_mul(depth) > COMPACT
+/// Whether the depth of `b` is cut into spans for threads to take. Where they take columns, the CPU fetches those of the others too.
+/// [Spaced](spaces) rows are then no streams either, and come from memory at as little as two fifths of the speed.
+pub fn is_cut(engine: &Engine, rows: usize, b: &Matrix) -> bool {
+    let [depth, cols] = b.size();
+    let is_low = rows <= CUT[0] || spaces(engine, rows, b);
+    is_low && cols <= CUT[1] && depth >= CUT[2] && cols.saturating_mul(depth) > COMPACT
 }
 
 /// The terms in each span but the last.
-pub fn span_len(size @ [_, cols, depth]: [usize; 3]) -> usize {
-    match is_cut(size) {
+#[inline(never)]
+pub fn span_len(engine: &Engine, rows: usize, b: &Matrix) -> usize {
+    let [depth, cols] = b.size();
+    match is_cut(engine, rows, b) {
         true => {
             let most = (COMPACT / cols).clamp(SHARED_DEPTH, MAX_DEPTH);
             depth.div_ceil(2 * depth.div_ceil(2 * most)).next_multiple_of(held::MOST_STEPS)
@@ -80,7 +85,7 @@ pub fn multiply(
     let [rows, depth] = a.size();
     let [stage, sums] = sizes(engine, [rows, cols.len(), depth]);
     let [stage, total, sums] = [stage, sums, sums].map(|bytes| carve(&mut scratch, bytes));
-    for span in pieces(depth, span_len([rows, b.cols().size, depth])) {
+    for span in pieces(depth, span_len(engine, rows, b)) {
         sum_span(engine, a, (b, &cols, distance), span.clone(), [stage, if span.start == 0 { total } else { sums }]);
         if span.start > 0 {
             add_span(total, sums);

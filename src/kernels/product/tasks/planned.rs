@@ -63,7 +63,7 @@ fn run(plan: &Plan, problem: &Problem, items: &Items, threads: Option<usize>) ->
     // The line with a block's address also has its count of owners, which each call writes.
     let copy = copy.as_ref().map(Packed::bytes);
     let distance = distance(plan, problem, copy, steps);
-    if plan.way == Way::Streams && threads > 1 && steps == 1 && spans::can_share(size) {
+    if plan.way == Way::Streams && threads > 1 && steps == 1 && spans::can_share(engine, problem) {
         let finish = &items.first.finish;
         let finish = &if plan.swapped { finish.transposed() } else { *finish };
         return spans::multiply(engine, (problem, distance), finish, threads);
