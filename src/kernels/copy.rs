@@ -13,7 +13,7 @@ use crate::tensor::{Matrix, MatrixMut, View, ViewMut};
 pub fn copy(isa: Isa, from: &View, to: &ViewMut) {
     let wide = from.dtype() == DType::F64 || to.dtype() == DType::F64;
     let stores = Stores::of(isa, from, to);
-    for_each_tile([from], to, if wide { 1.0 } else { 0.05 }, &|tiles| {
+    for_each_tile([from], to, if wide { 1.0 } else { isa.nanoseconds(0.05) }, &|tiles| {
         tiles.for_each(&mut |[from], to| if wide { with_f64(from, to) } else { cast(isa, from, to, stores) });
     });
 }

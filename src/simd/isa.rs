@@ -179,6 +179,12 @@ impl Isa {
         with_token!(self, |s| of(s))
     }
 
+    /// About how many nanoseconds a loop of vectors takes for an element, if it takes `with_sixteen` where a vector has that many lanes.
+    #[inline(never)]
+    pub fn nanoseconds(self, with_sixteen: f32) -> f32 {
+        with_sixteen * (16 / self.lanes()) as f32
+    }
+
     /// See [`Simd::reads_ahead`].
     #[inline(always)]
     pub fn reads_ahead(self) -> bool {

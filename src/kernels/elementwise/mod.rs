@@ -39,7 +39,7 @@ impl Loops {
 
 /// A function of `N` values, applied to each lane.
 pub trait Lanewise<const N: usize>: Sync {
-    /// About how many nanoseconds an element takes.
+    /// See [`Isa::nanoseconds`].
     const COST: f32 = 0.07;
     const LOOPS: Loops = Loops::SAME;
     /// How many of the first inputs are rarely broadcast along a line. If they are, they are staged with their repeats.
@@ -55,7 +55,7 @@ pub trait Lanewise<const N: usize>: Sync {
 /// Writes `op` of the inputs to `out`. Each input has the rank of `out`, and in each dimension its size or 1.
 /// An input may be `out` itself, but may not overlap it otherwise.
 pub fn map<const N: usize, Op: Lanewise<N>>(isa: Isa, op: &Op, inputs: [&View; N], out: &ViewMut) {
-    for_each_tile(inputs, out, Op::COST, &|tiles| {
+    for_each_tile(inputs, out, isa.nanoseconds(Op::COST), &|tiles| {
         Mapper::with::<N>(isa, |mapper| tiles.for_each(&mut |inputs, out| mapper.apply(op, inputs, out)));
     });
 }

@@ -17,7 +17,7 @@ use std::ops::Range;
 
 /// What tells the operations apart. Every method must be `#[inline(always)]`.
 trait Normaliser: Sync {
-    /// About how many nanoseconds an element takes.
+    /// See [`Isa::nanoseconds`].
     const COST: f32;
     /// Whether the centre is the mean, the squares of the terms are summed too, and a weight and a bias may follow.
     /// Otherwise the centre is the largest value.

@@ -169,7 +169,7 @@ pub fn normalise<Op: Normaliser>(
     let bytes = size_of::<Statistics>() + plan.scratch().iter().sum::<usize>() * size_of::<f32>();
     // SAFETY: a task writes its own lines, and an input that is the output is read only in those.
     let out = unsafe { Disjoint::new(out) };
-    let threads = parallel::threads_for(input.shape().elements() as f32 * (Op::COST + 4.0 / len as f32));
+    let threads = parallel::threads_for(input.shape().elements() as f32 * (isa.nanoseconds(Op::COST) + 4.0 / len as f32));
     parallel::run_with_scratch(threads, tiles, bytes, &|tasks: &mut Tasks, scratch: &mut [u8]| {
         let (statistics, scratch) = scratch.split_at_mut(size_of::<Statistics>());
         let (statistics, scratch) = (bytemuck::from_bytes_mut(statistics), bytemuck::cast_slice_mut(scratch));

@@ -93,7 +93,7 @@ pub fn max_pool2d(isa: Isa, input: &View, windows: &[Window; 2], out: &ViewMut) 
     let tile = tile_size((planes.size, adjacent), windows, &input.shape()[2..], &sizes[1..]);
     let counts = [0, 1, 2].map(|dim| sizes[dim].div_ceil(tile[dim]));
     let taps = windows[0].kernel.min(input.shape()[2]) as f32 * windows[1].kernel.min(input.shape()[3]) as f32;
-    let threads = parallel::threads_for(out.shape().elements() as f32 * (taps + 1.0) * 0.06);
+    let threads = parallel::threads_for(out.shape().elements() as f32 * (taps + 1.0) * isa.nanoseconds(0.06));
     // SAFETY: a task reads and writes its own tile of the output.
     let out = unsafe { Disjoint::new(out) };
     let tasks = outer.steps() * counts.iter().product::<usize>();

@@ -50,7 +50,7 @@ impl<'a> Images<'a> {
 
     pub fn apply(&self, isa: Isa, stores: Stores) {
         let ([rows, plane], channels) = (self.out.size(), self.slopes.rows().size);
-        let (threads, tasks) = tasks_for((rows * plane) as f32 * Prelu::COST);
+        let (threads, tasks) = tasks_for((rows * plane) as f32 * isa.nanoseconds(Prelu::COST));
         if are_rows([rows / channels, channels, plane]) {
             return self.by_images(isa, stores, [threads, tasks]);
         }

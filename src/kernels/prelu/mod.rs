@@ -25,7 +25,7 @@ pub fn prelu(isa: Isa, inputs: [&View; 2], out: &ViewMut) {
     if let Some(images) = images::Images::of(isa, inputs, out) {
         return images.apply(isa, stores);
     }
-    for_each_tile(inputs, out, Prelu::COST, &|tiles| {
+    for_each_tile(inputs, out, isa.nanoseconds(Prelu::COST), &|tiles| {
         let (inputs, out) = tiles.matrices(0);
         with_loops(isa, (&inputs, &out), stores, |apply| tiles.for_each(apply));
     });

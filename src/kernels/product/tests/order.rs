@@ -237,7 +237,8 @@ fn any_cut_gives_the_same_bits() {
     // A few rows, whose tasks are narrower or shallower than the weight; and small products, whose last rows are fewer than the others.
     for_cases(90, |isa, rng| {
         let (dtype, is_linear) = (pick(rng, &FLOATS), rng.bool());
-        let sizes = pick(rng, &[[1, 600, 600], [4, 600, 1200], [100, 64, 80]]).map(|most: usize| rng.usize(most.div_ceil(4)..=most));
+        let sizes = pick(rng, &[[1, 600, 600], [4, 600, 1200], [100, 64, 80]])
+            .map(|most: usize| rng.usize(most.div_ceil(4)..=most));
         let stored = [(); 2].map(|()| pick(rng, &[dtype, DType::F32]));
         same_on(isa, rng, sizes, dtype, stored, is_linear);
     });
