@@ -167,6 +167,7 @@ impl Simd for Avx2 {
 
     const LANES: usize = 8;
     const REGISTERS: usize = 16;
+    const JOINS_BF16_FASTER: bool = true;
     const CASTS_F16_TO_BF16: bool = true;
     const WIDENS_F16_FROM_MEMORY: bool = true;
     const READS_FAR_AHEAD: bool = true;
@@ -283,10 +284,13 @@ impl Simd for Avx2 {
         fn lookup_in_quad(self, quad: F, indices: F) -> F { _mm256_permutevar_ps(quad, cast(indices)) }
         fn lookup(self, table: F, indices: F) -> F { _mm256_permutevar8x32_ps(table, cast(indices)) }
 
-        fn unzip(self, both: [F; 2]) -> [F; 2] {
-            let [a, b] = self.unzip_sections(both[0], both[1]);
-            [_mm256_shuffle_ps::<0x88>(a, b), _mm256_shuffle_ps::<0xdd>(a, b)]
+        fn unzip(self, both: [F; 2]) -> [F; 2] { self.unzip_unsorted(self.unzip_sections(both[0], both[1])) }
+
+        // No value leaves its 128 bits.
+        fn unzip_unsorted(self, both: [F; 2]) -> [F; 2] {
+            [_mm256_shuffle_ps::<0x88>(both[0], both[1]), _mm256_shuffle_ps::<0xdd>(both[0], both[1])]
         }
+        fn sort_unzipped(self, a: F) -> F { cast(_mm256_permute4x64_pd::<0xd8>(cast(a))) }
 
         fn zip(self, both: [F; 2]) -> [F; 2] {
             self.unzip_sections(_mm256_unpacklo_ps(both[0], both[1]), _mm256_unpackhi_ps(both[0], both[1]))

@@ -74,6 +74,9 @@ pub trait Simd: Copy + Send + Sync + 'static {
     /// Whether some CPUs with this set have an instruction that rounds to bf16. See [`Simd::are_normal`].
     const MAY_CONVERT_BF16: bool = false;
 
+    /// Whether a loop over bf16 is faster if it [splits](Simd::split_bf16) and joins them than if it keeps their order.
+    const JOINS_BF16_FASTER: bool = false;
+
     /// Whether [`Simd::f16_to_bf16`] ever succeeds.
     const CASTS_F16_TO_BF16: bool = false;
 
@@ -384,6 +387,17 @@ pub trait Simd: Copy + Send + Sync + 'static {
     fn fold_two(self, _round: usize, both: [Self::F; 2]) -> Self::F {
         let [even, odd] = self.unzip(both);
         self.add(even, odd)
+    }
+
+    /// As [`Simd::unzip`], but with the lanes of both in whatever order is the quickest. [`Simd::sort_unzipped`] restores it.
+    #[inline(always)]
+    fn unzip_unsorted(self, both: [Self::F; 2]) -> [Self::F; 2] {
+        self.unzip(both)
+    }
+
+    #[inline(always)]
+    fn sort_unzipped(self, a: Self::F) -> Self::F {
+        a
     }
 
     /// `(a + b) + (c + d)` of each four lanes, in their order.

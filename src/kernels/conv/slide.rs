@@ -117,7 +117,8 @@ unsafe fn slide<S: Simd, const TAPS: usize, const STRIDE: usize>(
                 });
             });
             if to_do < height {
-                s.store(to.cast(), s.add(open[oldest], bias));
+                let sums = s.add(open[oldest], bias);
+                s.store(to.cast(), if STRIDE == 1 { sums } else { s.sort_unzipped(sums) });
                 to = to.wrapping_add(width);
             }
             (open, index) =
@@ -126,7 +127,8 @@ unsafe fn slide<S: Simd, const TAPS: usize, const STRIDE: usize>(
     }
 }
 
-/// What each tap across falls on, for a vector of outputs whose first tap is at `from`.
+/// What each tap across falls on, for a vector of outputs whose first tap is at `from`. With a stride of two, they are
+/// [unsorted](Simd::unzip_unsorted).
 ///
 /// # Safety
 /// `STRIDE` vectors and `TAPS` more elements are readable there.
@@ -137,7 +139,7 @@ unsafe fn line<S: Simd, const TAPS: usize, const STRIDE: usize>(s: S, from: *con
     each!(s, |tap| unsafe {
         match STRIDE {
             1 => s.load(from.add(tap).cast()),
-            _ => s.unzip(each!(s, |i| s.load(from.add(tap / 2 * 2 + i * S::LANES).cast())))[tap % 2],
+            _ => s.unzip_unsorted(each!(s, |i| s.load(from.add(tap / 2 * 2 + i * S::LANES).cast())))[tap % 2],
         }
     })
 }

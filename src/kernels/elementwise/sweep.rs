@@ -4,7 +4,7 @@ use super::{Lanewise, Loops, MOST_INPUTS};
 use crate::dtype::DType;
 use crate::process::checks::{require, sure};
 use crate::simd::{Isa, MAX_LANES, Simd, each, enter, reread, unbounded, unrolled, with_token};
-use crate::tensor::{Format, Matrix, MatrixMut, Row, Span, for_spans};
+use crate::tensor::{Format, Matrix, MatrixMut, Row, RowMut, Span, for_spans};
 
 /// The most elements in a turn of the loop.
 pub const TURN: usize = 4 * MAX_LANES;
@@ -169,9 +169,15 @@ fn by_lines<S: Simd, const N: usize, const V: usize, Op: Lanewise<N>>(
     let ([lines, len], crossings) = (out.size(), sweep.crossings.as_ptr());
     let step = if N > 1 { Cursor::step(turn, period) } else { (0, 0) };
     let mut inputs: [_; N] = *sure(sweep.inputs.first_chunk());
+    let splits = const { S::JOINS_BF16_FASTER && N <= 2 }
+        && [format.dtype, out.dtype()] == [DType::Bf16; 2]
+        && (N == 1 || inputs.iter().all(|(kind, ..)| kind.direct));
     for line in 0..lines {
         let (out, mut cursor) = (out.row(line), Cursor { row: line, col: 0, step, period });
-        for_spans!(S, len, by V, |span| {
+        for_spans!(S, len, by V, |span| if splits && span.len(s) == turn {
+            // SAFETY: each input is read directly, and so has the span.
+            unsafe { split_turn::<S, N, V>(s, op, inputs.map(|(_, start, _)| start), &out, span.at()) };
+        } else {
             let mut values = [span.vectors([s.zero(); _]); N];
             // SAFETY: each input was checked to reach as far as its kind is read. The cursor stays within a turn of
             // its row, which the crossings cover.
@@ -192,6 +198,31 @@ fn by_lines<S: Simd, const N: usize, const V: usize, Op: Lanewise<N>>(
         });
         unrolled!(N, at most 3, |i| inputs[i].1 = inputs[i].1.wrapping_offset(inputs[i].2));
     }
+}
+
+/// The turn from `at`, from bf16 to bf16, on its even and its odd elements.
+///
+/// # Safety
+/// Each input has that turn.
+#[inline(always)]
+unsafe fn split_turn<S: Simd, const N: usize, const V: usize>(
+    s: S,
+    op: &impl Lanewise<N>,
+    inputs: [*const u8; N],
+    out: &RowMut,
+    at: usize,
+) {
+    require(out.format().dtype == DType::Bf16 && at <= out.len() && V * S::LANES <= out.len() - at);
+    let (mut results, place) = ([s.zero(); V], |two: usize| at + 2 * two * S::LANES);
+    unrolled!(V / 2, at most 3, |two| {
+        let mut values = [[s.zero(); 2]; N];
+        // SAFETY: the caller's promise.
+        unrolled!(N, at most 3, |i| values[i] = s.split_bf16(unsafe { s.load(inputs[i].add(2 * place(two))) }));
+        let [even, odd] = each!(s, |half| op.apply(s, each!(s, |i| values[i][half])));
+        results[two] = s.join_bf16(even, odd);
+    });
+    // SAFETY: the output has the turn.
+    unrolled!(V / 2, at most 3, |two| unsafe { s.store(out.address(place(two)), results[two]) });
 }
 
 /// # Safety

@@ -1,10 +1,11 @@
-use super::map;
+use super::{Lanewise, map};
 use crate::dtype::DType;
 use crate::kernels::copy::copy;
-use crate::kernels::pointwise::{Add, Identity};
+use crate::kernels::pointwise::{Add, Identity, Mul, Relu};
 use crate::kernels::prelu::{Prelu, WeightGradient};
 use crate::kernels::reduce::reduce;
 use crate::kernels::testing::{FLOATS, Sample, assert_rounded, at, for_cases, indices, isas, pick, size};
+use crate::simd::Isa;
 use crate::tensor::{Layout, Shape, View, ViewMut};
 use fastrand::Rng;
 
@@ -57,6 +58,30 @@ fn a_nan_is_cast_alike_beside_any_value() {
             halves[0]
         };
         assert_eq!(cast(1.0), cast(1e-40), "on {}", isa.name());
+    }
+}
+
+/// The whole turns of a line may take other instructions than its end, and threads decide which an element is in.
+#[test]
+fn any_bf16_gives_the_same_bits_in_a_long_line_as_in_a_short_one() {
+    fn check<const N: usize>(isa: Isa, op: &impl Lanewise<N>, inputs: [&[u16]; N]) {
+        let [long, short] = [1 << 16, 8].map(|len| {
+            let (line, mut results) = (Layout::row_major(&Shape::of(&[len])), vec![0u16; 1 << 16]);
+            for (index, out) in results.chunks_exact_mut(len).enumerate() {
+                let views = inputs.map(|all| View::over(bytemuck::cast_slice(&all[index * len..]), DType::Bf16, line));
+                map(isa, op, views.each_ref(), &ViewMut::over_mut(bytemuck::cast_slice_mut(out), DType::Bf16, line));
+            }
+            results
+        });
+        assert!(long == short, "on {}", isa.name());
+    }
+    let (every, mut rng): (Vec<u16>, _) = ((0..=u16::MAX).collect(), Rng::with_seed(0));
+    // Which of two NaNs a sum keeps is the compiler's choice.
+    let near: Vec<_> = every.iter().map(|bits| (bits ^ rng.u16(..) & 0x83ff) & !0x4000).collect();
+    for isa in isas() {
+        check(isa, &Relu, [&every]);
+        check(isa, &Add, [&every, &near]);
+        check(isa, &Mul, [&every, &near]);
     }
 }
 
