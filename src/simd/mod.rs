@@ -216,6 +216,16 @@ pub trait Simd: Copy + Send + Sync + 'static {
         self.widen_bf16(unsafe { self.load_half(from) })
     }
 
+    /// Those at the odd places of `2 * LANES` values of bf16, for such a loop. Its mask is loaded each time.
+    #[inline(always)]
+    unsafe fn load_odd_bf16(self, from: *const u8) -> Self::F {
+        #[repr(align(64))]
+        struct Mask([u32; MAX_LANES]);
+        const UPPER: &Mask = &Mask([!0xffff; _]);
+        // SAFETY: the mask is as long and as aligned as any vector, and the caller vouches for the values.
+        unsafe { self.and(UPPER.0.as_ptr().cast::<Self::F>().read_volatile(), self.load(from)) }
+    }
+
     /// As [`Simd::round_bf16`], for a loop that keeps the multipliers busy.
     #[inline(always)]
     fn round_bf16_aside(self, a: Self::F) -> Self::F {

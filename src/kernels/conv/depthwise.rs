@@ -8,6 +8,7 @@ use crate::dtype::DType;
 use crate::error::Result;
 use crate::kernels::product::engine::Engine;
 use crate::kernels::product::finish::Finish;
+use crate::kernels::product::method::reorder;
 use crate::kernels::transfer::transfer;
 use crate::kernels::{even_step, piece, pieces};
 use crate::parallel::{self, Disjoint, Tasks, carve, room_for};
@@ -67,6 +68,7 @@ pub fn convolve(isa: Isa, conv: &Convolution, out: &ViewMut) -> Result {
                     if let Some(bias) = &finish.bias {
                         transfer(isa, &bias.some_rows(0..1), &weights.part(taps..taps + 1, 0..block.len()));
                     }
+                    reorder(isa, &weights.some_cols(0..source.split_channels(isa, width)), false);
                 }
                 if finish.is_simple() && width == block.len() {
                     source.convolve(

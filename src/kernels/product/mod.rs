@@ -32,7 +32,7 @@ mod inner;
 pub mod left;
 mod matmul;
 mod mend;
-mod method;
+pub mod method;
 mod micro;
 mod micro_abreast;
 mod micro_dots;
