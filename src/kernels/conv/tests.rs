@@ -128,6 +128,28 @@ fn with_a_frozen_weight_an_image_does_not_depend_on_the_batch_or_the_strides() {
     });
 }
 
+/// With channels first, the product is transposed, so its biases go down the rows. Some depths are of several chunks.
+#[test]
+fn a_frozen_pointwise_filter_gives_the_same_bits_with_channels_first_and_last() {
+    for_cases(if is_emulated() { 12 } else { 80 }, |isa, rng| {
+        let sizes = pick(rng, &[[300, 40, 30], [600, 220, 16], [40, 420, 14], [100, 100, 4]]);
+        let ([channels, filters, side], dtype) = (sizes.map(|most| rng.usize(most / 8 + 1..=most)), pick(rng, &FLOATS));
+        let sweeps = [Sweep { input: side, output: side, taps: 1, stride: 1, dilation: 1, padding: 0 }; 2];
+        let case = Case { batch: 1, groups: 1, channels, filters, sweeps, dtype };
+        let (samples, stored) = (case.samples(rng), pick(rng, &[dtype, DType::F32]));
+        let [input, weight, bias] = samples.each_ref().map(|sample| sample.view().cast(dtype));
+        let (weight, bias) = (Frozen::new(weight), Some(&bias));
+        let [first, last] = [[0, 1, 2, 3], [0, 2, 3, 1]].map(|order| {
+            let copy = Sample::dense(input.dtype(), input.shape(), &order).filled(|index| at(&input, index));
+            let (input, mut out) = (&copy.view().cast(dtype), Sample::dense(stored, &case.out_shape(1), &order));
+            let conv = Convolution { input, weight: &weight.view, bias, activation: None, sweeps, groups: 1, dtype };
+            convolve(isa, &conv, &out.view_mut()).unwrap();
+            out.into_values()
+        });
+        assert!(first == last, "{channels} to {filters} channels at {side} in {dtype} on {}", isa.name());
+    });
+}
+
 /// Some values make sums of -0, or would make NaN of the padding.
 #[test]
 fn depthwise_filters_give_the_same_bits_with_channels_first_and_last() {

@@ -222,7 +222,7 @@ impl<'a> Workspace<'a> {
             _ => cols,
         };
         // A relay leaves an activation to packed blocks, which must fit the cache.
-        let is_left = matches!(right, Right::Plain(_, Way::Relay)) && !finish.is_simple();
+        let is_left = matches!(right, Right::Plain(_, Way::Relay)) && !relay::can_finish(engine, finish);
         let block = if is_left { block.min(block_cols(engine, chunk, size_of::<f32>(), 6)) } else { block };
         let block_from = |col: usize| {
             let end = if col < ragged { ragged } else { cols };
@@ -244,7 +244,7 @@ impl<'a> Workspace<'a> {
             };
             if let Right::Plain(b, Way::Relay) = right
                 && across.end <= ragged
-                && whole.is_simple()
+                && relay::can_finish(engine, &whole)
             {
                 let operands = (&left.strip(0..rows, span.clone(), across.start > 0), &b.part(span, own(&across)));
                 relay::multiply(engine, operands, self.packed.cleared(), &whole.part(0..rows, across));

@@ -79,7 +79,8 @@ impl Plan {
         blocking.chunk = match self.way {
             _ if problem.frozen => CHUNK,
             Way::Dots | Way::Streams => depth,
-            Way::Relay => even_step(depth, relay::CHUNK, 8),
+            Way::Relay if problem.is_simple => even_step(depth, relay::CHUNK, 8),
+            Way::Relay => CHUNK,
             _ if in_squares => even_step(depth, SQUARE, 16),
             _ if in_bands && !in_bursts => (if rows <= tile_rows { BAND } else { 8 * BAND }).max(engine.depth_unit),
             // Long chunks read the left operand's rows in order, and a narrow block leaves room for them.
@@ -125,7 +126,9 @@ impl Plan {
             () if feed == Feed::Spread => block_cols(engine, chunk, packed, 8).next_multiple_of(engine.widest(rows)),
             () if in_squares => SQUARE,
             () if in_bursts => BURST * LINE / problem.b.dtype().size(),
-            () if self.way == Way::Relay => even_step(cols, relay::MAX_COLS, engine.panel),
+            () if self.way == Way::Relay => {
+                even_step(cols, relay::MAX_COLS / chunk.div_ceil(relay::CHUNK), engine.panel)
+            }
             // One pass keeps nothing in the cache.
             () if self.way == Way::Frozen && (rows <= tile_rows || matches!(feed, Feed::Fetched | Feed::Unaided)) => {
                 cols

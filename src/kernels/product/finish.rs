@@ -85,6 +85,13 @@ impl<'a> Finish<'a> {
         self.out.cols().is_contiguous() && self.activation.is_none() && self.bias.as_ref().is_none_or(is_one_row)
     }
 
+    /// Whether it would be simple and have no carry, but for a bias with one value for each row, as that of a transposed product is.
+    #[inline(always)]
+    pub fn has_only_row_biases(&self) -> bool {
+        let is_bare = self.out.cols().is_contiguous() && self.activation.is_none() && self.carry.is_none();
+        is_bare && self.bias.as_ref().is_some_and(|bias| bias.cols().stride == 0)
+    }
+
     /// Finishes all of `sums`, which it may overwrite. They go on to whole vectors. The output may have any strides.
     pub fn all(&self, isa: Isa, sums: &MatrixMut) {
         let (direct, cols) = (self.out.cols().is_contiguous(), self.out.cols().size);

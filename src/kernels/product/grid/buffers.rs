@@ -5,13 +5,17 @@ use crate::dtype::DType;
 use crate::kernels::elementwise::{self, Stages};
 use crate::kernels::product::finish::Finish;
 use crate::kernels::product::sink::Sink;
+use crate::kernels::transfer::transfer;
 use crate::kernels::{pieces, pieces_of};
 use crate::process::checks::require;
+use crate::simd::Isa;
 use crate::tensor::{Matrix, MatrixMut};
 use std::mem::MaybeUninit;
 
 /// Sums that are finished together: some tiles' worth, within the first-level cache.
 pub const SUMS: usize = 3072;
+/// Rows that are whole tiles, slim ones too, and that fit the buffer beside the widest panel.
+const WHOLE_TILES: usize = 48;
 
 #[repr(align(64))]
 pub struct Room([MaybeUninit<f32>; SUMS]);
@@ -25,6 +29,17 @@ impl Room {
     #[inline(always)]
     pub fn start(&mut self) -> *mut f32 {
         self.0.as_mut_ptr().cast()
+    }
+
+    /// A `column`, with each of its values so many `times` in a row, which are at least eight.
+    #[inline(never)]
+    pub fn spread(&mut self, isa: Isa, column: &Matrix, times: usize) -> Matrix<'_> {
+        let (mut values, rows) = ([0.0; SUMS / 8], column.rows().size);
+        transfer(isa, column, &MatrixMut::over_f32(&mut values, [rows, 1]));
+        let room = &mut self.0[..rows * times];
+        room.chunks_exact_mut(times).zip(values).for_each(|(row, value)| row.fill(MaybeUninit::new(value)));
+        // SAFETY: each row was just filled.
+        Matrix::of_f32(unsafe { room.assume_init_ref() }, [rows, times])
     }
 }
 
@@ -64,6 +79,26 @@ impl Grid<'_, false> {
             let out = out.flattened().filter(|_| col == 0).unwrap_or(out);
             let sums = Matrix::over(bytes, dtype, out.size(), cols);
             (0..out.rows().size).for_each(|row| out.row(row).copy_from(&sums.row(row)));
+        }
+    }
+
+    /// As [`Grid::run`] on as many columns as `bias` has, which is one value for each row. Those are spread across a panel in the
+    /// buffer, which the tiles of every panel take as their carry.
+    ///
+    /// # Safety
+    /// As for that, but the engine is not AMX. The sink has no carry.
+    #[inline(never)]
+    pub(super) unsafe fn run_with_row_biases(&mut self, sink: Sink, bias: &Matrix) {
+        let (mut room, engine, [rows, cols]) = (Room::new(), self.engine, bias.size());
+        let widest = engine.panel.min(engine.padded_cols(cols));
+        for down in pieces(rows, SUMS / WHOLE_TILES / widest * WHOLE_TILES) {
+            let spread = room.spread(engine.isa, &bias.part(down.clone(), 0..1), widest);
+            for (panel, across) in pieces(cols, engine.panel).enumerate() {
+                let width = engine.padded_cols(across.len());
+                let sink = sink.moved(down.start, across.start).short_by(width - across.len());
+                // SAFETY: the caller's promise, and the carry has these rows of the widest tile.
+                unsafe { self.tiles(down.clone(), (panel, width, 1), sink.with_carry(Some(&spread))) };
+            }
         }
     }
 

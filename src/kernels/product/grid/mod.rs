@@ -47,9 +47,16 @@ pub fn multiply(
     require(panels.matches(engine, strip, cols) && panels.cols_from(engine, 0) <= cols);
     let _held = engine.hold();
     let (mut grid, down) = (Grid::<false>::new(engine, (strip, panels), upcoming), top..top + strip.rows());
-    let simple = engine.finishes_tiles() && engine.isa.specialises() && finish.is_simple();
+    let finishes = engine.finishes_tiles() && engine.isa.specialises();
+    let simple = finishes && finish.is_simple();
+    // A few rows are faster in tiles that are wider than a panel.
+    let is_biased_down = finishes
+        && !simple
+        && !engine.is_amx()
+        && finish.has_only_row_biases()
+        && engine.widest(down.len()) == engine.panel;
     let direct = match () {
-        () if !simple => 0,
+        () if !simple && !is_biased_down => 0,
         () if cols & (engine.lanes - 1) == 0 || engine.masks() || engine.is_amx() => cols,
         () => cols & !(engine.panel - 1),
     };
@@ -69,12 +76,16 @@ pub fn multiply(
     }
     if direct > 0 {
         let out = finish.out.part(down.clone(), left..left + direct);
-        let carry = finish.carry.as_ref().map(|carry| carry.part(down, left..left + direct));
+        let carry = finish.carry.as_ref().map(|carry| carry.part(down.clone(), left..left + direct));
         grid.check_dtype(out.dtype());
         let sink = Sink::of(&out).with_carry(carry.as_ref()).in_task_of(finish.out.size());
         match &finish.bias {
             // SAFETY: the sink was made of these rows and columns.
             None => unsafe { grid.run_apart(0..direct, sink) },
+            // SAFETY: as above, and it has no carry.
+            Some(bias) if is_biased_down => unsafe {
+                grid.run_with_row_biases(sink, &bias.part(down, left..left + direct))
+            },
             // SAFETY: as above.
             Some(bias) => unsafe { grid.run_with_bias(sink, &bias.part(0..1, left..left + direct)) },
         }

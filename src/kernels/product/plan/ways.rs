@@ -79,7 +79,10 @@ impl Problem<'_> {
             false => depth >= WORTH_RELAY[2],
         };
         let is_worth = is_even && rows <= most && cols >= WORTH_RELAY[0] && repays;
-        is_worth && self.is_simple && !self.frozen && relay::can_take(engine, &self.b) && !self.rolls(engine)
+        // Biases along the rows take the place of a carry, and a frozen weight has no shorter chains.
+        let is_one_chain = self.out[1].is_contiguous() && depth <= CHUNK;
+        let can = (self.is_simple && !self.frozen) || is_one_chain;
+        is_worth && can && relay::can_take(engine, &self.b) && !self.rolls(engine)
     }
 
     /// Streams do the work of tiles over a right operand in place. They suit memory better where that is large, and
