@@ -71,7 +71,7 @@ impl Normaliser for LayerNorm {
 
 /// `input` has the shape of `out`, which is not empty. It may be `out` itself, but may not overlap it otherwise.
 pub fn softmax(isa: Isa, input: &View, dims: Range<usize>, out: &ViewMut) -> Result {
-    plan::normalise(isa, &Softmax, input, dims, [None; 2], out)
+    plan::normalise(isa, &Softmax, input, dims, &[], out)
 }
 
 /// As [`softmax`]. The weight and the bias have the rank of `input`, its sizes in `dims` and 1 elsewhere.
@@ -83,5 +83,5 @@ pub fn layer_norm(
     eps: f64,
     out: &ViewMut,
 ) -> Result {
-    plan::normalise(isa, &LayerNorm { eps }, input, dims, affine, out)
+    plan::normalise(isa, &LayerNorm { eps }, input, dims, &affine, out)
 }

@@ -35,7 +35,7 @@ unsafe impl bytemuck::Pod for Statistics {}
 
 /// The same steps of each line of a tile. With `across` the matrices have a column for each line, and else a row.
 pub struct Chunk<'a> {
-    /// Where a pass reads it, it has no cast, and nor have the parameters. That would be a sixth of the loops' code.
+    /// Where a pass reads it, it has no cast. That would be a sixth of the loops' code.
     pub input: Matrix<'a>,
     /// A row for each of the input's, padded to whole vectors.
     pub terms: &'a mut [f32],
@@ -43,21 +43,15 @@ pub struct Chunk<'a> {
     /// Whether the lines start here, and whether they end here.
     pub first: bool,
     pub last: bool,
-    /// The weight and the bias of each step, and the output, for the last pass.
-    pub affine: [Option<Row<'a>>; 2],
+    /// The weight and the bias of each step in f32, and the output, for the last pass.
+    pub affine: [Row<'a>; 2],
     pub out: Option<MatrixMut<'a>>,
 }
 
 impl<'a> Chunk<'a> {
     #[inline(always)]
     pub fn new(input: Matrix<'a>, terms: &'a mut [f32], across: bool, first: bool, last: bool) -> Self {
-        Self { input, terms, across, first, last, affine: [None; 2], out: None }
-    }
-
-    /// The same chunk, for a pass before its own.
-    #[inline(always)]
-    pub fn again(&mut self) -> Chunk<'_> {
-        Chunk::new(self.input, self.terms, self.across, self.first, self.last)
+        Self { input, terms, across, first, last, affine: [Row::over(&[]); 2], out: None }
     }
 
     #[inline(always)]
@@ -78,9 +72,9 @@ impl<'a> Chunk<'a> {
 }
 
 /// Runs a pass over a chunk of lines of `len`.
-pub fn run_pass<Op: Normaliser>(isa: Isa, op: &Op, pass: Pass, chunk: Chunk, len: usize, known: &mut Statistics) {
+pub fn run_pass<Op: Normaliser>(isa: Isa, op: &Op, pass: Pass, chunk: &mut Chunk, len: usize, known: &mut Statistics) {
     match pass {
-        Pass::Centre => dispatch!(isa, |s| find_centres::<_, Op>(s, &chunk, len as f64, known)),
+        Pass::Centre => dispatch!(isa, |s| find_centres::<_, Op>(s, chunk, len as f64, known)),
         Pass::Terms | Pass::TermsAgain => {
             let len = (pass == Pass::Terms).then_some(len as f64);
             dispatch!(isa, |s| find_terms(s, op, chunk, len, known))
@@ -186,7 +180,7 @@ fn find_centres<S: Simd, Op: Normaliser>(s: S, chunk: &Chunk, len: f64, known: &
 
 /// Stores the terms. Given the length of a line, it also sums them, and finds the factors after the last chunk.
 #[inline(always)]
-fn find_terms<S: Simd, Op: Normaliser>(s: S, op: &Op, mut chunk: Chunk, len: Option<f64>, known: &mut Statistics) {
+fn find_terms<S: Simd, Op: Normaliser>(s: S, op: &Op, chunk: &mut Chunk, len: Option<f64>, known: &mut Statistics) {
     let (input, lines, across) = (chunk.input(), chunk.lines(), chunk.across);
     let terms = chunk.terms();
     if across {
@@ -240,19 +234,13 @@ fn find_terms<S: Simd, Op: Normaliser>(s: S, op: &Op, mut chunk: Chunk, len: Opt
 }
 
 #[inline(always)]
-fn scale<S: Simd, Op: Normaliser>(s: S, mut chunk: Chunk, known: &Statistics) {
+fn scale<S: Simd, Op: Normaliser>(s: S, chunk: &mut Chunk, known: &Statistics) {
     let (out, across) = (chunk.out.expect("the last pass has an output"), chunk.across);
-    let [weight, bias] = if Op::MOMENTS { chunk.affine } else { [None; 2] };
-    let (terms, one, minus_zero) = (chunk.terms(), s.splat(1.0), s.splat(-0.0));
-    // A parameter's values at a span: from its row, or else the constant.
-    macro_rules! at {
-        ($span:ident, $row:expr, $constant:expr) => {
-            match $row {
-                Some(row) => row.known_as(Format::plain(row.format().dtype)).load(s, $span),
-                None => $span.vectors([$constant; _]),
-            }
-        };
-    }
+    // Of one length with the output's rows, so that the loops need not check each.
+    let [rows, cols] = out.size();
+    let steps = if Op::MOMENTS { out.size()[usize::from(!across)] } else { 0 };
+    let [weight, bias] = chunk.affine.map(|row| row.known_f32().shaped([1, steps]).row(0));
+    let terms = chunk.terms();
     macro_rules! store {
         ($row:ident, $span:ident, $shift:expr, $scale:expr, $weight:expr, $bias:expr) => {{
             let (terms, shift, scale) = (terms.row($row).load(s, padded($span)), $shift, $scale);
@@ -265,19 +253,17 @@ fn scale<S: Simd, Op: Normaliser>(s: S, mut chunk: Chunk, known: &Statistics) {
             out.row($row).store(s, $span, values);
         }};
     }
-    for row in 0..out.rows().size {
+    for row in 0..rows {
         if across {
-            let weight = if let Some(weight) = weight { weight.splat(s, row) } else { one };
-            let bias = if let Some(bias) = bias { bias.splat(s, row) } else { minus_zero };
-            for_turns!(S, false, out.cols().size, |span| {
+            for_turns!(S, false, cols, |span| {
                 let shifts = Row::over(&known.shifts).load(s, padded(span));
                 let scales = Row::over(&known.scales).load(s, padded(span));
-                store!(row, span, shifts, scales, [weight; 4], [bias; 4])
+                store!(row, span, shifts, scales, [weight.splat(s, row); 4], [bias.splat(s, row); 4])
             });
         } else {
             let (shift, scale) = ([s.splat(known.shifts[row]); 4], [s.splat(known.scales[row]); 4]);
-            for_turns!(S, false, out.cols().size, |span| {
-                store!(row, span, shift, scale, at!(span, weight, one), at!(span, bias, minus_zero))
+            for_turns!(S, false, cols, |span| {
+                store!(row, span, shift, scale, weight.load(s, span), bias.load(s, span))
             });
         }
     }

@@ -4,12 +4,13 @@
 
 use super::Normaliser;
 use super::passes::{Chunk, MAX_LINES, Pass, Statistics, run_pass};
+use crate::dtype::DType;
 use crate::error::Result;
-use crate::kernels::transfer::transfer;
+use crate::kernels::transfer::{transfer, transfer_short};
 use crate::kernels::{even_step, piece};
 use crate::parallel::{self, Disjoint, Tasks};
 use crate::simd::{Isa, MAX_LANES};
-use crate::tensor::{Axis, Loop, Matrix, MatrixMut, Nest, View, ViewMut};
+use crate::tensor::{Axis, Format, Loop, Matrix, MatrixMut, Nest, Row, View, ViewMut};
 use std::ops::Range;
 
 /// With fewer elements than this, a row is not worth a vector of its own.
@@ -27,10 +28,15 @@ const MIN_ACROSS: usize = 64;
 /// Indices among a loop's other tensors. The input leads.
 const OUT: usize = 0;
 const AFFINE: [usize; 2] = [1, 2];
+/// A weight and a bias that change nothing, not even a zero's sign.
+const NEUTRAL: [f32; 2] = [1.0, -0.0];
+/// The most chunks whose parameters stay staged from tile to tile.
+const STAGED: usize = 8;
 
 struct Plan<'a> {
     input: &'a View<'a>,
-    affine: [Option<&'a View<'a>>; 2],
+    /// Empty for an operation that has no weight and bias.
+    affine: &'a [Option<&'a View<'a>>],
     /// The outer loops and the tile's own, over the lines and along each.
     lines: (Nest<3>, Loop<3>),
     steps: (Nest<3>, Loop<3>),
@@ -45,8 +51,8 @@ struct Plan<'a> {
 }
 
 impl<'a> Plan<'a> {
-    fn new(input: &'a View, dims: Range<usize>, affine: [Option<&'a View>; 2], out: &ViewMut) -> Self {
-        let [weight, bias] = affine.map(|view| view.unwrap_or(input).layout());
+    fn new(input: &'a View, dims: Range<usize>, affine: &'a [Option<&'a View>], out: &ViewMut) -> Self {
+        let [weight, bias] = [0, 1].map(|which| affine.get(which).copied().flatten().unwrap_or(input).layout());
         let nest = |along: bool| {
             let dims = (0..input.rank()).filter(|dim| dims.contains(dim) == along);
             let [weight, bias] = if along { [weight, bias] } else { [input.layout(); 2] };
@@ -78,7 +84,7 @@ impl<'a> Plan<'a> {
 
     /// Elements of scratch space: the input's stage, the output's, the parameters' and the terms.
     fn scratch(&self) -> [usize; 4] {
-        [self.room, self.room, 2 * STEPS_ALONG, self.room * if self.keeps { self.chunks() } else { 1 }]
+        [self.room, self.room, STAGED * 2 * STEPS_ALONG, self.room * if self.keeps { self.chunks() } else { 1 }]
     }
 
     /// A matrix of lines by steps, turned so that vectors run along its rows.
@@ -86,16 +92,23 @@ impl<'a> Plan<'a> {
         if self.across { matrix.transposed() } else { matrix }
     }
 
-    /// Normalises the tile number `tile`.
+    /// Normalises the tile number `tile`. Unless it `is_first`, the scratch space is as the last one left it.
     #[inline(never)]
-    fn run(&self, isa: Isa, tile: usize, out: &ViewMut, scratch: &mut [f32], pass: &mut dyn FnMut(Pass, Chunk)) {
+    fn run(
+        &self,
+        isa: Isa,
+        (tile, is_first): (usize, bool),
+        out: &ViewMut,
+        scratch: &mut [f32],
+        pass: &mut dyn FnMut(Pass, &mut Chunk),
+    ) {
         let ((outer_lines, lines), (outer_steps, steps)) = (&self.lines, &self.steps);
         let tiles = lines.size.div_ceil(self.size[0]);
         let ((start, starts), some) =
             (outer_lines.offsets(tile / tiles), piece(lines.size, self.size[0], tile % tiles));
         let (input_stage, scratch) = scratch.split_at_mut(self.room);
         let (out_stage, scratch) = scratch.split_at_mut(self.room);
-        let (affine_stage, kept) = scratch.split_at_mut(2 * STEPS_ALONG);
+        let (affine_stage, kept) = scratch.split_at_mut(STAGED * 2 * STEPS_ALONG);
         let chunks = self.chunks();
         for stage in [Pass::Centre, Pass::Terms, Pass::Scale] {
             for index in 0..chunks {
@@ -110,22 +123,25 @@ impl<'a> Plan<'a> {
                     chunk.input = adjacent(isa, &input, input_stage, stage == Pass::Centre || chunks > 1);
                 }
                 if stage != Pass::Scale {
-                    pass(stage, chunk);
+                    pass(stage, &mut chunk);
                     continue;
                 }
-                for ((view, other), (stage, row)) in (self.affine.iter().zip(AFFINE))
-                    .zip(affine_stage.chunks_exact_mut(STEPS_ALONG).zip(&mut chunk.affine))
-                {
-                    let whole = view.map(|view| view.matrix(offsets[other], Axis::UNIT, steps.axis(other)));
-                    *row = whole.map(|whole| adjacent(isa, &whole.some_cols(along.clone()), stage, true).row(0));
+                let stages = affine_stage[index % STAGED * 2 * STEPS_ALONG..].chunks_exact_mut(STEPS_ALONG);
+                for (which, (stage, row)) in stages.zip(&mut chunk.affine[..self.affine.len()]).enumerate() {
+                    let (other, stage) = (AFFINE[which], &mut stage[..along.len()]);
+                    let whole =
+                        self.affine[which].map(|view| view.matrix(offsets[other], Axis::UNIT, steps.axis(other)));
+                    let part = whole.map(|whole| whole.some_cols(along.clone()));
+                    *row = widened(isa, part, NEUTRAL[which], stage, is_first || chunks > STAGED);
                 }
                 if !self.keeps {
-                    pass(Pass::TermsAgain, chunk.again());
+                    pass(Pass::TermsAgain, &mut chunk);
                 }
                 let whole = out.matrix(starts[OUT] + offsets[OUT], lines.axis(OUT), steps.axis(OUT));
                 let out = self.oriented(whole.part(some.clone(), along));
                 let target = if out.cols().is_contiguous() { out } else { MatrixMut::over_f32(out_stage, size) };
-                pass(Pass::Scale, Chunk { out: Some(target), ..chunk });
+                chunk.out = Some(target);
+                pass(Pass::Scale, &mut chunk);
                 if !out.cols().is_contiguous() {
                     transfer(isa, &target.reading(), &out);
                 }
@@ -154,13 +170,25 @@ fn adjacent<'a>(isa: Isa, matrix: &Matrix<'a>, stage: &'a mut [f32], stale: bool
     copy.reading()
 }
 
+/// A row of a parameter as adjacent f32: where it lies, or else in `stage`, which is filled only if that is `stale`.
+#[inline(never)]
+fn widened<'a>(isa: Isa, row: Option<Matrix<'a>>, neutral: f32, stage: &'a mut [f32], stale: bool) -> Row<'a> {
+    match row {
+        Some(row) if row.cols().is_contiguous() && row.format() == Format::plain(DType::F32) => return row.row(0),
+        Some(row) if stale => transfer_short(isa, &row, &MatrixMut::over_f32(stage, row.size())),
+        None if stale => stage.fill(neutral),
+        _ => {}
+    }
+    Row::over(stage)
+}
+
 /// Normalises the lines that run through the dimensions `dims`.
 pub fn normalise<Op: Normaliser>(
     isa: Isa,
     op: &Op,
     input: &View,
     dims: Range<usize>,
-    affine: [Option<&View>; 2],
+    affine: &[Option<&View>],
     out: &ViewMut,
 ) -> Result {
     let len: usize = input.shape()[dims.clone()].iter().product();
@@ -169,12 +197,15 @@ pub fn normalise<Op: Normaliser>(
     let bytes = size_of::<Statistics>() + plan.scratch().iter().sum::<usize>() * size_of::<f32>();
     // SAFETY: a task writes its own lines, and an input that is the output is read only in those.
     let out = unsafe { Disjoint::new(out) };
-    let threads = parallel::threads_for(input.shape().elements() as f32 * (isa.nanoseconds(Op::COST) + 4.0 / len as f32));
+    let threads =
+        parallel::threads_for(input.shape().elements() as f32 * (isa.nanoseconds(Op::COST) + 4.0 / len as f32));
     parallel::run_with_scratch(threads, tiles, bytes, &|tasks: &mut Tasks, scratch: &mut [u8]| {
         let (statistics, scratch) = scratch.split_at_mut(size_of::<Statistics>());
         let (statistics, scratch) = (bytemuck::from_bytes_mut(statistics), bytemuck::cast_slice_mut(scratch));
-        for tile in tasks {
-            plan.run(isa, tile, out.get(), scratch, &mut |pass, chunk| run_pass(isa, op, pass, chunk, len, statistics));
+        for (done, tile) in tasks.enumerate() {
+            plan.run(isa, (tile, done == 0), out.get(), scratch, &mut |pass, chunk| {
+                run_pass(isa, op, pass, chunk, len, statistics)
+            });
         }
     })
 }

@@ -93,6 +93,15 @@ fn lines_too_long_to_keep_are_within_the_same_bounds() {
     });
 }
 
+/// Parameters stay staged from one tile to the next, unless the lines are of more than a few chunks.
+#[test]
+fn every_one_of_several_long_lines_gets_its_own_parameters() {
+    for_cases(24, |isa, rng| {
+        let len = pick(rng, &[1025, 3000, 8192, 8193, 9500]);
+        check_layer_norm(isa, rng, &[4, len], 1..2);
+    });
+}
+
 #[test]
 fn a_nan_or_an_infinity_spoils_its_own_line_and_no_other() {
     let rng = &mut Rng::with_seed(0);
