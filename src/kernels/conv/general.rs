@@ -12,8 +12,8 @@ use crate::kernels::product::left::{Left, Staged, stage_stride};
 use crate::kernels::product::strip::{Segment, Strip};
 use crate::kernels::{even_step, piece};
 use crate::parallel::{self, Disjoint, Tasks, carve, room_for};
-use crate::simd::Isa;
 use crate::simd::cpu::second_level_cache;
+use crate::simd::{Isa, hidden_address};
 use crate::tensor::{Matrix, ViewMut};
 use std::ops::Range;
 
@@ -63,10 +63,16 @@ impl Left for Patches<'_> {
         };
         self.listed = Some((depth.start, count));
         let (engine, segments, starts) = (self.engine, &self.segments[..count], &mut self.starts[..rows.len()]);
-        let (mut line, mut col) = (rows.start / self.width, rows.start % self.width);
-        for start in starts.iter_mut() {
-            *start = self.window.output(line, col);
-            (line, col) = if col + 1 == self.width { (line + 1, 0) } else { (line, col + 1) };
+        let (mut col, steps) = (rows.start % self.width, [self.window.output(1, 0), self.window.output(0, 1)]);
+        let mut line = self.window.output(rows.start / self.width, 0);
+        let mut rest = &mut *starts;
+        while !rest.is_empty() {
+            let (own, later) = rest.split_at_mut(rest.len().min(self.width - col));
+            let mut next = line + col * steps[1];
+            for start in own {
+                (*start, next) = (next, hidden_address(next + steps[1]));
+            }
+            (rest, line, col) = (later, line + steps[0], 0);
         }
         if engine.row_unit == 1 {
             return Strip::gathered(engine, self.values, starts, segments);
