@@ -6,7 +6,7 @@ use super::small::DOTS_UNIT;
 use super::{OWN_LINES, streams};
 use crate::kernels::{even_step, real};
 use crate::parallel::TASKS_FOR_THREAD;
-use crate::simd::cpu::LINE;
+use crate::simd::cpu::{LINE, PAGE};
 
 /// Cycles in a task that is not worth cutting again for balance, as starting one takes about a hundredth of that.
 const SHORTEST_TASK: f32 = 100_000.0;
@@ -19,6 +19,9 @@ const NEGLIGIBLE: f32 = 0.01;
 const SHARED_LINE: [f32; 2] = [500.0, 150.0];
 /// The fewest elements of a right operand whose dot products repay such lines, if a few columns are cut more evenly that way.
 const WORTH_SEAMS: usize = 96 << 10;
+/// Bytes in a row of streams that is worth cutting, where each thread has a whole product to start on. Parts of shorter ones come from
+/// memory so slowly that two threads can take longer than one.
+const SHORTEST_CUT: usize = 2 * PAGE;
 
 impl Plan {
     /// What the rows and the columns of each task but the last are multiples of.
@@ -66,13 +69,15 @@ impl Plan {
     ) -> [usize; 2] {
         let (again, total, size) =
             (self.cut_costs(problem, units, threads), self.total(), problem.out.map(|axis| axis.size));
+        let has_short_rows = self.way == Way::Streams && size[1] < SHORTEST_CUT / problem.b.dtype().size();
+        let enough = if has_short_rows && batch >= threads { threads } else { TASKS_FOR_THREAD * threads };
         let mut best: Option<([usize; 2], f32)> = None;
         loop {
             let counts = [0, 1].map(|side| size[side].div_ceil(steps[side]));
             let tasks = batch.saturating_mul(counts[0]).saturating_mul(counts[1]);
             // How many times as long the longest piece of a side is as their mean.
             let excess = [0, 1].map(|side| real(steps[side] * counts[side]) / real(size[side]));
-            let is_even = tasks.is_multiple_of(threads) || tasks >= TASKS_FOR_THREAD * threads;
+            let is_even = tasks.is_multiple_of(threads) || tasks >= enough;
             if is_even {
                 let idle = (excess[0] * excess[1] - 1.0) * real(threads) / real(tasks);
                 if best.is_none_or(|(_, least)| idle <= least.max(NEGLIGIBLE)) {

@@ -26,8 +26,10 @@ pub const MAX_SUMS: usize = 32 << 10;
 const MAX_DEPTH: usize = 2048;
 /// The same of a product that threads may [share by spans](is_cut), unless its rows are so short that a span would be compact.
 const SHARED_DEPTH: usize = 512;
-/// Such a product's most rows unless they are spaced, its most columns, and its least depth.
+/// Such a product's most rows unless it is spaced or narrow, its most columns, and its least depth.
 const CUT: [usize; 3] = [2, 16 << 10, 256];
+/// With AVX2, the most rows of a narrow one, and the most bytes in a row of its right operand.
+const NARROW: [usize; 2] = [8, 2048];
 
 /// A right operand needs at least so many columns.
 pub fn unit(engine: &Engine) -> usize {
@@ -46,7 +48,8 @@ pub fn can_take(engine: &Engine, b: &Matrix) -> bool {
 /// [Spaced](spaces) rows are then no streams either, and come from memory at as little as two fifths of the speed.
 pub fn is_cut(engine: &Engine, rows: usize, b: &Matrix) -> bool {
     let [depth, cols] = b.size();
-    let is_low = rows <= CUT[0] || spaces(engine, rows, b);
+    let is_narrow = engine.lanes == 8 && rows <= NARROW[0] && cols <= NARROW[1] / b.dtype().size();
+    let is_low = rows <= CUT[0] || is_narrow || spaces(engine, rows, b);
     is_low && cols <= CUT[1] && depth >= CUT[2] && cols.saturating_mul(depth) > COMPACT
 }
 

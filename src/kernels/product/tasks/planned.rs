@@ -44,13 +44,25 @@ fn distance(plan: &Plan, problem: &Problem, copy: Option<&[u8]>, steps: usize) -
         plan.way == Way::Dots || bands::fetches_whole_bands(engine, b) || (rows == 1 && engine.lanes == 16);
     let is_far = problem.is_far() || (heeds_batch && problem.in_far_batch);
     // Only a few rows wait for it, and only Zen 5, and Zen 3's streams, have been found to gain by more than its size.
-    let is_known = if copy.is_some() { Frozen::are_copies_near() } else { steps > 1 };
+    let is_known =
+        if copy.is_some() { Frozen::are_copies_near() } else { steps > 1 && (problem.in_far_batch || !is_fetched) };
     if !(engine.hides_loads() || is_fetched) || rows > dots::MAX_ROWS || is_known {
         return Distance { is_far, is_cold: is_far || (is_fetched && problem.in_far_batch) };
     }
-    let own = (b.data().cast_const(), cols.saturating_mul(depth).saturating_mul(b.dtype().size()));
+    let own = (b.data().cast_const(), [cols, depth, b.dtype().size()].into_iter().fold(steps, usize::saturating_mul));
     let (start, bytes) = copy.map_or(own, |copy| (copy.as_ptr(), copy.len()));
     Distance { is_far, is_cold: note_reading(start, bytes) }
+}
+
+/// The product at this `step` of the batch, or its transpose if the plan is `swapped`.
+#[inline(never)]
+fn item<'a>(items: &Items<'a>, step: usize, swapped: bool) -> Item<'a> {
+    let item = items.batch.filter(|_| step > 0).map_or(items.first, |batch| batch.at(step));
+    let Item { a, b, finish, matrix } = &item;
+    match swapped {
+        true => Item { a: b.transposed(), b: a.transposed(), finish: finish.transposed(), matrix: *matrix },
+        false => item,
+    }
 }
 
 #[inline(never)]
@@ -63,10 +75,14 @@ fn run(plan: &Plan, problem: &Problem, items: &Items, threads: Option<usize>) ->
     // The line with a block's address also has its count of owners, which each call writes.
     let copy = copy.as_ref().map(Packed::bytes);
     let distance = distance(plan, problem, copy, steps);
-    if plan.way == Way::Streams && threads > 1 && steps == 1 && spans::can_share(engine, problem) {
-        let finish = &items.first.finish;
-        let finish = &if plan.swapped { finish.transposed() } else { *finish };
-        return spans::multiply(engine, (problem, distance), finish, threads);
+    // SAFETY: each task writes its own rows and columns of one product, and the output overlaps no operand.
+    let items = unsafe { Disjoint::new(*items) };
+    if plan.way == Way::Streams && spans::suit(engine, problem, steps, threads) {
+        let products = &|step: usize| {
+            let Item { a, b, finish, .. } = item(items.get(), step, plan.swapped);
+            (a, b, finish)
+        };
+        return spans::multiply(engine, (problem, distance), (products, steps), threads);
     }
     let feed = plan.feed(problem, [copy.map_or(0, <[u8]>::len), Frozen::bytes_of_all_copies()], distance.is_cold);
     let (blocking, keeps) = plan.blocking(problem, feed, steps, threads);
@@ -87,21 +103,13 @@ fn run(plan: &Plan, problem: &Problem, items: &Items, threads: Option<usize>) ->
     let is_near = threads == 1 && !plan.swapped && left_bytes <= second_level_cache() / 2;
     // One panel leaves little time for prefetches.
     let is_cached = is_near || (cols <= engine.panel && !plan.swapped && left_bytes <= CACHED);
-    // SAFETY: each task writes its own rows and columns of one product, and the output overlaps no operand.
-    let items = unsafe { Disjoint::new(*items) };
     // A worker fetches this frame at once, and would find the earlier ones link by link.
     let plan = &{ *plan };
     let engine = &plan.engine;
     let operands = |task: usize| {
         let (step, row, col) =
             if task == 0 { (0, 0, 0) } else { (task / down / across, task % down, task / down % across) };
-        let Item { mut a, mut b, mut finish, matrix } = match items.get().batch {
-            Some(batch) if step > 0 => batch.at(step),
-            _ => items.get().first,
-        };
-        if plan.swapped {
-            (a, b, finish) = (b.transposed(), a.transposed(), finish.transposed());
-        }
+        let Item { a, b, finish, matrix } = item(items.get(), step, plan.swapped);
         let (rows, cols) = (even_piece(rows, [down, units[0]], row), even_piece(cols, [across, units[1]], col));
         (a.some_rows(rows.clone()), b, finish.part(rows, cols.clone()), cols, matrix)
     };

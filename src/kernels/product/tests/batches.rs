@@ -35,6 +35,27 @@ fn each_product_of_a_batch_has_its_own_operands() {
     });
 }
 
+/// Threads take spans of their depths, or whole products, where they would otherwise cut the rows of a `[K, N]` operand.
+#[test]
+fn a_few_products_of_a_few_rows_have_the_same_bits_on_any_threads() {
+    for_cases(40, |isa, rng| {
+        let (dtype, count, [m, n, k]) =
+            (pick(rng, &FLOATS), rng.usize(2..=5), [rng.usize(1..=12), rng.usize(64..400), rng.usize(200..1200)]);
+        let samples = [[m, k], [k, n], [1, n]].map(|[rows, cols]| {
+            let (stored, mut values) = (pick(rng, &[dtype, DType::F32]), rng.fork());
+            Sample::dense(stored, &[count, rows, cols], &[0, 1, 2]).filled(|_| values.f64() - 0.5)
+        });
+        let [a, b, bias] = samples.each_ref().map(|sample| sample.view().cast(dtype));
+        let [alone, shared @ ..] = [1, 2, rng.usize(3..=24)].map(|threads| {
+            let mut out = Sample::dense(DType::F32, &[count, m, n], &[0, 1, 2]).filled(|_| f64::NAN);
+            let product = Product { a: &a, b: &b, bias: Some(&bias), activation: None, dtype };
+            multiply_on(isa, &product, &out.view_mut(), Some(threads)).unwrap();
+            out.into_values()
+        });
+        assert!(shared.iter().all(|sums| *sums == alone), "{count} of {m} x {n} x {k} in {dtype} on {}", isa.name());
+    });
+}
+
 /// The keys and values of such a batch are read in several streams, though each is small.
 #[test]
 fn a_batch_from_memory_has_the_sums_of_each_product() {
