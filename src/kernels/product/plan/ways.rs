@@ -16,6 +16,9 @@ const COLLIDING_TILES: [(usize, usize); 2] = [(COLLIDING, 3), (cpu::PAGE, 8)];
 const COLLIDING: usize = 512;
 /// The least depth and the fewest columns that repay several passes of streams, whose sums are in memory.
 const WORTH_PASSES: [usize; 2] = [48, 384];
+/// The fewest columns that repay [narrow streams](Problem::suits_narrow_streams), of 16 bits and of f32, and their least depth.
+const NARROWEST_STREAMS: [usize; 2] = [64, 80];
+const NARROW_DEPTH: usize = 256;
 /// On Zen 5, the depth that repays each further pass over pairs, and a second cast of rows that share the cache's sets.
 const PASS_DEPTH: [usize; 2] = [64, 256];
 /// The most rows for which AVX2 had better cast the right operand in two passes of streams than pack it.
@@ -101,6 +104,7 @@ impl Problem<'_> {
         let (format, passes) = (self.b.format(), || bands::passes(engine, &self.b, rows));
         let can = streams::can_take(engine, &self.b) && !self.frozen;
         can && match engine.widens(format) {
+            true if self.suits_narrow_streams(engine) && passes() <= 2 => true,
             true => passes() <= self.most_passes(engine) && (is_large || tiles_wait),
             // One row has nothing to gain from pairing two of the operand's.
             false => {
@@ -115,6 +119,16 @@ impl Problem<'_> {
                     && (rows > 1 || engine.native.is_none())
             }
         }
+    }
+
+    /// Whether streams that [prefetch](Engine::fetches_narrow_bands) beat tiles on a plain operand that is too narrow for the other
+    /// rules. In a cache they are about level, but from memory up to twice as fast, above all on rows that straddle cache lines.
+    fn suits_narrow_streams(&self, engine: &Engine) -> bool {
+        let ([_, cols, depth], size) = (self.size(), self.b.dtype().size());
+        // They multiply the columns of a last unit twice.
+        let is_wasteful = 6 * cols.next_multiple_of(streams::unit(engine)) > 7 * cols;
+        let is_long = cols.saturating_mul(depth).saturating_mul(size) > COMPACT && depth >= NARROW_DEPTH;
+        engine.fetches_narrow_bands() && cols >= NARROWEST_STREAMS[usize::from(size == 4)] && is_long && !is_wasteful
     }
 
     /// How often Zen 5's streams may pass over a right operand that they pair or cast, and still beat packing it. Each pass
