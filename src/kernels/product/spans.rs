@@ -1,23 +1,22 @@
 //! Shares a few products of [`streams`] between threads along their depth, so that each reads whole rows of the right operand.
 #![forbid(unsafe_code)]
 
+use super::batch::Item;
 use super::distance::Distance;
 use super::engine::Engine;
-use super::finish::Finish;
 use super::plan::Problem;
 use super::streams::{self, add_span, finish_spans, span_len, sum_span};
 use crate::error::Result;
 use crate::kernels::{piece, pieces};
 use crate::parallel;
-use crate::tensor::Matrix;
 
 /// The most sums of all the spans together.
 const MAX_SUMS: usize = 256 << 10;
 /// Whole products for each thread, from which one more or fewer matters little.
 const ENOUGH: usize = 4;
 
-/// The operands and the finish of each product in a batch.
-pub type Products<'a> = &'a (dyn Fn(usize) -> (Matrix<'a>, Matrix<'a>, Finish<'a>) + Sync);
+/// The product at each step of a batch.
+pub type Products<'a> = &'a (dyn Fn(usize) -> Item<'a> + Sync);
 
 /// Whether [`multiply`] takes so many such products, and the `threads` need it to.
 pub fn suit(engine: &Engine, problem: &Problem, count: usize, threads: usize) -> bool {
@@ -41,11 +40,11 @@ pub fn multiply(
     let width = cols.div_ceil(threads.div_ceil(count * spans)).next_multiple_of(streams::unit(engine));
     let (bytes, each) = (streams::sizes(engine, [rows, width, len]), spans * cols.div_ceil(width));
     let work = |task: usize, stage: &mut [u8], sums: &mut [u8]| {
-        let ((a, b, _), own) = (products(task / each), piece(cols, width, task % each / spans));
+        let (Item { a, b, .. }, own) = (products(task / each), piece(cols, width, task % each / spans));
         sum_span(engine, &a, (&b, &own, distance), piece(depth, len, task % spans), [stage, sums]);
     };
     parallel::gather(threads, count * each, bytes, work, |mut results| {
-        for (.., finish) in (0..count).map(products) {
+        for Item { finish, .. } in (0..count).map(products) {
             for own in pieces(cols, width) {
                 let total = &mut results.next().expect("each task has a result")
                     [..streams::sizes(engine, [rows, own.len(), len])[1]];

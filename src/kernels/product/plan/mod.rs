@@ -103,8 +103,14 @@ impl<'a> Problem<'a> {
     /// See [`FAR`].
     #[inline(always)]
     pub fn is_far(&self) -> bool {
+        self.right_bytes() > FAR
+    }
+
+    /// Those of the right operand's elements, as they are stored.
+    #[inline(always)]
+    pub fn right_bytes(&self) -> usize {
         let [_, cols, depth] = self.size();
-        cols.saturating_mul(depth).saturating_mul(self.b.dtype().size()) > FAR
+        cols.saturating_mul(depth).saturating_mul(self.b.dtype().size())
     }
 
     /// Whether tiles surely read the left operand where it lies. AMX may too, but that hangs on an address, which must not change the plan.

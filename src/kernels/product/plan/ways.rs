@@ -76,7 +76,7 @@ impl Problem<'_> {
             DType::Bf16 if !format.is_plain() && !self.collides(cpu::LINE) => 2 * micro_relay::ROWS,
             _ => MOST_RELAYED,
         };
-        let is_large = cols.saturating_mul(depth).saturating_mul(format.dtype.size()) > 4 * COMPACT;
+        let is_large = self.right_bytes() > 4 * COMPACT;
         let repays = match format.is_plain() {
             true => depth >= WORTH_RELAY[1] && (is_large || self.collides(COLLIDING)),
             false => depth >= WORTH_RELAY[2],
@@ -127,7 +127,7 @@ impl Problem<'_> {
         let ([_, cols, depth], size) = (self.size(), self.b.dtype().size());
         // They multiply the columns of a last unit twice.
         let is_wasteful = 6 * cols.next_multiple_of(streams::unit(engine)) > 7 * cols;
-        let is_long = cols.saturating_mul(depth).saturating_mul(size) > COMPACT && depth >= NARROW_DEPTH;
+        let is_long = self.right_bytes() > COMPACT && depth >= NARROW_DEPTH;
         engine.fetches_narrow_bands() && cols >= NARROWEST_STREAMS[usize::from(size == 4)] && is_long && !is_wasteful
     }
 
@@ -157,7 +157,7 @@ impl Problem<'_> {
     /// wide, and wait for each one, unless it also serves the next tile across.
     fn most_passes(&self, engine: &Engine) -> usize {
         let ([_, cols, depth], size) = (self.size(), self.b.dtype().size());
-        let is_large = depth >= 128 && cols.saturating_mul(depth).saturating_mul(size) > 4 * COMPACT;
+        let is_large = depth >= 128 && self.right_bytes() > 4 * COMPACT;
         match () {
             // From memory, Zen 5's tiles over 16 bits are up to three fifths faster than a second pass.
             () if engine.hides_loads() && size == 2 && !self.has_short_rows() => 1,

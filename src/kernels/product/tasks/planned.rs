@@ -38,7 +38,7 @@ pub fn by_plan(isa: Isa, dtype: DType, items: &Items, threads: Option<usize>) ->
 /// That of the right operand in a batch of so many `steps`, or of its `copy` if it is frozen.
 #[inline(always)]
 fn distance(plan: &Plan, problem: &Problem, copy: Option<&[u8]>, steps: usize) -> Distance {
-    let (engine, [rows, cols, depth], b) = (&plan.engine, problem.size(), &problem.b);
+    let (engine, [rows, ..], b) = (&plan.engine, problem.size(), &problem.b);
     let is_fetched = plan.way == Way::Streams && engine.fetches_narrow_bands();
     let heeds_batch =
         plan.way == Way::Dots || bands::fetches_whole_bands(engine, b) || (rows == 1 && engine.lanes == 16);
@@ -49,7 +49,7 @@ fn distance(plan: &Plan, problem: &Problem, copy: Option<&[u8]>, steps: usize) -
     if !(engine.hides_loads() || is_fetched) || rows > dots::MAX_ROWS || is_known {
         return Distance { is_far, is_cold: is_far || (is_fetched && problem.in_far_batch) };
     }
-    let own = (b.data().cast_const(), [cols, depth, b.dtype().size()].into_iter().fold(steps, usize::saturating_mul));
+    let own = (b.data().cast_const(), problem.right_bytes().saturating_mul(steps));
     let (start, bytes) = copy.map_or(own, |copy| (copy.as_ptr(), copy.len()));
     Distance { is_far, is_cold: note_reading(start, bytes) }
 }
@@ -78,10 +78,7 @@ fn run(plan: &Plan, problem: &Problem, items: &Items, threads: Option<usize>) ->
     // SAFETY: each task writes its own rows and columns of one product, and the output overlaps no operand.
     let items = unsafe { Disjoint::new(*items) };
     if plan.way == Way::Streams && spans::suit(engine, problem, steps, threads) {
-        let products = &|step: usize| {
-            let Item { a, b, finish, .. } = item(items.get(), step, plan.swapped);
-            (a, b, finish)
-        };
+        let products = &|step: usize| item(items.get(), step, plan.swapped);
         return spans::multiply(engine, (problem, distance), (products, steps), threads);
     }
     let feed = plan.feed(problem, [copy.map_or(0, <[u8]>::len), Frozen::bytes_of_all_copies()], distance.is_cold);
