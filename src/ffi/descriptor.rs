@@ -12,8 +12,14 @@ use crate::tensor::{Axis, Dims, Layout, MAX_DIMS, Shape, View, are_row_major};
 use std::mem::MaybeUninit;
 
 impl ac_tensor {
-    #[inline(always)]
+    #[inline(never)]
     pub(super) fn describing(data: *mut u8, dtype: DType, layout: &Layout, handle: Handle) -> Self {
+        Self::describing_in_line(data, dtype, layout, handle)
+    }
+
+    /// The same for an operation's result, which a small call would otherwise wait to copy.
+    #[inline(always)]
+    fn describing_in_line(data: *mut u8, dtype: DType, layout: &Layout, handle: Handle) -> Self {
         let rank = layout.rank();
         let shape = std::array::from_fn(|dim| if dim < rank { layout.shape.array()[dim] as i64 } else { 0 });
         let strides = std::array::from_fn(|dim| if dim < rank { layout.strides.array()[dim] as i64 } else { 0 });
@@ -238,7 +244,12 @@ pub unsafe fn write_back(output: &Output, tensor: *mut ac_tensor) {
     if let Some(stored) = &output.stored {
         // SAFETY: the caller vouches for the descriptor.
         unsafe {
-            tensor.write_unaligned(ac_tensor::describing(stored.data, stored.dtype, &stored.layout, stored.handle))
+            tensor.write_unaligned(ac_tensor::describing_in_line(
+                stored.data,
+                stored.dtype,
+                &stored.layout,
+                stored.handle,
+            ))
         };
     }
 }

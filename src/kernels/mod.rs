@@ -75,7 +75,7 @@ pub fn even_step(len: usize, most: usize, unit: usize) -> usize {
 
 /// The piece number `index` of `count`, which start at multiples of `unit` and differ by at most one unit. Any run of
 /// them is about as long as any other of as many.
-#[inline(always)]
+#[inline(never)]
 pub fn even_piece(len: usize, [count, unit]: [usize; 2], index: usize) -> Range<usize> {
     if count == 1 {
         return 0..len;

@@ -45,7 +45,8 @@ impl<'a, const N: usize> Plan<'a, N> {
     fn new(inputs: [&'a View<'a>; N], out: &Layout, as_they_are: bool) -> Self {
         let (first, layouts) = (inputs[0].layout(), inputs.map(View::layout));
         let dims = |kept: bool| (0..out.rank()).filter(move |&dim| (out.shape[dim] != 1) == kept);
-        let (mut kept, mut summed) = (Nest::new(dims(true), out, layouts), Nest::new(dims(false), first, layouts));
+        let (mut kept, mut summed) =
+            (Nest::new(&mut dims(true), out, layouts), Nest::new(&mut dims(false), first, layouts));
         let distance = |each: &Loop<N>| (each.size == 1, each.others[0].unsigned_abs().wrapping_sub(1));
         let nearest = (0..kept.loops.len()).min_by_key(|&index| distance(&kept.loops[index]));
         let (inner_kept, inner_summed) =

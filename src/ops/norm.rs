@@ -10,18 +10,16 @@ use crate::kernels::batch_norm;
 use crate::kernels::lines;
 use crate::tensor::{CHANNEL, Layout, Shape, View};
 
+/// The mean, the variance, the weight and the bias.
+type Parameters<'a> = [Option<&'a View<'a>>; 4];
+
 /// Asks the policy, and checks `eps` and the dtypes of the parameters.
-fn autocast<'a>(
-    call: &mut Call,
-    op: Op,
-    input: &'a View,
-    parameters: impl Iterator<Item = Named<'a>> + Clone,
-    eps: f64,
-) -> Result<Cast> {
+#[inline(never)]
+fn autocast<'a>(call: &mut Call, op: Op, input: &'a View, parameters: Parameters<'a>, eps: f64) -> Result<Cast> {
     ensure!(eps >= 0.0, Argument, "eps is {eps}; it must be 0 or more, and PyTorch's default is 1e-5");
-    let cast = call.autocast_each(op, std::iter::once(("input", input)).chain(parameters.clone()))?;
+    let cast = call.autocast_each(op, std::iter::once(("input", input)).chain(named(parameters)))?;
     let dtype = cast.dtype(input);
-    for (name, parameter) in parameters {
+    for (name, parameter) in named(parameters) {
         let found = cast.dtype(parameter);
         ensure!(
             found == dtype || found == DType::F32,
@@ -33,9 +31,9 @@ fn autocast<'a>(
     Ok(cast)
 }
 
-/// Those of the weight and the bias that are given.
-fn named<'a>(affine: [Option<&'a View>; 2]) -> impl Iterator<Item = Named<'a>> + Clone {
-    ["weight", "bias"].into_iter().zip(affine).filter_map(|(name, view)| Some((name, view?)))
+/// Those that are given.
+fn named(parameters: Parameters) -> impl Iterator<Item = Named> + Clone {
+    ["mean", "variance", "weight", "bias"].into_iter().zip(parameters).filter_map(|(name, view)| Some((name, view?)))
 }
 
 pub fn batch_norm(
@@ -45,10 +43,10 @@ pub fn batch_norm(
     eps: f64,
     out: &mut Output,
 ) -> Result {
-    let parameters = [("mean", mean), ("variance", variance)].into_iter().chain(named(affine));
-    let (cast, shape) = (autocast(call, Op::BatchNorm, input, parameters.clone(), eps)?, input.shape());
+    let parameters = [Some(mean), Some(variance), affine[0], affine[1]];
+    let (cast, shape) = (autocast(call, Op::BatchNorm, input, parameters, eps)?, input.shape());
     ensure!(shape.len() > CHANNEL, Shape, "input has shape {shape:?}; it must be [N, C] or [N, C, ...]");
-    for (name, parameter) in parameters {
+    for (name, parameter) in named(parameters) {
         let (found, channels) = (parameter.shape(), shape[CHANNEL]);
         ensure!(
             **found == [channels],
@@ -76,7 +74,8 @@ pub fn layer_norm(
     eps: f64,
     out: &mut Output,
 ) -> Result {
-    let (cast, shape, rank) = (autocast(call, Op::LayerNorm, input, named(affine), eps)?, input.shape(), input.rank());
+    let parameters = [None, None, affine[0], affine[1]];
+    let (cast, shape, rank) = (autocast(call, Op::LayerNorm, input, parameters, eps)?, input.shape(), input.rank());
     ensure!(trailing_dims >= 1, Argument, "trailing_dims is {trailing_dims}; it must be at least 1");
     ensure!(
         trailing_dims as usize <= rank,
@@ -84,7 +83,7 @@ pub fn layer_norm(
         "trailing_dims is {trailing_dims} but input has shape {shape:?}; it counts dimensions, and is not their size"
     );
     let dims = rank - trailing_dims as usize..rank;
-    for (name, parameter) in named(affine) {
+    for (name, parameter) in named(parameters) {
         let (found, line) = (parameter.shape(), &shape[dims.clone()]);
         ensure!(**found == *line, Shape, "{name} has shape {found:?}, but input of shape {shape:?} ends in {line:?}");
     }

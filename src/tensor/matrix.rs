@@ -44,8 +44,8 @@ impl<'a, A: Copy> Matrix<'a, A> {
     /// The caller has checked the same of the `len` bytes at `data`.
     #[inline(always)]
     pub(super) fn in_bytes(data: *mut u8, len: usize, dtype: DType, [rows, cols]: [usize; 2], stride: usize) -> Self {
-        let end = || (rows - 1).checked_mul(stride)?.checked_add(cols)?.checked_mul(dtype.size());
-        require(rows == 0 || end().is_some_and(|end| end <= len));
+        let end = || (rows - 1) as u128 * stride as u128 + cols as u128;
+        require(rows == 0 || end() <= (len >> dtype.size().trailing_zeros()) as u128);
         Self::within(Start::new(data, Format::plain(dtype)), Axis::new(rows, stride as isize), Axis::new(cols, 1))
     }
 

@@ -58,8 +58,8 @@ pub struct Nest<const N: usize> {
 
 impl<const N: usize> Nest<N> {
     /// Loops over the dimensions `dims` of `lead`. Each of `others` has its rank, and the same size or 1 in those.
-    #[inline(always)]
-    pub fn new(dims: impl Iterator<Item = usize>, lead: &Layout, others: [&Layout; N]) -> Self {
+    #[inline(never)]
+    pub fn new(dims: &mut dyn Iterator<Item = usize>, lead: &Layout, others: [&Layout; N]) -> Self {
         Self::of(dims.map(|dim| Loop {
             size: lead.shape[dim],
             lead: lead.strides[dim],

@@ -66,10 +66,17 @@ impl Table {
 /// Keeps a product in this thread's table, if it can have one. It replaces any that would accept the same calls.
 #[inline(always)]
 pub fn keep(tag: Tag, pattern: &Pattern, route: impl FnOnce() -> Kept) {
+    let Some((mut table, at)) = place_for(tag, pattern) else { return };
+    table.products[set_of(tag)][at].write(Known { pattern: *pattern, route: route() });
+    table.tags[set_of(tag)][at] = tag;
+}
+
+/// That table, and the product's place in its set.
+#[inline(never)]
+fn place_for(tag: Tag, pattern: &Pattern) -> Option<(Lent<Table>, usize)> {
     TICKET.with(|ticket| TABLES.claim(ticket));
-    let Some(mut table) = Table::of_this_thread() else { return };
-    let (set, same) = (set_of(tag), table.tagged(tag).find(|(_, known)| known.pattern == *pattern).map(|(at, _)| at));
-    let at = same.unwrap_or_else(|| table.vacate(set));
-    table.products[set][at].write(Known { pattern: *pattern, route: route() });
-    table.tags[set][at] = tag;
+    let mut table = Table::of_this_thread()?;
+    let same = table.tagged(tag).find(|(_, known)| known.pattern == *pattern).map(|(at, _)| at);
+    let at = same.unwrap_or_else(|| table.vacate(set_of(tag)));
+    Some((table, at))
 }

@@ -82,7 +82,7 @@ pub fn for_each_tile<const N: usize>(inputs: [&View; N], out: &ViewMut, cost: f3
     if out.is_empty() {
         return;
     }
-    let mut outer = Nest::new(0..out.rank(), out.layout(), inputs.map(View::layout));
+    let mut outer = Nest::new(&mut (0..out.rank()), out.layout(), inputs.map(View::layout));
     let cols = outer.pop();
     let strided = |i: &usize| !matches!(cols.others[*i], 0 | 1);
     // An input that runs across the output's rows is read along its own, a square at a time.

@@ -56,7 +56,7 @@ impl<'a> Plan<'a> {
         let nest = |along: bool| {
             let dims = (0..input.rank()).filter(|dim| dims.contains(dim) == along);
             let [weight, bias] = if along { [weight, bias] } else { [input.layout(); 2] };
-            Nest::new(dims, input.layout(), [out.layout(), weight, bias])
+            Nest::new(&mut { dims }, input.layout(), [out.layout(), weight, bias])
         };
         let (mut outer_lines, mut outer_steps) = (nest(false), nest(true));
         let (lines, steps) = (take_long(&mut outer_lines), take_long(&mut outer_steps));

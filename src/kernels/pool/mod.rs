@@ -86,7 +86,7 @@ fn tile_size((planes, adjacent): (usize, bool), windows: &[Window; 2], input: &[
 
 /// Both tensors are `[N, C, H, W]`, are not empty and do not overlap. `out` holds the input's values exactly.
 pub fn max_pool2d(isa: Isa, input: &View, windows: &[Window; 2], out: &ViewMut) -> Result {
-    let mut outer = Nest::new(0..2, input.layout(), [out.layout()]);
+    let mut outer = Nest::new(&mut (0..2), input.layout(), [out.layout()]);
     let planes = outer.pop();
     let sizes = [planes.size, out.shape()[2], out.shape()[3]];
     let adjacent = planes.lead == 1 && planes.others[0] == 1 && input.format().is_plain();

@@ -20,7 +20,7 @@ impl Items<'_> {
 
     /// Every distinct matrix of a frozen `b`, from the last dimension of the batch to the first. Each is packed into so
     /// many `bytes`, unless they are too many to count.
-    #[inline(always)]
+    #[inline(never)]
     pub fn copy(&self, recipe: [usize; 4], bytes: Option<usize>, pack: Pack) -> Result<Packed> {
         let frozen = self.frozen.expect("only a frozen operand is packed ahead");
         match &self.batch {

@@ -79,7 +79,7 @@ impl Engine {
     }
 
     /// The fastest engine for many rows by a right operand of this depth and these columns, in `dtype`.
-    #[inline]
+    #[inline(never)]
     pub fn new(isa: Isa, dtype: DType, size: [usize; 2]) -> Self {
         Self::with(isa, Self::native_for(isa, dtype, size))
     }

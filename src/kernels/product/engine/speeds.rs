@@ -13,7 +13,7 @@ const CONVERTING_ROWS: [usize; 2] = [64, 128];
 impl Engine {
     /// The rows in a tile of a panel that is `cols` wide, if a slim kernel is the faster on long rows. Those multiply
     /// little or no padding, but shuffle the left operand.
-    #[inline(always)]
+    #[inline(never)]
     pub fn slim_rows(&self, cols: usize) -> Option<usize> {
         let gains = match (self.lanes, cols) {
             _ if !self.in_vectors || !self.isa.specialises() => false,
@@ -137,7 +137,7 @@ impl Engine {
     }
 
     /// The rows in most tiles of a tall product that is `cols` wide.
-    #[inline(always)]
+    #[inline(never)]
     pub fn usual_rows(&self, cols: usize) -> usize {
         let is_tall = || cols > self.lanes && cols <= 3 * self.lanes && self.waits_for_loads();
         self.slim_rows(cols)
