@@ -4,6 +4,7 @@
 //! again. So each calling thread keeps its latest readings of weights, to tell how many bytes and how much time have passed since then.
 #![forbid(unsafe_code)]
 
+use super::engine::Engine;
 use crate::process::clock;
 use crate::simd::cpu::LINE;
 use std::cell::Cell;
@@ -28,6 +29,12 @@ impl Distance {
     #[inline(always)]
     pub fn by_size(is_far: bool) -> Self {
         Self { is_far, is_cold: is_far }
+    }
+
+    /// The same for streams on this `engine`, whose batch may be [far](super::batch::Among::Far) too.
+    #[inline(always)]
+    pub fn of_streams(engine: &Engine, is_far: bool, in_far_batch: bool) -> Self {
+        Self { is_far, is_cold: is_far || (in_far_batch && engine.fetches_narrow_bands()) }
     }
 }
 

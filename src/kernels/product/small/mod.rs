@@ -122,8 +122,8 @@ impl Small {
             Way::Dots => dots::multiply(engine, a, (b, cols, Distance::by_size(self.is_far)), finish, scratch),
             Way::Streams => {
                 let is_far = self.is_far && bands::fetches_whole_bands(engine, b);
-                let is_cold = is_far || (self.is_far && engine.fetches_narrow_bands());
-                streams::multiply(engine, a, (b, cols, Distance { is_far, is_cold }), finish, scratch);
+                let distance = Distance::of_streams(engine, is_far, self.is_far);
+                streams::multiply(engine, a, (b, cols, distance), finish, scratch);
             }
             Way::Abreast => {
                 abreast::multiply(

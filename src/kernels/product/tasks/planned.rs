@@ -47,7 +47,7 @@ fn distance(plan: &Plan, problem: &Problem, copy: Option<&[u8]>, steps: usize) -
     let is_known =
         if copy.is_some() { Frozen::are_copies_near() } else { steps > 1 && (problem.in_far_batch || !is_fetched) };
     if !(engine.hides_loads() || is_fetched) || rows > dots::MAX_ROWS || is_known {
-        return Distance { is_far, is_cold: is_far || (is_fetched && problem.in_far_batch) };
+        return Distance::of_streams(engine, is_far, plan.way == Way::Streams && problem.in_far_batch);
     }
     let own = (b.data().cast_const(), problem.right_bytes().saturating_mul(steps));
     let (start, bytes) = copy.map_or(own, |copy| (copy.as_ptr(), copy.len()));
