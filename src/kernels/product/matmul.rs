@@ -68,7 +68,8 @@ fn in_any_order(
     threads: Option<usize>,
     keeper: Option<&Keeper>,
 ) -> Result<&'static str> {
-    let Some(narrow) = Narrow::of(isa, dtype, [&items.first.a, &items.first.b], items.frozen.is_some()) else {
+    let Some(narrow) = Narrow::of(isa, dtype, [&items.first.a, &items.first.b], items.frozen.is_some(), items.among)
+    else {
         return in_order(isa, dtype, items, threads, keeper);
     };
     keeper.inspect(|keeper| keeper.keep(Course::Narrow(narrow)));

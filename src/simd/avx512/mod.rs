@@ -264,9 +264,8 @@ impl Simd for Avx512 {
                 quads[i] = self.transpose_quads(each!(self, |row| square[4 * i + row]));
             }
             for i in 0..4 {
-                let (ab, cd) = (self.unzip_sections(quads[0][i], quads[1][i]), self.unzip_sections(quads[2][i], quads[3][i]));
-                [square[i], square[i + 8]] = self.unzip_sections(ab[0], cd[0]);
-                [square[i + 4], square[i + 12]] = self.unzip_sections(ab[1], cd[1]);
+                [square[i], square[i + 4], square[i + 8], square[i + 12]] =
+                    self.transpose_sections([quads[0][i], quads[1][i], quads[2][i], quads[3][i]]);
             }
         }
 

@@ -90,6 +90,13 @@ impl Avx512 {
         /// As [`Simd::unzip`], 128 bits at a time.
         pub fn unzip_sections(self, a: F, b: F) -> [F; 2] { [_mm512_shuffle_f32x4::<0x88>(a, b), _mm512_shuffle_f32x4::<0xdd>(a, b)] }
 
+        /// Transposes a square whose elements are sections of 128 bits.
+        pub fn transpose_sections(self, rows: [F; 4]) -> [F; 4] {
+            let (ab, cd) = (self.unzip_sections(rows[0], rows[1]), self.unzip_sections(rows[2], rows[3]));
+            let ([first, third], [second, fourth]) = (self.unzip_sections(ab[0], cd[0]), self.unzip_sections(ab[1], cd[1]));
+            [first, second, third, fourth]
+        }
+
         /// The lanes at these places of two vectors.
         pub fn gather_two(self, both: [F; 2], places: [i32; 16]) -> F { _mm512_permutex2var_ps(both[0], cast(places), both[1]) }
         pub fn by_table(self, both: [F; 2], places: Table) -> F { _mm512_permutex2var_ps(both[0], places.get(), both[1]) }

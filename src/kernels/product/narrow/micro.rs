@@ -1,8 +1,8 @@
 //! The micro kernel of narrow products. Adjacent lanes are the chains of one output, and take a group of terms at a step.
 
 use super::stage::{self, Stage};
-use super::tile::{Tile, height};
-use super::{CHAINS, CHUNK, MAX_COLS, MAX_INNER, MAX_PAIRED};
+use super::tile::{Tile, height, low_height};
+use super::{CHAINS, CHUNK, MAX_COLS, MAX_INNER, WIDEST};
 use crate::dtype::{DType, with_dtype};
 use crate::kernels::product::method::{Method, Vector, Widening};
 use crate::process::checks::{require, sure};
@@ -10,6 +10,7 @@ use crate::simd::cpu::LINE;
 use crate::simd::{Isa, MAX_LANES, Simd, each, entry, hidden, leading_ones, prefetch_lines, unrolled, with_token};
 use crate::tensor::{Format, Matrix};
 use std::mem::MaybeUninit;
+use std::ops::Range;
 
 /// Elements that a row of sums is read and stored as, at most.
 pub const ROW: usize = MAX_LANES;
@@ -36,8 +37,8 @@ pub struct Ahead {
 
 /// # Safety
 /// The rows of the matrix are at least a group long and at most a chunk, the weights have a step for each group, and the sums have room for
-/// each row.
-type Kernel = unsafe fn(Isa, &Matrix, &[u8], &mut Sums, &mut Ahead);
+/// each row. It takes a range of the rows, which is not empty.
+type Kernel = unsafe fn(Isa, (&Matrix, &Range<usize>), &[u8], &mut Sums, &mut Ahead);
 
 /// Multiplies `a`, which the kernels [read](Tile::reads), by a chunk of a weight that is packed for the `tile`.
 pub fn multiply(isa: Isa, a: &Matrix, (weights, tile): (&[u8], &Tile), mut sums: Sums, ahead: &mut Ahead) {
@@ -54,15 +55,19 @@ pub fn multiply(isa: Isa, a: &Matrix, (weights, tile): (&[u8], &Tile), mut sums:
     require(tile.reads(a.format()) && rows > 0 && (group..=tile.terms(CHUNK)).contains(&depth));
     require(weights.len() == ((depth + group - 1) & !(group - 1)) * tile.width * tile.operand.size());
     require(sums.out.len() >= (rows - 1) * sums.stride + ROW && sums.carry.is_none_or(|it| it.len() >= rows * ROW));
-    let [usual, sharing] = kernels[tile.vectors - 1];
-    let kernel = sharing.filter(|_| tile.shares).or(usual);
-    // SAFETY: the sizes were checked, and the kernel was chosen for this width and dtype. Only a set with the instruction has
-    // a tile of pairs.
-    unsafe { sure(kernel)(isa, a, weights, &mut sums, ahead) };
+    let [usual, sharing, low] = kernels[tile.vectors - 1];
+    let tall = if low.is_some() { tile.rows_before_low(rows) } else { rows };
+    for (kernel, down) in [(sharing.filter(|_| tile.shares).or(usual), 0..tall), (low, tall..rows)] {
+        if !down.is_empty() {
+            // SAFETY: the sizes were checked, and the kernel was chosen for this width and dtype. Only a set with the instruction
+            // has a tile of pairs.
+            unsafe { sure(kernel)(isa, (a, &down), weights, &mut sums, ahead) };
+        }
+    }
 }
 
-/// By the vectors of a tile: the usual one, and any whose rows [share](Tile::shares) the last.
-type Kernels = &'static [[Option<Kernel>; 2]; MAX_COLS];
+/// By the vectors of a tile: the usual one, any whose rows [share](Tile::shares) the last, and any [low](low_height) one.
+type Kernels = &'static [[Option<Kernel>; 3]; MAX_COLS];
 
 #[inline(always)]
 fn widening<S: Simd, const DTYPE: u8, const CASTS: usize>(_: S) -> Kernels {
@@ -75,20 +80,25 @@ fn kernels<M: Method, const CASTS: usize>() -> Kernels {
     const fn exists<M: Method>(casts: usize, [registers, vectors]: [usize; 2]) -> bool {
         let format = if casts == 0 { M::FORMAT } else { Format { dtype: DType::F32, rounding: M::FORMAT.dtype } };
         let (mut cols, mut found) = (MAX_INNER + 1, false);
-        while cols <= if M::PAIRS { MAX_PAIRED } else { MAX_COLS } {
+        while cols <= if M::Simd::LANES == WIDEST { WIDEST } else { MAX_COLS } {
             let tile = Tile::on::<M::Simd>(cols);
             found |= tile.vectors == vectors && (M::PAIRS || tile.reads(format));
             cols += 1;
         }
         found && M::Simd::REGISTERS == registers
     }
-    /// Two vectors of pairs would wait for their chains, and conversions leave no port idle.
+    /// Two vectors of pairs would wait for their chains, conversions leave no port idle, and four vectors save too little.
     const fn repays_sharing<M: Method>(casts: usize, vectors: usize) -> bool {
-        M::Simd::MASKS && M::BYTES == 4 && casts == 0 && (!M::PAIRS || vectors == 3)
+        M::Simd::MASKS && M::BYTES == 4 && casts == 0 && (vectors == 3 || (vectors == 2 && !M::PAIRS))
+    }
+    /// Rows that are cast are many. Four vectors of f32 serve only plain weights, whose packing takes longer than a low tile would save.
+    const fn repays_low<M: Method>(casts: usize, vectors: usize) -> bool {
+        let is_lower = low_height(vectors) < height(M::Simd::REGISTERS, vectors);
+        is_lower && casts == 0 && M::Simd::LANES >= 8 && (M::PAIRS || vectors * M::Simd::LANES <= CHAINS * MAX_COLS)
     }
     macro_rules! table {
         ($($vectors:literal)*) => {{
-            let mut table = [[None; 2]; MAX_COLS];
+            let mut table = [[None; 3]; MAX_COLS];
             $(table!(table, 16, $vectors); table!(table, 32, $vectors);)*
             table
         }};
@@ -98,13 +108,16 @@ fn kernels<M: Method, const CASTS: usize>() -> Kernels {
                 if const { repays_sharing::<M>(CASTS, $vectors) } {
                     $table[$vectors - 1][1] = Some(kernel::<M, CASTS, 1, { height($registers, $vectors) }, $vectors>());
                 }
+                if const { repays_low::<M>(CASTS, $vectors) } {
+                    $table[$vectors - 1][2] = Some(kernel::<M, 0, 0, { low_height($vectors) }, $vectors>());
+                }
             }
         };
     }
     const { &table!(2 3 4 5 6 7 8 9 10 11 12) }
 }
 
-entry!(const fn kernel = tiles<M: Method, const CASTS, const SHARES, const ROWS, const VECTORS>(a: &Matrix, weights: &[u8], sums: &mut Sums, ahead: &mut Ahead));
+entry!(const fn kernel = tiles<M: Method, const CASTS, const SHARES, const ROWS, const VECTORS>(rows: (&Matrix, &Range<usize>), weights: &[u8], sums: &mut Sums, ahead: &mut Ahead));
 
 /// Unless `CASTS` is 0, the rows are f32 that is cast to the method's dtype. Unless `SHARES` is, they [share](Tile::shares) a vector.
 ///
@@ -113,15 +126,17 @@ entry!(const fn kernel = tiles<M: Method, const CASTS, const SHARES, const ROWS,
 #[inline(always)]
 unsafe fn tiles<M: Method, const CASTS: usize, const SHARES: usize, const ROWS: usize, const VECTORS: usize>(
     s: M::Simd,
-    a: &Matrix,
+    (a, down): (&Matrix, &Range<usize>),
     weights: &[u8],
     sums: &mut Sums,
     ahead: &mut Ahead,
 ) {
-    let (size, [mut rows, depth], mut start, mut own) =
-        (M::FORMAT.dtype.size(), a.size(), a.data().cast_const(), *ahead);
-    let (mut carry, carry_stride) = sums.carry.map_or((NOTHING.as_ptr(), 0), |carry| (carry.as_ptr(), ROW));
-    let (mut out, stride) = (sums.out.as_mut_ptr(), a.rows().stride * (size << CASTS) as isize);
+    let (size, depth, mut rows, mut own) = (M::FORMAT.dtype.size(), a.cols().size, down.end - down.start, *ahead);
+    let (carry, carry_stride) = sums.carry.map_or((NOTHING.as_ptr(), 0), |carry| (carry.as_ptr(), ROW));
+    let (top, stride) = (down.start, a.rows().stride * (size << CASTS) as isize);
+    let mut start = a.data().cast_const().wrapping_offset(top as isize * stride);
+    let (mut carry, mut out) =
+        (carry.wrapping_add(top * carry_stride), sums.out.as_mut_ptr().wrapping_add(top * sums.stride));
     // The next rows, of which so many are left. A last tile that is short of rows repeats one.
     macro_rules! take {
         ($left:expr) => {{

@@ -5,6 +5,9 @@
 //! pairs. Whether a frozen weight takes either order follows from its size and its instruction alone. With `vdpbf16ps`, a pair of
 //! terms stands for each one here.
 
+#[cfg(target_arch = "x86_64")]
+mod deal;
+mod limits;
 mod micro;
 mod one_row;
 mod stage;
@@ -13,7 +16,7 @@ mod tile;
 mod weights;
 
 use super::CACHED;
-use super::batch::Items;
+use super::batch::{Among, Items};
 use super::engine::Engine;
 use super::finish::Finish;
 use super::inner::{Inner, Side, UNIT, can_pair, chains_for};
@@ -21,67 +24,32 @@ use crate::dtype::DType;
 use crate::error::Result;
 use crate::kernels::{piece, pieces_of};
 use crate::parallel::{self, Disjoint, Tasks, room_for};
-use crate::simd::Isa;
+use crate::simd::{Isa, Native};
 use crate::tensor::Matrix;
+use limits::{repays_dealing, repays_packing};
 use tile::Tile;
+use weights::Weight;
 
 /// Changing any of these changes the low bits of results.
 const CHAINS: usize = 4;
 const CHUNK: usize = 256;
-/// The most columns of an inner product, and of any.
+/// The most columns of an inner product, and of any that every set takes.
 const MAX_INNER: usize = 4;
 pub const MAX_COLS: usize = 12;
 /// The least depth of an inner product, and of any other.
 const SHALLOWEST: [usize; 2] = [chains_for(1), 64];
 /// A packed weight is padded, and is f32 unless it has pairs. A deeper one would not repay that in memory.
 const DEEPEST: usize = 32 << 10;
-/// The most columns for `vdpbf16ps`. From this depth for each, and for at least half as many, it is no slower than slim tiles.
-const MAX_PAIRED: usize = 16;
+/// The most columns for `vdpbf16ps`, and of a plain weight with AVX-512. AVX2 lacks the registers, and a frozen weight has one order
+/// for both.
+const WIDEST: usize = 16;
+/// From this depth for each column, and for at least half of the most, `vdpbf16ps` is no slower than slim tiles.
 const PAIRED_DEPTH: usize = 16;
 
-/// The fewest rows that repay packing a plain weight.
-const WORTH_PACKING: usize = 128;
-/// The most rows whose tiles wait for their chains.
-const FEW_ROWS: usize = 4;
 /// Bytes of copied rows that stay in the second-level cache.
 const STAGED: usize = 128 << 10;
 /// Nanoseconds of work in a task that is not worth cutting again for balance.
 const SHORTEST_TASK: f32 = 20_000.0;
-
-/// Whether this way is the faster for a plain weight.
-#[inline(never)]
-fn repays_packing(isa: Isa, dtype: DType, pairs: bool, [a, b]: [&Matrix; 2]) -> bool {
-    let (rows, [depth, cols], is_cast) = (a.rows().size, b.size(), !a.format().is_plain());
-    match rows {
-        // Dots read one column just as well. They cast in fewer instructions, and can pair an odd number of terms.
-        WORTH_PACKING.. if cols <= MAX_INNER => {
-            let is_unpaired = !pairs && isa.has_pairs() && dtype == DType::Bf16;
-            let is_slowed = is_unpaired || (is_cast && isa.lanes() == 8);
-            cols > 1 && a.cols().is_contiguous() && !a.format().is_recast() && !(is_slowed && depth > CHUNK)
-        }
-        WORTH_PACKING.. if a.cols().is_contiguous() => {
-            // On longer rows dots are faster, the more so where these kernels need them staged. Each of their passes over
-            // many columns would cast the rows again.
-            let deepest = match is_cast {
-                false if Tile::of(isa, cols, pairs).reads(a.format()) => CHUNK,
-                true if cols >= 8 => 4 * CHUNK,
-                _ => CHUNK.min(32 * cols),
-            };
-            depth <= deepest
-        }
-        // AVX2 has slow partial loads, which tiles need unless they read all of a short weight where it lies. A dense one
-        // is read directly.
-        ..=FEW_ROWS
-            if isa.lanes() == 8 && b.rows().stride != 1 && b.flattened().is_none_or(|all| all.cols().stride != 1) =>
-        {
-            depth > CHUNK
-                && cols != 8
-                && (rows > 1 || cols < 8)
-                && (cols < 8 || depth > super::CHUNK || !b.format().is_plain())
-        }
-        _ => false,
-    }
-}
 
 /// How to compute each product of a batch.
 #[derive(Clone, Copy)]
@@ -104,6 +72,9 @@ struct Quads {
     isa: Isa,
     size: [usize; 2],
     tile: Tile,
+    /// Whether a cast of the weight to pairs may flush what would round up to the least normal number.
+    #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
+    flushes: bool,
     /// Whether the left operand is taken to come from memory.
     is_far: bool,
 }
@@ -111,25 +82,29 @@ struct Quads {
 impl Narrow {
     /// For products in `dtype` that are laid out like `a` and `b`, if they are narrow.
     #[inline(always)]
-    pub fn of(isa: Isa, dtype: DType, [a, b]: [&Matrix; 2], frozen: bool) -> Option<Self> {
+    pub fn of(isa: Isa, dtype: DType, [a, b]: [&Matrix; 2], frozen: bool, among: Among) -> Option<Self> {
         let size @ [depth, cols] = b.size();
         let is_inner = cols <= MAX_INNER;
-        if cols > MAX_PAIRED || !(SHALLOWEST[usize::from(!is_inner)]..=DEEPEST).contains(&depth) {
+        if cols > WIDEST || !(SHALLOWEST[usize::from(!is_inner)]..=DEEPEST).contains(&depth) {
             return None;
         }
-        let (pairs, fits) = match Engine::native_for(isa, dtype, size) {
+        let native = Engine::native_for(isa, dtype, size);
+        let (pairs, fits) = match native {
             None => (false, cols <= MAX_COLS),
             Some(native) if is_inner => (can_pair(depth, cols), native.is_pairs()),
-            Some(native) => (true, native.is_pairs() && depth >= PAIRED_DEPTH * cols.max(MAX_PAIRED / 2)),
+            Some(native) => (true, native.is_pairs() && depth >= PAIRED_DEPTH * cols.max(WIDEST / 2)),
         };
-        if !(fits && (frozen || repays_packing(isa, dtype, pairs, [a, b]))) {
+        let is_dealt =
+            || among == Among::None && native.is_none_or(Native::is_pairs) && repays_dealing(isa, pairs, [a, b]);
+        let suits = if frozen { fits } else { (fits && repays_packing(isa, dtype, pairs, [a, b])) || is_dealt() };
+        if !suits {
             return None;
         }
         let is_far = a.rows().size.saturating_mul(depth * a.dtype().size()) > CACHED;
         let order = if is_inner {
             Order::Inner(Inner { isa, pairs, flushes: !frozen, is_far, depth })
         } else {
-            Order::Quads(Quads { isa, size, tile: Tile::of(isa, cols, pairs), is_far })
+            Order::Quads(Quads { isa, size, tile: Tile::of(isa, cols, pairs), flushes: !frozen, is_far })
         };
         Some(Self { isa, size, order })
     }
@@ -150,7 +125,14 @@ impl Narrow {
         let threads = threads.unwrap_or_else(|| parallel::threads_for(nanoseconds));
         let tasks = parallel::tasks_for(threads, nanoseconds, SHORTEST_TASK);
         let height = rows.div_ceil(tasks.div_ceil(count)).next_multiple_of(self.unit());
-        let (down, bytes) = (rows.div_ceil(height), if copy.is_some() { 0 } else { room_for(self.bytes()) });
+        let in_chunks = match &self.order {
+            Order::Quads(quads) if copy.is_none() && quads.packs_as_it_goes(rows.div_ceil(threads.div_ceil(count))) => {
+                Some(quads)
+            }
+            _ => None,
+        };
+        let bytes = if copy.is_some() { 0 } else { in_chunks.map_or_else(|| self.bytes(), Quads::chunk_bytes) };
+        let (down, bytes) = (rows.div_ceil(height), room_for(bytes));
         let staged = self.staged_rows(&items.first.a);
         let all_bytes = bytes + staged.map_or(0, |(inner, most)| inner.bytes(most));
         // SAFETY: each task writes its own rows of one product, and the output overlaps no operand.
@@ -159,6 +141,12 @@ impl Narrow {
             let (items, mut packed, (scratch, stage)) = (items.get(), None, scratch.split_at_mut(bytes));
             for task in tasks {
                 let item = items.batch.map_or(items.first, |batch| batch.at(task / down));
+                if let Some(quads) = in_chunks {
+                    let own = piece(rows, height, task % down);
+                    let (a, finish) = (item.a.some_rows(own.clone()), item.finish.part(own, 0..self.size[1]));
+                    quads.by_tiles(&a, &mut Weight::Plain(&item.b, scratch), &finish);
+                    continue;
+                }
                 if copy.is_none() && packed.replace(item.matrix) != Some(item.matrix) {
                     self.pack(&item.b, &mut scratch[..self.bytes()]);
                 }

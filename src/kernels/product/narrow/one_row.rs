@@ -3,7 +3,7 @@
 
 use super::micro::{NOTHING, ROW, store};
 use super::tile::{TALLEST, Tile};
-use super::{CHAINS, CHUNK, Quads};
+use super::{CHAINS, CHUNK, MAX_COLS, Quads};
 use crate::dtype::DType;
 use crate::kernels::pieces;
 use crate::kernels::product::finish::Finish;
@@ -26,6 +26,7 @@ impl Quads {
     pub(super) fn takes_rows_alone(&self, a: &Matrix) -> bool {
         let rows = a.rows().size;
         self.isa.lanes() >= 8
+            && (self.tile.pairs() || self.size[1] <= MAX_COLS)
             && a.cols().stride == 1
             && (rows == 1
                 || (rows == MAX_ROWS && self.tile.rows == TALLEST && self.size[0] > self.tile.terms(2 * CHUNK)))

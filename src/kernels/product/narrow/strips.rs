@@ -3,6 +3,7 @@
 
 use super::micro::{self, Ahead, NOTHING, ROW, Sums};
 use super::tile::TALLEST;
+use super::weights::Weight;
 use super::{CHUNK, Quads};
 use crate::kernels::pieces;
 use crate::kernels::product::finish::Finish;
@@ -25,11 +26,14 @@ impl Quads {
     /// Finishes the product of `a` and a `packed` weight.
     #[inline(always)]
     pub fn multiply(&self, a: &Matrix, packed: &[u8], finish: &Finish) {
-        if self.takes_rows_alone(a) { self.multiply_alone(a, packed, finish) } else { self.by_tiles(a, packed, finish) }
+        match self.takes_rows_alone(a) {
+            true => self.multiply_alone(a, packed, finish),
+            false => self.by_tiles(a, &mut Weight::Packed(packed), finish),
+        }
     }
 
     #[inline(never)]
-    fn by_tiles(&self, a: &Matrix, packed: &[u8], finish: &Finish) {
+    pub(super) fn by_tiles(&self, a: &Matrix, weight: &mut Weight, finish: &Finish) {
         let (&Self { isa, size: [depth, cols], ref tile, .. }, mut near) = (self, Near::new());
         let space = &mut near.bytes();
         let stage = carve(space, 4 * STAGE);
@@ -41,12 +45,13 @@ impl Quads {
             transfer_short(isa, &from.some_rows(0..1), &MatrixMut::over_f32(&mut bias, [1, cols]));
         }
         let (staged_rows, all_rows) = (self.staged_rows(a), a.rows().size);
-        for strip in pieces(all_rows, strip_rows(depth * a.dtype().size())) {
+        let is_packed = matches!(weight, Weight::Packed(_));
+        for strip in pieces(all_rows, if is_packed { strip_rows(depth * a.dtype().size()) } else { STRIP }) {
             let mut ahead = self.ahead(a, strip.end);
             let (a, rows) = (a.some_rows(strip.clone()), strip.len());
             for [terms, place] in self.chunks() {
                 std::mem::swap(&mut sums, &mut carry);
-                let (is_last, weights) = (terms.end == depth, &packed[place]);
+                let (is_last, weights) = (terms.end == depth, self.chunk(weight, [terms.clone(), place]));
                 let (bias, stride) = if is_last && is_simple { (&bias, cols) } else { (&NOTHING, ROW) };
                 for down in pieces(rows, staged_rows.unwrap_or(STRIP)) {
                     let mut part = a.part(down.clone(), terms.clone());
@@ -66,6 +71,12 @@ impl Quads {
                 finish.part(strip, 0..cols).all(isa, &MatrixMut::over_f32(sums, [rows, ROW]));
             }
         }
+    }
+
+    /// Whether a thread with so many `rows` had better pack a [plain weight](Weight::Plain) for each strip than once.
+    #[inline(always)]
+    pub(super) fn packs_as_it_goes(&self, rows: usize) -> bool {
+        rows <= STRIP << u32::from(self.bytes() > STRIP_BYTES)
     }
 
     /// How many rows of `a` to stage at a time, unless the kernels read it where it lies.

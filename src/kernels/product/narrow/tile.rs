@@ -3,11 +3,13 @@
 
 use super::{CHAINS, MAX_COLS};
 use crate::dtype::DType;
-use crate::simd::{Isa, Simd, cpu, loads_quad, with_token};
+use crate::simd::{Isa, MAX_LANES, Simd, cpu, loads_quad, with_token};
 use crate::tensor::Format;
 
 /// The most rows in a tile.
 pub const TALLEST: usize = 6;
+/// The columns in half a vector of the set whose rows share one.
+const SHARED: usize = MAX_LANES / CHAINS / 2;
 
 /// The tiles for a weight on an instruction set.
 #[derive(Clone, Copy)]
@@ -63,6 +65,23 @@ impl Tile {
         words << u32::from(self.pairs())
     }
 
+    /// How many of so many `rows` the usual tiles take, if [low](low_height) ones can take the rest.
+    #[inline(always)]
+    pub fn rows_before_low(&self, rows: usize) -> usize {
+        let (low, rest) = (low_height(self.vectors), (rows as u32 % self.rows as u32) as usize);
+        match rest {
+            _ if rest == 0 || rest > low => rows,
+            _ if rows > self.rows && self.rows + rest <= 2 * low => rows - rest - self.rows,
+            _ => rows - rest,
+        }
+    }
+
+    /// The column at this `place` of a packed step, which may be beyond the weight's last.
+    #[inline(always)]
+    pub fn column_at(&self, place: usize) -> usize {
+        if self.shares && place + SHARED >= self.width { place - SHARED } else { place }
+    }
+
     /// The terms in a group.
     #[inline(always)]
     pub fn group(&self) -> usize {
@@ -84,8 +103,13 @@ impl Tile {
     }
 }
 
-/// The rows in a tile that is so many `vectors` wide.
+/// The rows in a low tile, which takes the last ones where that saves padding. A lower one would wait for its chains.
+pub const fn low_height(vectors: usize) -> usize {
+    if vectors < 4 { 4 } else { 2 }
+}
+
+/// The rows in a usual tile that is so many `vectors` wide.
 pub const fn height(registers: usize, vectors: usize) -> usize {
-    const HEIGHTS: [[u8; MAX_COLS]; 2] = [[6, 6, 3, 3, 2, 2, 1, 1, 1, 1, 1, 1], [6, 6, 6, 6, 4, 4, 3, 3, 2, 2, 2, 2]];
+    const HEIGHTS: [[u8; MAX_COLS]; 2] = [[6, 6, 3, 3, 2, 2, 1, 1, 1, 1, 1, 1], [6, 6, 6, 4, 4, 4, 3, 3, 2, 2, 2, 2]];
     HEIGHTS[registers / 32][vectors - 1] as usize
 }

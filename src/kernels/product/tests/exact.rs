@@ -66,6 +66,16 @@ fn few_rows_against_a_small_deep_weight_are_exact() {
     });
 }
 
+/// On Zen 5, a plain one is packed a chunk at a time for a strip or two of rows, and otherwise whole. The last rows take low tiles.
+#[test]
+fn narrow_weights_are_exact_however_they_are_packed() {
+    for_cases(200, |isa, rng| {
+        let (rows, depth) = pick(rng, &[(20, 1024), (60, 512), (60, 256), (110, 128), (110, 2048), (30, 64)]);
+        let sizes = [rng.usize(1..=rows), rng.usize(5..=16), depth + pick(rng, &[0, 0, 1, 2, 7, 8, 24, 40])];
+        assert_exact(isa, rng, sizes);
+    });
+}
+
 /// Its pieces run abreast, and the last of them overlap along the columns and are short along the depth.
 #[test]
 fn one_row_of_few_columns_is_exact() {

@@ -250,6 +250,13 @@ fn any_cut_gives_the_same_bits() {
         let stored = [(); 2].map(|()| pick(rng, &[dtype, DType::F32]));
         same_on(isa, rng, sizes, dtype, stored, is_linear);
     });
+    // A narrow weight, which more threads pack as they go.
+    for_cases(40, |isa, rng| {
+        let (dtype, is_linear) = (pick(rng, &FLOATS), rng.bool());
+        let (sizes, stored) =
+            ([size(rng, 200), rng.usize(5..=16), rng.usize(64..1100)], pick(rng, &[dtype, DType::F32]));
+        same_on(isa, rng, sizes, dtype, [stored; 2], is_linear);
+    });
     // Rows that are held, whose last task has less than a unit of the columns.
     for_cases(20, |isa, rng| {
         let (dtype, cols) = (pick(rng, &FLOATS), 64 * rng.usize(4..8) + rng.usize(1..32));

@@ -124,7 +124,7 @@ impl Route {
         let operands @ [a, b] = [&tiny.left().as_in_view(), &tiny.right().as_in_view()];
         let pinned = |recipe: [usize; 4]| pinned(frozen?, b, recipe);
         (self.packing, self.kernels) = (None, Kernels::Any);
-        if let Some(narrow) = Narrow::of(isa, dtype, operands, is_frozen) {
+        if let Some(narrow) = Narrow::of(isa, dtype, operands, is_frozen, Among::None) {
             if is_frozen && narrow.is_brief(a) {
                 (self.packing, self.kernels) = (Some(pinned(narrow.recipe())?.0), Kernels::Narrow(narrow));
             }
