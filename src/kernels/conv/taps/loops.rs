@@ -73,6 +73,8 @@ impl Source<'_> {
         channels: Range<usize>,
     ) {
         let (across, [mut next, end]) = (&self.sweeps[1], run.cols);
+        // The compiler would otherwise read these again in each loop, as a store might have changed them.
+        let tap_steps = [self.tap_steps[0], self.tap_steps[1], run.weight_step.wrapping_mul(across.taps as isize)];
         while next < end {
             // The last group may overlap the one before.
             let (col, mut at) = (next.min(end - GROUP), channels.start);
@@ -85,7 +87,12 @@ impl Source<'_> {
                 let first = [values.wrapping_add(at * dtype.size()), weights.wrapping_add(at * size_of::<f32>())];
                 // SAFETY: the caller's promise. These taps fall on the input for each of the pixels.
                 unsafe {
-                    run.store(s, self.add_taps::<S, GROUP, N>(s, dtype, run, first, taps.len()), (out, at), dtype)
+                    run.store(
+                        s,
+                        self.add_taps::<S, GROUP, N>(s, dtype, run, (first, tap_steps), taps.len()),
+                        (out, at),
+                        dtype,
+                    )
                 };
                 at = hidden!(reg, at + N * S::LANES);
             }
@@ -94,7 +101,7 @@ impl Source<'_> {
     }
 
     /// The sums of `N` vectors of channels for adjacent outputs, over the run's taps down and so many `across`. The first of those has
-    /// its value for the first output, and its weight, at `first`.
+    /// its value for the first output, and its weight, at `first`. The steps are those of a value down and across, and of a weight down.
     ///
     /// # Safety
     /// Those channels and taps exist, in the source and in the weights.
@@ -104,7 +111,7 @@ impl Source<'_> {
         s: S,
         dtype: DType,
         run: &Run,
-        mut first: [*const u8; 2],
+        (mut first, [down, along, weights_down]): ([*const u8; 2], [isize; 3]),
         across: usize,
     ) -> [[S::F; N]; GROUP] {
         let (weight_step, mut sums) = (run.weight_step, [[s.zero(); N]; GROUP]);
@@ -133,18 +140,22 @@ impl Source<'_> {
                             });
                         });
                     }) };
-                    (values, weights) = (step(values, $taps, self.tap_steps[1]), step(weights, $taps, weight_step));
+                    (values, weights) = (step(values, $taps, along), step(weights, $taps, weight_step));
                     left -= $taps;
                 }};
             }
             // Where a pixel's next tap is the next pixel's own, each value is loaded once for three.
-            while const { S::SPECIALISES && GROUP > 1 } && left >= 3 && self.output_steps[1] == self.tap_steps[1] {
+            while const { S::SPECIALISES && GROUP > 1 } && left >= 3 && self.output_steps[1] == along {
                 add!(3);
+            }
+            // Only the widest tiles repay the code for two.
+            if const { S::SPECIALISES && 2 * GROUP * N > S::REGISTERS } && left == 2 && self.output_steps[1] == along {
+                add!(2);
             }
             while left > 0 {
                 add!(1);
             }
-            first = [step(first[0], 1, self.tap_steps[0]), step(first[1], self.sweeps[1].taps, weight_step)];
+            first = [step(first[0], 1, down), step(first[1], 1, weights_down)];
         }
         sums
     }
