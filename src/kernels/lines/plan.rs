@@ -54,9 +54,9 @@ impl<'a> Plan<'a> {
     fn new(input: &'a View, dims: Range<usize>, affine: &'a [Option<&'a View>], out: &ViewMut) -> Self {
         let [weight, bias] = [0, 1].map(|which| affine.get(which).copied().flatten().unwrap_or(input).layout());
         let nest = |along: bool| {
-            let dims = (0..input.rank()).filter(|dim| dims.contains(dim) == along);
+            let mut dims = (0..input.rank()).filter(|dim| dims.contains(dim) == along);
             let [weight, bias] = if along { [weight, bias] } else { [input.layout(); 2] };
-            Nest::new(&mut { dims }, input.layout(), [out.layout(), weight, bias])
+            Nest::new(&mut dims, input.layout(), [out.layout(), weight, bias])
         };
         let (mut outer_lines, mut outer_steps) = (nest(false), nest(true));
         let (lines, steps) = (take_long(&mut outer_lines), take_long(&mut outer_steps));

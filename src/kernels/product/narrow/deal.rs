@@ -1,6 +1,7 @@
 //! Packs a chunk of a [narrow weight](super::weights) with AVX-512, straight from where it lies. That takes about as long as multiplying
 //! five rows by it, and so may repay itself on a plain weight.
 
+use super::tile::Tile;
 use super::{CHAINS, Quads};
 use crate::dtype::DType;
 use crate::kernels::product::method::{Method, Pairs, Wide, Widening};
@@ -18,16 +19,14 @@ const F32: u8 = DType::F32 as u8;
 const F16: u8 = DType::F16 as u8;
 
 /// A chunk, and its packed place. Distances are in bytes.
-struct Chunk {
+struct Chunk<'a> {
     from: *const u8,
     /// From each column to the next if the terms are adjacent, and otherwise from each term to the next.
     stride: isize,
     words: usize,
     cols: usize,
     to: *mut u8,
-    /// As in a [`Tile`](super::tile::Tile).
-    vectors: usize,
-    shares: bool,
+    tile: &'a Tile,
 }
 
 /// # Safety
@@ -61,10 +60,10 @@ pub fn deal(&Quads { isa, ref tile, flushes, .. }: &Quads, terms: &Matrix, to: &
             && to.len() == words * GROUPS * tile.vectors * 4,
     );
     let stride = if is_along { terms.transposed().row_step() } else { terms.row_step() };
-    let (from, to, vectors, shares) = (terms.data(), to.as_mut_ptr(), tile.vectors, tile.shares);
+    let (from, to) = (terms.data(), to.as_mut_ptr());
     // SAFETY: the sizes were checked, and the kernel was chosen for the format and the layout. Only a set with the instruction has a
     // tile of pairs.
-    unsafe { kernels[usize::from(is_along)](isa, &Chunk { from, stride, words, cols, to, vectors, shares }) };
+    unsafe { kernels[usize::from(is_along)](isa, &Chunk { from, stride, words, cols, to, tile }) };
     true
 }
 
@@ -86,13 +85,12 @@ unsafe fn by_layout<M: Dealt, const IS_ALONG: usize>(s: Avx512, chunk: &Chunk) {
 /// # Safety
 /// As for [`Kernel`].
 #[inline(always)]
-unsafe fn along<M: Dealt>(s: Avx512, &Chunk { from, stride, words, cols, to, vectors, shares }: &Chunk) {
-    let (step, mut vector) = (vectors * LINE, 0);
-    while vector < vectors {
-        let distinct = if shares && vector + 1 == vectors { GROUPS / 2 } else { GROUPS };
+unsafe fn along<M: Dealt>(s: Avx512, &Chunk { from, stride, words, cols, to, tile }: &Chunk) {
+    let (step, mut vector) = (tile.vectors * LINE, 0);
+    while vector < tile.vectors {
         let (mut starts, mut next) = ([from; GROUPS], 0);
         unrolled!(GROUPS, at most 4, |group| {
-            let col = (vector * GROUPS + (group & (distinct - 1))).min(cols - 1);
+            let col = tile.column_at(vector * GROUPS + group).min(cols - 1);
             starts[group] = from.wrapping_offset(stride.wrapping_mul(col as isize));
         });
         while next < words {
@@ -114,7 +112,8 @@ unsafe fn along<M: Dealt>(s: Avx512, &Chunk { from, stride, words, cols, to, vec
 /// # Safety
 /// As for [`Kernel`].
 #[inline(always)]
-unsafe fn across<M: Dealt>(s: Avx512, &Chunk { mut from, stride, words, cols, mut to, mut vectors, shares }: &Chunk) {
+unsafe fn across<M: Dealt>(s: Avx512, &Chunk { mut from, stride, words, cols, mut to, tile }: &Chunk) {
+    let &Tile { mut vectors, shares, .. } = tile;
     // SAFETY: the mask is longer than a vector.
     let kept = s.settle(unsafe { s.load(leading_ones(LINE / 2)) });
     let (word, mut left) = (stride.wrapping_shl(M::PAIRS.into()), words);

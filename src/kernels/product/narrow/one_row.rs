@@ -3,6 +3,7 @@
 
 use super::micro::{NOTHING, ROW, store};
 use super::tile::{TALLEST, Tile};
+use super::weights::close_gap;
 use super::{CHAINS, CHUNK, MAX_COLS, Quads};
 use crate::dtype::DType;
 use crate::kernels::pieces;
@@ -54,13 +55,10 @@ impl Quads {
                         &terms,
                         &MatrixMut::over_mut(&mut stage[gap * size..], tile.operand, [1, len], 0),
                     );
-                    // The first group is the one that may be short, and its terms come before its zeros.
-                    let (halves, [gap, group]): (&mut [u16], _) =
-                        (bytemuck::cast_slice_mut(stage), [gap * size / 2, 2 * CHAINS]);
-                    for at in 0..if gap > 0 { group } else { 0 } {
-                        halves[at] = if at + gap < group { halves[at + gap] } else { 0 };
+                    if gap > 0 {
+                        close_gap(sure(stage.first_chunk_mut()), gap * size);
                     }
-                    terms = Matrix::over(stage, tile.operand, [1, len + 2 * gap / size], 0);
+                    terms = Matrix::over(stage, tile.operand, [1, gap + len], 0);
                 }
                 let weights = sure(packed.get(place));
                 require(weights.len() == terms.cols().size * size * tile.width);

@@ -93,15 +93,20 @@ impl Quads {
         let staged = MatrixMut::over_mut(stage, tile.operand, [cols, gap + len], gap + len);
         transfer(*isa, &terms.transposed(), &staged.some_cols(gap..gap + len));
         let (stage, count) = (stage.as_chunks_mut::<{ 4 * CHAINS }>().0, (gap + len) / tile.group());
-        // The terms of a short group come before its zeros.
         for group in stage.iter_mut().step_by(count).take(if gap > 0 { cols } else { 0 }) {
-            *group = (u128::from_le_bytes(*group) >> (8 * gap * size)).to_le_bytes();
+            close_gap(group, gap * size);
         }
         let starts: [_; WIDEST] = std::array::from_fn(|place| tile.column_at(place).min(cols - 1) * count);
         for (index, step) in to.as_chunks_mut().0.chunks_exact_mut(tile.width).enumerate() {
             step.iter_mut().zip(starts).for_each(|(group, start)| *group = stage[start + index]);
         }
     }
+}
+
+/// Moves the terms of a short `group`, which start after a `gap` of bytes, to its start. Zeros follow them.
+#[inline(always)]
+pub fn close_gap(group: &mut [u8; 4 * CHAINS], gap: usize) {
+    *group = (u128::from_le_bytes(*group) >> (8 * gap)).to_le_bytes();
 }
 
 #[cfg(test)]
