@@ -96,9 +96,10 @@ impl Quads {
         for group in stage.iter_mut().step_by(count).take(if gap > 0 { cols } else { 0 }) {
             close_gap(group, gap * size);
         }
-        let starts: [_; WIDEST] = std::array::from_fn(|place| tile.column_at(place).min(cols - 1) * count);
-        for (index, step) in to.as_chunks_mut().0.chunks_exact_mut(tile.width).enumerate() {
-            step.iter_mut().zip(starts).for_each(|(group, start)| *group = stage[start + index]);
+        for place in 0..tile.width {
+            let column = &stage[tile.column_at(place).min(cols - 1) * count..][..count];
+            let steps = to.as_chunks_mut().0.chunks_exact_mut(tile.width);
+            steps.zip(column).for_each(|(step, group)| step[place] = *group);
         }
     }
 }
