@@ -58,7 +58,7 @@ unsafe fn any_product(function: &str, call: &Call) -> Result {
                     call.isa = isa;
                     match op {
                         Op::Matmul => ops::matmul(call, view!(a), view!(b), out, kept),
-                        _ => with_layer(inputs, slope, |layer| ops::linear(call, layer, out)),
+                        _ => with_layer(inputs, slope, &mut |layer| ops::linear(call, layer, out)),
                     }
                 })
             },
@@ -98,11 +98,11 @@ unsafe fn shortcut(call: &Call, isa: Isa, kept: &mut Option<Route>) -> Option<()
 ///
 /// # Safety
 /// As for [`product`].
-#[inline(always)]
+#[inline(never)]
 unsafe fn with_layer(
     [input, weight, bias]: [Descriptor; 3],
     slope: Option<Descriptor>,
-    run: impl FnOnce(&Layer) -> Result,
+    run: &mut dyn FnMut(&Layer) -> Result,
 ) -> Result {
     // SAFETY: the caller vouches for the descriptors.
     unsafe {
@@ -197,7 +197,7 @@ unsafe fn conv2d(
     // SAFETY: the caller vouches for the pointers.
     unsafe {
         operation(function, out, |call, out| {
-            with_layer(tensors, slope, |layer| {
+            with_layer(tensors, slope, &mut |layer| {
                 let params = if params.is_null() { ac_conv2d_params::default() } else { read(params, "params")? };
                 ops::conv2d(call, layer, &params.checked()?, out)
             })

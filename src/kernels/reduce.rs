@@ -77,6 +77,7 @@ impl<'a, const N: usize> Plan<'a, N> {
     }
 
     /// The offsets at which a block's loop starts, and its range in that loop.
+    #[inline(never)]
     fn block(&self, block: usize) -> ((isize, [isize; N]), Range<usize>) {
         let count = self.kept.1.size.div_ceil(self.outputs);
         (self.kept.0.offsets(block / count), piece(self.kept.1.size, self.outputs, block % count))

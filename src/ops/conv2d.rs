@@ -4,8 +4,7 @@ use super::{Call, Layer, Output};
 use crate::autocast::Op;
 use crate::error::{Result, ensure, error};
 use crate::kernels::conv::{Convolution, Sweep, convolve};
-use crate::kernels::product::Activation;
-use crate::tensor::{Layout, Shape, View, ViewMut};
+use crate::tensor::{Layout, Shape, View};
 
 const CHANNELS_LAST: [usize; 4] = [0, 2, 3, 1];
 
@@ -91,22 +90,16 @@ pub fn conv2d(call: &mut Call, layer: &Layer, params: &ConvParams, out: &mut Out
     let layout: Layout = Layout::dense(&shape, order.into_iter()).axes().skip(4 - layer.input.rank()).collect();
 
     let bias = layer.bias.map(|bias| bias.cast(dtype));
-    layer.write(
-        call,
-        dtypes,
-        (&layout, Some(layout.rank() - 3)),
-        out,
-        |isa, activation: Option<Activation<&View>>, out: &ViewMut| {
-            let conv = Convolution {
-                input: &input,
-                weight: &weight,
-                bias: bias.as_ref(),
-                activation,
-                sweeps,
-                groups: params.groups,
-                dtype,
-            };
-            convolve(isa, &conv, &out.with_rank(4))
-        },
-    )
+    layer.write(call, dtypes, (&layout, Some(layout.rank() - 3)), out, &|isa, activation, out| {
+        let conv = Convolution {
+            input: &input,
+            weight: &weight,
+            bias: bias.as_ref(),
+            activation,
+            sweeps,
+            groups: params.groups,
+            dtype,
+        };
+        convolve(isa, &conv, &out.with_rank(4))
+    })
 }

@@ -22,8 +22,7 @@ pub struct Layer<'a> {
 }
 
 /// A kernel that takes the slopes as a view of at most one dimension, and returns the name of the way that it took.
-pub trait Kernel: Fn(Isa, Option<Activation<&View>>, &ViewMut) -> Result<&'static str> {}
-impl<F: Fn(Isa, Option<Activation<&View>>, &ViewMut) -> Result<&'static str>> Kernel for F {}
+pub type Kernel<'a> = &'a dyn Fn(Isa, Option<Activation<&View>>, &ViewMut) -> Result<&'static str>;
 
 impl Layer<'_> {
     /// The dtype that the layer itself computes in, and the one that its result has after the PReLU.
@@ -41,14 +40,14 @@ impl Layer<'_> {
     }
 
     /// Has `kernel` write the result. `features` is the dimension that the kernel runs the slopes along.
-    #[inline(always)]
+    #[inline(never)]
     pub fn write(
         &self,
         call: &mut Call,
         roundings: [DType; 2],
         (layout, features): (&Layout, Option<usize>),
         out: &mut Output,
-        kernel: impl Kernel,
+        kernel: Kernel,
     ) -> Result {
         let [dtype, result] = roundings;
         let inputs = [self.input, self.weight, self.bias.unwrap_or(self.input), self.slope.unwrap_or(self.input)];

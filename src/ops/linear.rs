@@ -4,7 +4,7 @@ use super::{Call, Layer, Output};
 use crate::autocast::Op;
 use crate::error::{Result, ensure};
 use crate::kernels::product::{Activation, Product, multiply};
-use crate::tensor::{Layout, Shape, View, ViewMut};
+use crate::tensor::{Layout, Shape, View};
 
 pub fn linear(call: &mut Call, layer: &Layer, out: &mut Output) -> Result {
     let Layer { input, weight, bias, .. } = *layer;
@@ -39,22 +39,16 @@ pub fn linear(call: &mut Call, layer: &Layer, out: &mut Output) -> Result {
     let b = weight.cast_with_rank(dtype, rank).transposed(rank - 2, rank - 1);
     let bias = bias.map(|bias| as_matrices(bias.cast(dtype), has_features, rank));
     let features = has_features.then(|| shape.len() - 1);
-    layer.write(
-        call,
-        dtypes,
-        (&Layout::row_major(&shape), features),
-        out,
-        |isa, activation: Option<Activation<&View>>, out: &ViewMut| {
-            let activation = activation.map(|it| it.map(|slope| slope.along(rank - 1, rank)));
-            let activation = activation.as_ref().map(Activation::borrowed);
-            let product = Product { a: &a, b: &b, bias: bias.as_ref(), activation, dtype };
-            if out.rank() == rank {
-                multiply(isa, &product, out)
-            } else {
-                multiply(isa, &product, &as_matrices(*out, has_features, rank))
-            }
-        },
-    )
+    layer.write(call, dtypes, (&Layout::row_major(&shape), features), out, &|isa, activation, out| {
+        let activation = activation.map(|it| it.map(|slope| slope.along(rank - 1, rank)));
+        let activation = activation.as_ref().map(Activation::borrowed);
+        let product = Product { a: &a, b: &b, bias: bias.as_ref(), activation, dtype };
+        if out.rank() == rank {
+            multiply(isa, &product, out)
+        } else {
+            multiply(isa, &product, &as_matrices(*out, has_features, rank))
+        }
+    })
 }
 
 /// A view that broadcasts to the result, with the dimensions that a vector input or weight leaves out put back.

@@ -67,7 +67,7 @@ impl<const N: usize> Nest<N> {
         }))
     }
 
-    #[inline(always)]
+    #[inline(never)]
     pub fn of(loops: impl Iterator<Item = Loop<N>>) -> Self {
         let mut nest = Self::default();
         nest.extend(loops);

@@ -128,7 +128,7 @@ impl<'a, A: Copy> View<'a, A> {
     }
 
     /// The same elements with a dimension of size 1 before `dim`.
-    #[inline(always)]
+    #[inline(never)]
     pub fn unsqueezed(mut self, dim: usize) -> Self {
         self.layout.shape.insert(dim, 1);
         self.layout.strides.insert(dim, 0);
@@ -136,7 +136,7 @@ impl<'a, A: Copy> View<'a, A> {
     }
 
     /// The same elements with leading dimensions of size 1 up to `rank`.
-    #[inline(always)]
+    #[inline(never)]
     pub fn with_rank(mut self, rank: usize) -> Self {
         if self.rank() < rank {
             self.layout.shape = self.layout.shape.padded_to(rank, 1);
@@ -146,6 +146,7 @@ impl<'a, A: Copy> View<'a, A> {
     }
 
     /// The elements of a view of at most one dimension, along dimension `dim` of `rank`. The others have size 1.
+    #[inline(never)]
     pub fn along(mut self, dim: usize, rank: usize) -> Self {
         require(self.rank() <= 1);
         let axis = self.layout.axes().next().unwrap_or(Axis::UNIT);

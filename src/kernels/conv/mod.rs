@@ -62,6 +62,7 @@ pub fn convolve(isa: Isa, conv: &Convolution, out: &ViewMut) -> Result<&'static 
 }
 
 fn pointwise(isa: Isa, conv: &Convolution, out: &ViewMut) -> Result<&'static str> {
+    #[inline(never)]
     fn channels_last<'a, A: Copy>(view: &View<'a, A>) -> View<'a, A> {
         view.transposed(1, 2).transposed(2, 3)
     }

@@ -116,6 +116,7 @@ pub struct Window {
 
 impl Window {
     /// The window of a tile of outputs, with `pixel` bytes for each pixel's channels and their padding.
+    #[inline(never)]
     pub fn new(sweeps: &[Sweep; 2], tile: &[Range<usize>; 2], pixel: usize) -> Self {
         let sides = [0, 1].map(|dim| Side::new(&sweeps[dim], &tile[dim]));
         Self { sides, pixel, line: sides[1].len() * pixel }

@@ -30,7 +30,7 @@ pub struct Tiles<'a, 'b, const N: usize> {
 
 impl<'a, const N: usize> Tiles<'a, '_, N> {
     /// The whole matrices at one step of the outer loops, before they are cut.
-    #[inline(always)]
+    #[inline(never)]
     pub fn matrices(&self, step: usize) -> ([Matrix<'a>; N], MatrixMut<'a>) {
         let Tiling { inputs, out, outer, rows, cols, .. } = self.tiling;
         let (lead, others) = outer.offsets(step);

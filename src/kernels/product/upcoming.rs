@@ -62,7 +62,7 @@ impl Upcoming {
     }
 
     /// As [`Upcoming::bytes`], for a matrix whose rows or whose columns are adjacent in memory.
-    #[inline(always)]
+    #[inline(never)]
     pub fn matrix(matrix: &Matrix, steps: usize) -> Self {
         let matrix = if matrix.cols().stride == 1 { *matrix } else { matrix.transposed() };
         let (matrix, size) = (matrix.flattened().unwrap_or(matrix), matrix.dtype().size());

@@ -188,7 +188,7 @@ impl<'a> Line<'a> {
         self.out.len()
     }
 
-    #[inline(always)]
+    #[inline(never)]
     pub fn at(&self, index: usize) -> Item<'a> {
         let bias = self.bias.as_ref().map(|bias| bias.get(index));
         let finish = Finish { carry: None, bias, activation: self.activation, out: self.out.get(index) };
