@@ -198,10 +198,11 @@ impl Engine {
         }
     }
 
-    /// Whether an operand in `format` needs nothing but widening.
+    /// Whether an operand in `format` needs nothing but the widening that tiles do. Portable ones leave f16 to a pass of its own, as
+    /// they would call a function for each vector.
     #[inline(always)]
     pub fn widens(&self, format: Format) -> bool {
-        self.native.is_none() && format.is_plain()
+        self.native.is_none() && format.is_plain() && (self.isa.specialises() || format.dtype != DType::F16)
     }
 
     /// Whether the usual tiles can cast or pair a right operand in `format` where it lies.

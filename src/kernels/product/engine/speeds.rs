@@ -198,6 +198,9 @@ impl Engine {
     /// Whether an output of this size repays widening a right operand in `dtype` once, rather than in every tile.
     #[inline(never)]
     pub fn widens_apart(&self, dtype: DType, [rows, cols]: [usize; 2]) -> bool {
+        if !self.isa.specialises() {
+            return !self.widens(Format::plain(dtype));
+        }
         let delays = cpu::widening_delays_multiplies();
         let fewest = match (dtype, self.lanes, delays) {
             // In a tile, it takes a quarter of the time, a seventh, a tenth and a twentieth.
@@ -223,6 +226,6 @@ impl Engine {
             let led = WORTH_LEADING[usize::from(dtype == DType::Bf16)];
             self.leads([rows, cols]) && rows >= led && (rows - led) * cols >= (fewest - led) * (cols & (self.panel - 1))
         };
-        (rows >= fewest || repays_leading()) && cols >= narrowest && self.native.is_none() && self.isa.specialises()
+        (rows >= fewest || repays_leading()) && cols >= narrowest && self.native.is_none()
     }
 }

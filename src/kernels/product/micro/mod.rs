@@ -13,7 +13,7 @@ use super::sink::Sink;
 use super::strip::{Segment, Strip};
 use super::upcoming::Upcoming;
 use crate::dtype::{DType, with_dtype};
-use crate::process::checks::sure;
+use crate::process::checks::{fail, sure};
 use crate::simd::{Isa, Simd, entry, reread};
 use std::ops::Range;
 
@@ -97,10 +97,14 @@ impl Kernels {
         const { &Self(table!(1 2 3 4 5 6 7 8 9 10 11 12)) }
     }
 
-    /// Those of fused multiply-adds, on a right operand in `dtype`.
+    /// Those of fused multiply-adds, on a right operand in a `dtype` that they [widen](super::engine::Engine::widens).
     #[inline(always)]
     pub fn widening<S: Simd>(_: S, dtype: DType) -> &'static Self {
-        with_dtype!(dtype, |DTYPE| Self::of::<Widening<S, { DTYPE as u8 }, { DType::F32 as u8 }>>())
+        with_dtype!(dtype, |DTYPE| if const { S::SPECIALISES || !matches!(DTYPE, DType::F16) } {
+            Self::of::<Widening<S, { DTYPE as u8 }, { DType::F32 as u8 }>>()
+        } else {
+            fail()
+        })
     }
 
     /// Tiles have only the sizes that [exist](exists).

@@ -38,7 +38,7 @@ pub fn pack(engine: &Engine, b: &Matrix, dtype: DType, to: &mut [u8]) {
     let [depth, cols] = b.size();
     let to = &mut to[..packed_bytes(engine, dtype, [depth, cols])];
     let column = engine.padded_depth(depth) * dtype.size();
-    let widens = engine.group == 1 && dtype == DType::F32 && b.cols().stride == 1 && engine.isa.specialises();
+    let widens = engine.group == 1 && dtype == DType::F32 && b.cols().stride == 1;
     if widens {
         return dispatch!(engine.isa, |s| widen_panels(s, b, to));
     }
@@ -175,14 +175,12 @@ fn widen_panels<S: Simd>(s: S, from: &Matrix, to: &mut [u8]) {
             }
         }
     }
-    if const { S::SPECIALISES } {
-        let (from, [depth, cols]) = (from.adjacent(), from.size());
-        let ragged = cols - cols % (panel_vectors::<S>() * S::LANES);
-        let (to, rest) = to.split_at_mut(4 * ragged * depth);
-        with_dtype!(from.dtype(), |DTYPE| {
-            let from = from.known_as(Format { dtype: DTYPE, ..from.format() });
-            if const { panel_vectors::<S>() == 4 } { whole::<S, 4>(s, from, to) } else { whole::<S, 2>(s, from, to) }
-        });
-        last(s, from.some_cols(ragged..cols), rest);
-    }
+    let (from, [depth, cols]) = (from.adjacent(), from.size());
+    let ragged = cols - cols % (panel_vectors::<S>() * S::LANES);
+    let (to, rest) = to.split_at_mut(4 * ragged * depth);
+    with_dtype!(from.dtype(), |DTYPE| {
+        let from = from.known_as(Format { dtype: DTYPE, ..from.format() });
+        if const { panel_vectors::<S>() == 4 } { whole::<S, 4>(s, from, to) } else { whole::<S, 2>(s, from, to) }
+    });
+    last(s, from.some_cols(ragged..cols), rest);
 }

@@ -38,7 +38,7 @@ impl Problem<'_> {
         let readable = engine.widens(b.format()) && b.cols().stride == 1 && cols >= engine.lanes;
         // A copy that would be mostly padding is not worth keeping.
         let wasteful = padded > 2 * cols && padded.saturating_mul(depth) > COMPACT;
-        // The portable kernels widen slowly, so for more than a tile of rows they had better do it once.
+        // The portable kernels widen bf16 slowly, so for more than a tile of rows they had better do it once.
         let slow = !engine.isa.specialises() && self.dtype != DType::F32 && rows > engine.tile_rows;
         let widens = || engine.widens_apart(Form::lasting(engine, self.dtype, [depth, cols]).dtype, [rows, cols]);
         // In place, these columns would take two passes of tiles that are one vector wide, or wait for masked loads.
