@@ -71,6 +71,13 @@ impl<'a> Strip<'a> {
             .filter(|strip| !strip.thrashes(engine, height))
     }
 
+    /// The rows of a weight, if the slim kernel can read them as those of a [turned](super::turned) product.
+    #[inline(always)]
+    pub fn for_turned_tiles(engine: &Engine, matrix: &Matrix<'a>) -> Option<Self> {
+        (engine.masks() && engine.slim_reads(matrix.format()) && matrix.cols().is_contiguous())
+            .then(|| Self::strided(engine, matrix, matrix.rows().size, Some(matrix.format())))
+    }
+
     #[inline(always)]
     fn strided(engine: &Engine, matrix: &Matrix<'a>, rows: usize, foreign: Option<Format>) -> Self {
         let whole = Segment { offset: 0, bytes: matrix.cols().size * engine.operand().size() };

@@ -43,6 +43,13 @@ impl Engine {
         }
     }
 
+    /// How many sums a tile needs to keep the multipliers busy.
+    #[inline(always)]
+    pub fn chains(&self) -> usize {
+        let halves = self.lanes == 16 && cpu::is_amd_before_zen5();
+        (if self.native.is_some() { 12 } else { 8 }) >> u32::from(halves)
+    }
+
     /// Whether a wide tile's loads and conversions take next to no time from its multiply-adds.
     #[inline(always)]
     pub fn hides_loads(&self) -> bool {

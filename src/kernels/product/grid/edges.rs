@@ -3,10 +3,7 @@
 use super::Grid;
 use crate::dtype::DType;
 use crate::kernels::product::engine::{Engine, TALL_ROWS};
-#[cfg(not(target_arch = "x86_64"))]
-use crate::kernels::product::micro::Micro;
-#[cfg(target_arch = "x86_64")]
-use crate::kernels::product::micro_slim::select as select_slim;
+use crate::kernels::product::micro::select_slim;
 use crate::kernels::product::sink::Sink;
 use crate::kernels::product::strip::Place;
 use crate::tensor::Format;
@@ -114,9 +111,4 @@ impl<const BARE: bool> Grid<'_, BARE> {
         // SAFETY: the caller's promise.
         unsafe { self.usual_tiles(rows, cols, sink) }
     }
-}
-
-#[cfg(not(target_arch = "x86_64"))]
-fn select_slim(_: &Engine, _: usize, _: Format) -> Micro {
-    unreachable!("vectors of four lanes have no slim kernels")
 }

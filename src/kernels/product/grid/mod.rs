@@ -325,29 +325,9 @@ impl<'a, const BARE: bool> Grid<'a, BARE> {
 
     /// For a kernel that takes so many columns at once, from this place on.
     #[inline(always)]
-    fn operands(&mut self, rows: Range<usize>, (place, cols): (Place, usize), sink: Sink) -> Operands<'_> {
+    fn operands(&mut self, rows: Range<usize>, cols: (Place, usize), sink: Sink) -> Operands<'_> {
         let (fetching, is_near) = if const { BARE } { (None, self.is_near()) } else { self.prefetches() };
-        let (strip, segments, upcoming) = (self.strip, self.strip.segments(), &mut *self.upcoming);
-        let Place { start: b, step: b_step, next_panel: b_next_panel, readable, foreign } = place;
-        Operands {
-            strip,
-            segments,
-            rows,
-            b,
-            b_step,
-            b_next_panel,
-            b_next_step: b_step,
-            readable,
-            foreign,
-            end: 1,
-            next_tile: 1,
-            apart: 1,
-            cols,
-            fetching,
-            is_near,
-            upcoming,
-            sink,
-        }
+        Operands { fetching, is_near, ..Operands::of(self.strip, rows, cols, self.upcoming, sink) }
     }
 
     /// # Safety

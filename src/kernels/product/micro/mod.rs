@@ -4,13 +4,15 @@ mod converting;
 mod turns;
 
 #[cfg(target_arch = "x86_64")]
+pub use super::micro_slim::select as select_slim;
+#[cfg(target_arch = "x86_64")]
 pub use turns::shuffled_rows;
 pub use turns::{tile, unroll};
 
 use super::engine::{HALF_TILE_OF_PAIRS, TALLEST_TILE, TILE_ROWS, panel_vectors};
 use super::method::{Method, Widening};
 use super::sink::Sink;
-use super::strip::{Segment, Strip};
+use super::strip::{Place, Segment, Strip};
 use super::upcoming::Upcoming;
 use crate::dtype::{DType, with_dtype};
 use crate::process::checks::{fail, sure};
@@ -71,6 +73,39 @@ pub struct Operands<'a> {
     pub sink: Sink,
 }
 
+impl<'a> Operands<'a> {
+    /// For a kernel that takes so many columns at once, from this place on, and prefetches none of them.
+    #[inline(always)]
+    pub fn of(
+        strip: &'a Strip<'a>,
+        rows: Range<usize>,
+        (place, cols): (Place, usize),
+        upcoming: &'a mut Upcoming,
+        sink: Sink,
+    ) -> Self {
+        let Place { start: b, step: b_step, next_panel: b_next_panel, readable, foreign } = place;
+        Self {
+            strip,
+            segments: strip.segments(),
+            rows,
+            b,
+            b_step,
+            b_next_panel,
+            b_next_step: b_step,
+            readable,
+            foreign,
+            end: 1,
+            next_tile: 1,
+            apart: 1,
+            cols,
+            fetching: None,
+            is_near: true,
+            upcoming,
+            sink,
+        }
+    }
+}
+
 /// Multiplies tiles, and gives them to their sink.
 ///
 /// # Safety
@@ -78,6 +113,11 @@ pub struct Operands<'a> {
 /// them and for any [begun](Fetching::begun) sums, and a sink that takes them. Each tile's last vector has a column that is
 /// [readable](Operands::readable). `Isa` is the one that the kernel was chosen for.
 pub type Micro = unsafe fn(isa: Isa, operands: &mut Operands);
+
+#[cfg(not(target_arch = "x86_64"))]
+pub fn select_slim(_: &super::engine::Engine, _: usize, _: crate::tensor::Format) -> Micro {
+    unreachable!("vectors of four lanes have no slim kernels")
+}
 
 /// Tiles are one to four vectors across, or the most.
 const WIDTHS: usize = 5;

@@ -13,6 +13,7 @@ use crate::process::checks::require;
 use crate::simd::avx512::{Avx512, dot_nth_pair};
 use crate::simd::{Isa, Simd, each, enter, hidden, unrolled};
 use crate::tensor::Format;
+use std::mem::MaybeUninit;
 
 type Vector = <Avx512 as Simd>::F;
 
@@ -24,13 +25,16 @@ const TURN: usize = 4 * STEPS;
 const SHARING: usize = 8;
 
 /// # Safety
-/// As for [`crate::kernels::product::micro::Micro`] and [`super::select`].
+/// As for [`crate::kernels::product::micro::Micro`] and [`super::select`]. With a [turned](Sink::turned) sink, any number of rows
+/// from one tile on will do.
 pub unsafe fn kernel<M: Method<Simd = Avx512>>(isa: Isa, operands: &mut Operands) {
     let s = M::token(isa);
     require(operands.cols <= SLIM_COLS);
     enter!(s, {
         let mut top = operands.rows.start;
         while top < operands.rows.end {
+            // The last tile of a turned product may overlap the one before.
+            top = top.min(operands.rows.end - ROWS);
             // SAFETY: this is one of the tiles that the caller vouches for, and that the sink takes.
             unsafe {
                 let sums = tile::<M>(s, operands, top);
@@ -157,19 +161,6 @@ unsafe fn load<M: Method<Simd = Avx512>>(
             })
         };
     }
-    macro_rules! halves {
-        (|$joined:ident| $cast:expr) => {
-            join!(
-                at,
-                |from| s.load_half(from),
-                |count| s.load_some_half(from, count * M::FORMAT.dtype.size() / 2),
-                |a, b| {
-                    let $joined = s.join_halves(a, b);
-                    $cast
-                }
-            )
-        };
-    }
     macro_rules! quarters {
         ($widen:ident) => {
             unrolled!(STEPS, at most 8, |i| {
@@ -179,16 +170,22 @@ unsafe fn load<M: Method<Simd = Avx512>>(
             })
         };
     }
-    match (format.dtype, format.rounding) {
-        _ if format == M::FORMAT => halves!(|words| words),
+    if M::PAIRS && format != M::FORMAT {
         // The CPU's own conversion alone would flush what rounds up to the least normal number.
-        _ if M::PAIRS => {
-            join!(2 * at, |from| s.load(from), |count| s.load_some(from, count), |a, b| s.narrow_two_bf16(a, b))
+        join!(2 * at, |from| s.load(from), |count| s.load_some(from, count), |a, b| s.narrow_two_bf16(a, b));
+    } else if M::PAIRS || format.dtype == DType::F32 {
+        let size = M::FORMAT.dtype.size();
+        join!(at, |from| s.load_half(from), |count| s.load_some_half(from, count * size / 2), |a, b| s
+            .join_halves(a, b));
+        match format.rounding {
+            DType::F16 if !M::PAIRS => both = each!(s, |i| s.widen_f16(s.narrow_f16(both[i]))),
+            DType::Bf16 if !M::PAIRS => both = each!(s, |i| s.round_bf16_sparingly(both[i])),
+            _ => {}
         }
-        (DType::Bf16, _) => quarters!(widen_bf16),
-        (DType::F16, _) => quarters!(widen_f16),
-        (_, DType::F16) => halves!(|words| s.widen_f16(s.narrow_f16(words))),
-        _ => halves!(|words| s.round_bf16_sparingly(words)),
+    } else if format.dtype == DType::Bf16 {
+        quarters!(widen_bf16);
+    } else {
+        quarters!(widen_f16);
     }
     both
 }
@@ -197,6 +194,14 @@ unsafe fn load<M: Method<Simd = Avx512>>(
 /// The sink takes the tile's rows from `top` on.
 #[inline(always)]
 unsafe fn finish<M: Method<Simd = Avx512>>(s: Avx512, mut sums: [Vector; ROWS], cols: usize, sink: Sink, top: usize) {
+    if sink.is_turned() {
+        let mut spilled = [MaybeUninit::uninit(); ROWS];
+        unrolled!(ROWS, at most 16, |col| if col & !3 < cols {
+            spilled[col].write(s.settle(sums[col]));
+        });
+        // SAFETY: so many were just written, and the caller vouches for the rest.
+        return unsafe { sink.take_turned(s, spilled.get_unchecked(..cols).assume_init_ref(), top) };
+    }
     if cols <= 2 && sink.is_dense(cols) {
         // SAFETY: the caller's promise.
         return unsafe { sink.take_columns(s, [sums[0], sums[1]], cols, top) };
@@ -220,9 +225,21 @@ unsafe fn finish<M: Method<Simd = Avx512>>(s: Avx512, mut sums: [Vector; ROWS], 
         return unrolled!(ROWS, at most 16, |row| unsafe { s.store_some_half(out.next(), lanes, rows[row]) });
     }
     s.transpose(&mut sums);
-    unrolled!(2, at most 3, |half| {
-        let rows: [_; ROWS / 2] = each!(s, |row| sums[half * ROWS / 2 + row]);
+    if let Some((_, bias, mut out, lanes)) = sink.without_carry(top) {
         // SAFETY: the caller's promise.
-        unsafe { sink.take::<M, { ROWS / 2 }, 1>(s, bytemuck::cast(rows), [top + half * ROWS / 2, 0], 0) };
-    });
+        unsafe {
+            if !bias.is_null() {
+                let bias = s.load_some(bias.cast(), lanes);
+                unrolled!(ROWS, at most 16, |row| sums[row] = s.add(sums[row], bias));
+            }
+            return unrolled!(ROWS, at most 16, |row| s.store_some(out.next(), lanes, sums[row]));
+        }
+    }
+    // A tile with a carry is mostly deep, and loses little by a loop.
+    let (spilled, mut row): ([_; ROWS], _) = (each!(s, |row| s.settle(sums[row])), 0);
+    while row < ROWS {
+        // SAFETY: the caller's promise.
+        unsafe { sink.take::<M, 2, 1>(s, [[spilled[row % ROWS]], [spilled[(row + 1) % ROWS]]], [top + row, 0], 0) };
+        row = hidden!(reg, row + 2);
+    }
 }

@@ -11,6 +11,7 @@ mod tiles;
 
 use super::batch::{Among, Items, Line};
 use super::engine::Engine;
+use super::turned::{self, Rival};
 use crate::dtype::DType;
 use crate::kernels::transfer::staged;
 use crate::kernels::{piece, pieces_of};
@@ -45,7 +46,9 @@ impl Shallow {
         let engine = Engine::with(isa, if dtype == DType::Bf16 && isa.has_pairs() { isa.native() } else { None });
         let tiles = Tiles::of(&engine, b.format())?;
         let fits = tiles.fit(a) && (tiles.read(a) || tiles.copy_bytes(a) <= STAGE);
-        let suits = fits && limits::is_fastest(&engine, tiles.height, [a, b], among);
+        let suits = fits
+            && limits::is_fastest(&engine, tiles.height, [a, b], among)
+            && turned::engine_for(isa, dtype, [a, b], among, Rival::Shallow).is_none();
         suits.then_some(Self { engine, tiles })
     }
 

@@ -28,6 +28,9 @@ pub struct Sink {
     last: u8,
     /// Whether tiles ask for their [`FarLines`].
     is_far: bool,
+    /// Whether the rows of `out` are the columns of its tiles, and the bias runs along them. There is then no carry.
+    #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
+    is_turned: bool,
     /// The total of the chunks so far and a row of biases, in f32, or null.
     carry: *const u8,
     carry_stride: isize,
@@ -45,6 +48,7 @@ impl Sink {
             dtype,
             last: MAX_LANES as u8,
             is_far: false,
+            is_turned: false,
             carry: null,
             carry_stride: 0,
             bias: null.cast(),
@@ -54,6 +58,18 @@ impl Sink {
     #[inline(always)]
     pub fn of(out: &MatrixMut) -> Self {
         Self::at(out.adjacent().data(), out.dtype(), out.rows().stride)
+    }
+
+    /// For the transposed product. Only the slim kernel of AVX-512 takes such a sink.
+    #[inline(always)]
+    pub fn turned(out: &MatrixMut) -> Self {
+        Self { is_turned: true, ..Self::of(out) }
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    #[inline(always)]
+    pub fn is_turned(&self) -> bool {
+        self.is_turned
     }
 
     #[inline(always)]
@@ -216,6 +232,27 @@ impl Sink {
                 s.store_as(DTYPE, out, values[0]);
                 if cols > 1 {
                     s.store_as(DTYPE, out.add(S::LANES * DTYPE.size()), values[1]);
+                }
+            });
+        }
+    }
+
+    /// Finishes a vector of each row of the output, from its column `left` on.
+    ///
+    /// # Safety
+    /// The sink [is turned](Self::turned), and it and its bias have those rows and columns.
+    #[cfg(target_arch = "x86_64")]
+    #[inline(always)]
+    pub unsafe fn take_turned<S: Simd>(&self, s: S, sums: &[S::F], left: usize) {
+        // SAFETY: every load and store is of those elements.
+        unsafe {
+            // Adding this leaves every value as it is, and a zero's sign too.
+            let bias = if self.bias.is_null() { s.splat(-0.0) } else { s.load(self.bias.add(left).cast()) };
+            with_dtype!(self.dtype, |DTYPE| {
+                let (mut out, mut row) = (self.out_rows([0, left], DTYPE), 0);
+                while row < sums.len() {
+                    s.store_as(DTYPE, out.next(), s.add(sums[row], bias));
+                    row = hidden!(reg, row + 1);
                 }
             });
         }

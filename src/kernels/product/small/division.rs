@@ -1,10 +1,11 @@
-//! How threads divide a single small product, which changes no bit. Each takes one piece, as more would not repay their start.
+//! How threads divide a single small product, which changes no bit. Each mostly takes one piece, as more would not repay their start.
 
 use super::{Small, Way};
 use crate::kernels::product::OWN_LINES;
+use crate::kernels::product::engine::TILE_ROWS;
 use crate::kernels::product::inner::Side;
 use crate::kernels::real;
-use crate::parallel::{may_share, threads_for};
+use crate::parallel::{may_share, tasks_for, threads_for};
 
 /// The least step from piece to piece. Tiles of fewer rows would wait for their chains, or for the right operand.
 const LEAST_STEP: usize = 3;
@@ -23,6 +24,8 @@ const LEFT_COLS: usize = 8;
 const SEAM: [usize; 2] = [4 << 10, 16 << 10];
 /// Nanoseconds that a division must save, by their estimate.
 const WORTH_DIVIDING: f32 = 1_800.0;
+/// Nanoseconds in a piece of a turned product that is not worth cutting again for balance. Those alone may be of any size.
+const SHORTEST: f32 = 20_000.0;
 
 /// Pieces of so many rows, or of so many columns.
 #[derive(Clone, Copy)]
@@ -38,6 +41,10 @@ impl Small {
     #[inline(always)]
     fn nanoseconds(&self, rows: usize) -> f32 {
         let [depth, cols] = self.form.size;
+        if let Way::Turned(_) = self.way {
+            // Lower tiles take as long, as they wait for their chains.
+            return self.engine.nanoseconds([rows.max(TILE_ROWS), cols, depth]);
+        }
         let most = if self.engine.lanes == 16 { 0.75 } else { 1.0 };
         let share = if rows <= OVERRATED_ROWS { (real(rows) / real(rows + 2)).clamp(0.5, most) } else { 1.0 };
         share * self.engine.nanoseconds([rows, cols, depth])
@@ -73,6 +80,7 @@ impl Small {
                 let across = if frozen { OWN_LINES.next_multiple_of(engine.panel) } else { OWN_LINES };
                 [is_tall.then_some(engine.row_unit), Some(across)]
             }
+            Way::Turned(_) => [None, Some(OWN_LINES)],
             Way::Dots => [None, Some(DOTS_UNIT)],
             Way::Direct(direct) => match direct.passing()? {
                 Side::Left => [Some(DOTS_UNIT), None],
@@ -80,8 +88,10 @@ impl Small {
             },
             Way::Streams | Way::Abreast => return None,
         };
+        let count =
+            if let Way::Turned(_) = self.way { tasks_for(threads, self.nanoseconds(rows), SHORTEST) } else { threads };
         let along = |side: usize, len: usize| {
-            let step = len.div_ceil(threads).max(LEAST_STEP).next_multiple_of(units[side]?);
+            let step = len.div_ceil(count).max(LEAST_STEP).next_multiple_of(units[side]?);
             let (again, seams) = match side {
                 0 => (RIGHT_ROWS[usize::from(self.repacks)], 0),
                 _ => (LEFT_COLS, SEAM[usize::from(!(step | cols).is_multiple_of(OWN_LINES))] / depth),

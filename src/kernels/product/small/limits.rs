@@ -51,7 +51,7 @@ const SHORTEST_PAIRED: usize = 16;
 /// Multiply-adds that take as long as starting AMX does.
 const WORTH_AMX: usize = 32 << 10;
 /// The most elements of a right operand that fit the stack once they are cast. More repay casting them as they are loaded.
-pub(super) const STACKED: usize = Near::BYTES / size_of::<f32>();
+pub const STACKED: usize = Near::BYTES / size_of::<f32>();
 
 /// The greatest depth of a [deep grid](is_deep_grid). Each of its sums is one chain.
 const DEEPEST_GRID: usize = 4 << 10;

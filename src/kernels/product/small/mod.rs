@@ -6,7 +6,9 @@ mod limits;
 mod way;
 
 pub use division::{DOTS_UNIT, Division};
-pub use limits::{DOTS_DEPTH, FEW_ROWS, converts, is_brief, is_surely_grid, packs_ragged, widens, widens_on_stack};
+pub use limits::{
+    DOTS_DEPTH, FEW_ROWS, STACKED, converts, is_brief, is_surely_grid, packs_ragged, widens, widens_on_stack,
+};
 pub use way::Way;
 
 use super::batch::{Among, Item};
@@ -17,7 +19,7 @@ use super::left::{Left, Staged};
 use super::pack::{Form, packed_bytes, packed_for, widened_for};
 use super::strip::{Panels, Strip};
 use super::upcoming::Upcoming;
-use super::{CHUNK, abreast, bands, dots, grid, streams};
+use super::{CHUNK, abreast, bands, dots, grid, streams, turned};
 use crate::dtype::DType;
 use crate::kernels::pieces;
 use crate::parallel::{carve, room_for};
@@ -94,6 +96,7 @@ impl Small {
             Way::Dots => dots::scratch_bytes(engine, b.format(), [rows, cols, depth]),
             Way::Streams => streams::scratch_bytes(engine, [rows, cols, depth]),
             Way::Abreast | Way::Direct(_) => 0,
+            Way::Turned(_) => turned::scratch_bytes(engine, [rows, depth]),
             Way::Chunks => room_for(Staged::bytes(engine, rows, CHUNK)) + room_for(4 * rows * engine.padded_cols(cols)),
             Way::Grid => {
                 // With AMX it depends on the address, which differs across a batch.
@@ -133,6 +136,7 @@ impl Small {
                     finish,
                 );
             }
+            Way::Turned(among) => turned::multiply(engine, (item, cols), among, scratch),
             Way::Direct(direct) => direct.multiply(engine.isa, a, &b.some_cols(cols), finish),
             Way::Grid => self.by_grid((item, cols), copy, scratch, packed),
             Way::Chunks => self.by_chunks((item, cols), copy, scratch),

@@ -8,6 +8,7 @@ use crate::dtype::DType;
 use crate::kernels::product::batch::Among;
 use crate::kernels::product::direct::Direct;
 use crate::kernels::product::engine::Engine;
+use crate::kernels::product::turned::{self, Rival};
 use crate::kernels::product::{CHUNK, abreast, bands, dots, streams};
 use crate::simd::{Isa, Native};
 use crate::tensor::Matrix;
@@ -20,6 +21,7 @@ pub enum Way {
     Dots,
     Streams,
     Abreast,
+    Turned(Among),
     Direct(Direct),
 }
 
@@ -37,6 +39,18 @@ impl Way {
         let copies = [!b.format().is_plain(), !b.cols().is_contiguous()];
         let native = || native_for(isa, dtype, [rows, cols, depth], frozen, copies);
         let grid = || Some((Self::Grid, native()));
+        let turned = |rival| {
+            let engine = if frozen { None } else { turned::engine_for(isa, dtype, [a, b], among, rival) };
+            engine.map(|engine| (Self::Turned(among), engine.native))
+        };
+        if let way @ Some(_) = turned(Rival::Small) {
+            return way;
+        }
+        if (frozen || !far)
+            && let Some(engine) = abreast::engine_for_rows(isa, dtype, [a, b], frozen)
+        {
+            return Some((Self::Abreast, engine.native));
+        }
         if !frozen
             && among == Among::None
             && let Some(engine) = holding_engine(isa, dtype, rows, b)
@@ -57,7 +71,7 @@ impl Way {
         if !frozen && a.cols().is_contiguous() && transposes_for_few_rows(isa, dtype, rows, b, among) {
             return grid();
         }
-        if let Some(engine) = abreast::engine_for(isa, dtype, [a, b], frozen)
+        if let Some(engine) = abreast::engine_for_one_row(isa, dtype, [a, b], frozen)
             && (depth <= CHUNK || frozen || !far || !prefers_bands(&engine, b))
         {
             return Some((Self::Abreast, engine.native));
@@ -76,7 +90,7 @@ impl Way {
             let native = if frozen { Engine::native_for(isa, dtype, size) } else { None };
             return suits_chunks(&Engine::with(isa, native), [a, b], frozen, far).then_some((Self::Chunks, native));
         }
-        if suits(isa, dtype, a, b, frozen, among) { grid() } else { None }
+        if suits(isa, dtype, a, b, frozen, among) { grid() } else { turned(Rival::Plan) }
     }
 
     /// For a few rows against a plain weight, if tiles are not the fastest.

@@ -85,6 +85,16 @@ fn one_row_of_few_columns_is_exact() {
     });
 }
 
+/// So do those of a few rows. Three take the kernel for four.
+#[test]
+fn a_few_rows_of_one_or_two_vectors_are_exact() {
+    for_cases(150, |isa, rng| {
+        let cols = pick(rng, &[13, 16, 16, 16, 17, 31, 32, 32]);
+        let sizes = [rng.usize(2..=4), cols, pick(rng, &[382, 510, 606, 1022, 1540, 2046, 4500]) + rng.usize(..6)];
+        assert_exact(isa, rng, sizes);
+    });
+}
+
 /// With AVX2, that vector shares its tiles with the panel before.
 #[test]
 fn products_that_end_in_one_vector_are_exact() {

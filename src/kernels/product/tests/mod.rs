@@ -2,6 +2,7 @@ mod batches;
 mod exact;
 mod far;
 mod order;
+mod turned;
 mod values;
 
 use super::{Activation, Product, multiply};

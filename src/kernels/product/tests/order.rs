@@ -116,14 +116,16 @@ fn a_narrow_frozen_weight_has_its_own_order() {
     }
 }
 
-/// One row runs its chunks abreast, where more rows take them in turn.
+/// Up to four rows run their chunks abreast, where more take them in turn.
 #[test]
-fn one_row_of_few_columns_keeps_the_order() {
-    for_cases(80, |isa, rng| {
-        let sizes = [1, rng.usize(13..=66), pick(rng, &[200, 512, 1024, 2048, 3000]) + rng.usize(..3)];
+fn a_few_rows_of_few_columns_keep_the_order() {
+    for_cases(160, |isa, rng| {
+        let (rows, widest) = if rng.bool() { (1, 66) } else { (rng.usize(2..=4), pick(rng, &[16, 33])) };
+        let sizes = [rows, rng.usize(13..=widest), pick(rng, &[200, 512, 700, 1024, 2048, 3000]) + rng.usize(..3)];
         assert_documented_order(isa, rng, sizes);
         let dtype = pick(rng, &[DType::Bf16, DType::Bf16, DType::F16, DType::F32]);
-        assert_row_stands_alone(isa, rng, [3, sizes[1], sizes[2]], dtype);
+        let others = pick(rng, &[2, 3, 4, 5, 5]);
+        assert_row_stands_alone(isa, rng, [others, sizes[1], sizes[2]], dtype);
     });
 }
 

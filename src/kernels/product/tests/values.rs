@@ -24,14 +24,15 @@ fn an_infinite_input_to_a_narrow_weight_gives_an_infinite_sum() {
     });
 }
 
-/// Sizes whose weight is cast as it is loaded: up to so many `rows` by many columns, one row by few, a relay's, or few
+/// Sizes whose weight is cast as it is loaded: up to so many `rows` by many columns, a few rows by few, a relay's, or few
 /// outputs in all.
 fn cast_in_place(rng: &mut Rng, rows: usize) -> [usize; 3] {
-    match rng.u8(..6) {
+    match rng.u8(..7) {
         0 => [1, rng.usize(16..=64), rng.usize(300..2500)],
         1 => [pick(rng, &[12, 17]), 256 + size(rng, 70), 112 + size(rng, 20)],
         2 => [size(rng, 3), size(rng, 16), rng.usize(32..400)],
         3 => [size(rng, 20), size(rng, 2), rng.usize(32..200)],
+        4 => [rng.usize(2..=4), 16, rng.usize(400..1500)],
         _ => [size(rng, rows), 256 + size(rng, 70), size(rng, 86)],
     }
 }

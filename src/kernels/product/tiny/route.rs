@@ -151,7 +151,7 @@ impl Route {
                     (self.packing, self.kernels) = (packing, Kernels::Tiles(tiles));
                 }
             }
-            Way::Chunks | Way::Dots => {}
+            Way::Chunks | Way::Dots | Way::Turned(_) => {}
         }
         if matches!(self.kernels, Kernels::Any) {
             let small = small()?;

@@ -1,0 +1,61 @@
+//! The sizes at which a turned product is the fastest way. They are Zen 5's, which shuffles beside its multiply-adds.
+#![forbid(unsafe_code)]
+
+use super::WIDTH;
+use crate::dtype::DType;
+use crate::kernels::product::batch::Among;
+use crate::kernels::product::engine::{Engine, SLIM_COLS};
+use crate::kernels::product::small::STACKED;
+use crate::simd::Isa;
+use crate::tensor::Matrix;
+
+/// Beyond this depth, dot products repay adding up their lanes, and read memory faster.
+const MAX_DEPTH: usize = 256;
+/// The fewest columns that repay transposing the rows, beside the other ways that need no plan.
+const FEWEST_COLS: usize = 192;
+/// The most rows whose tiles mostly wait for their chains.
+const FEW_ROWS: usize = 4;
+/// The depth below which shallow products mostly add up lanes, and transposing the weight mostly starts its loops.
+const SHORT: usize = 32;
+
+/// What a turned product is weighed against.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Rival {
+    Shallow,
+    Small,
+    Plan,
+}
+
+/// The engine for products in `dtype` that are laid out like `a` and `b`, if this way beats its `rival`. `b` is not frozen.
+#[inline(always)]
+pub fn engine_for(isa: Isa, dtype: DType, [a, b]: [&Matrix; 2], among: Among, rival: Rival) -> Option<Engine> {
+    let ([depth, cols], fewest) = (b.size(), if rival == Rival::Plan { WIDTH } else { FEWEST_COLS });
+    let fits = a.rows().size <= SLIM_COLS && (1..=MAX_DEPTH).contains(&depth) && cols >= fewest;
+    if fits && b.rows().stride == 1 { weigh(isa, dtype, (a.rows().size, b), among, rival) } else { None }
+}
+
+#[inline(never)]
+fn weigh(isa: Isa, dtype: DType, (rows, b): (usize, &Matrix), among: Among, rival: Rival) -> Option<Engine> {
+    let engine = Engine::with(isa, if dtype == DType::Bf16 && isa.has_pairs() { isa.native() } else { None });
+    let (depth, format) = (b.rows().size, b.format());
+    // The depth that each row repays. A batch has ways that get ready only once, and that prefetch from head to head.
+    let each = match (among, rival, format.is_plain()) {
+        (Among::Near | Among::Far, Rival::Shallow, _) | (Among::Near, Rival::Small, true) => 0,
+        (Among::None, Rival::Shallow, true) if rows <= 2 * FEW_ROWS => 0,
+        (Among::Near, Rival::Small, false) => 8,
+        (Among::None, _, false) => 20,
+        (Among::None, ..) if format.dtype == DType::F32 => 16,
+        _ if format.dtype == DType::F16 => 12,
+        _ => 14,
+    };
+    let deepest = match rows {
+        _ if rows > FEW_ROWS => (each * rows).max(SHORT - 1),
+        _ if rival == Rival::Plan => SHORT,
+        // Shallow products need a vector of words.
+        1 | 2 => engine.lanes * engine.group - 1,
+        _ => SHORT - 1,
+    };
+    // A tiny product has a shorter way to a copy on the stack.
+    let is_tiny = among == Among::None && rival == Rival::Small && depth.saturating_mul(b.cols().size) <= STACKED;
+    (depth <= deepest && !is_tiny && engine.hides_loads() && engine.slim_reads(format)).then_some(engine)
+}
