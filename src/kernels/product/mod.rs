@@ -34,21 +34,6 @@ mod matmul;
 mod mend;
 pub mod method;
 mod micro;
-mod micro_dots;
-#[cfg(target_arch = "x86_64")]
-mod micro_fringed;
-#[cfg(target_arch = "x86_64")]
-mod micro_lead;
-#[cfg(target_arch = "aarch64")]
-mod micro_quads;
-mod micro_relay;
-mod micro_rolling;
-#[cfg(target_arch = "x86_64")]
-mod micro_shaped;
-#[cfg(target_arch = "x86_64")]
-mod micro_slim;
-#[cfg(target_arch = "x86_64")]
-mod micro_tiles;
 mod narrow;
 pub mod pack;
 mod plan;

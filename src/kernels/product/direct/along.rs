@@ -2,9 +2,9 @@
 #![forbid(unsafe_code)]
 
 use crate::dtype::DType;
+use crate::kernels::product::dots::micro::LONG;
 use crate::kernels::product::finish::Finish;
 use crate::kernels::product::inner::{Inner, Side, can_pair, chains_for};
-use crate::kernels::product::micro_dots::LONG;
 use crate::kernels::product::small::is_surely_grid;
 use crate::parallel::Near;
 use crate::simd::{Isa, cpu};

@@ -5,10 +5,10 @@
 
 use crate::dtype::DType;
 use crate::kernels::product::dots;
+use crate::kernels::product::dots::micro::add_lanes;
 use crate::kernels::product::finish::Finish;
 use crate::kernels::product::mend::{loses_infinities, mend};
 use crate::kernels::product::method::{Method, Vector, with_widening};
-use crate::kernels::product::micro_dots::add_lanes;
 use crate::kernels::product::small::DOTS_DEPTH;
 use crate::kernels::transfer::transfer_rows;
 use crate::parallel::{Near, carve};

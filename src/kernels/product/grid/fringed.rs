@@ -4,7 +4,7 @@
 use super::Grid;
 use crate::dtype::DType;
 use crate::kernels::product::engine::TILE_ROWS;
-use crate::kernels::product::micro_fringed;
+use crate::kernels::product::micro;
 use crate::kernels::product::sink::Sink;
 use crate::process::checks::require;
 use std::ops::Range;
@@ -45,7 +45,7 @@ impl<const BARE: bool> Grid<'_, BARE> {
         let mut operands = self.operands(top..rows.end, (place, cols), sink.moved(top - rows.start, 0));
         operands.b_next_step = panels.place(engine, panel, engine.lanes).step;
         operands.foreign = Some(panels.dtype()).filter(|&dtype| dtype == DType::F16);
-        let kernel = micro_fringed::select(engine, fringe);
+        let kernel = micro::fringed::select(engine, fringe);
         match &mut caller {
             Some(caller) if BARE => caller(kernel, &mut operands),
             // SAFETY: as in `usual_tiles`, and the caller's promise. The rows are at least a tile, and whole ones if there is a carry.

@@ -3,7 +3,7 @@
 
 use super::Grid;
 use crate::kernels::product::engine::TILE_ROWS;
-use crate::kernels::product::micro_lead;
+use crate::kernels::product::micro;
 use crate::kernels::product::sink::Sink;
 use crate::kernels::product::strip::Source;
 use crate::process::checks::require;
@@ -23,7 +23,7 @@ impl<const BARE: bool> Grid<'_, BARE> {
             if let Some(source) = source.at_panel(panel) {
                 // SAFETY: this is one of the tiles that the caller vouches for, and panels with a source are writable.
                 unsafe {
-                    micro_lead::kernel(engine.isa, &mut self.operands(0..TILE_ROWS, (place, width), sink), &source)
+                    micro::lead::kernel(engine.isa, &mut self.operands(0..TILE_ROWS, (place, width), sink), &source)
                 };
                 done = TILE_ROWS;
             }

@@ -368,11 +368,11 @@ fn select(engine: &Engine, dtype: DType, rows: usize, vectors: usize) -> Micro {
         #[cfg(target_arch = "x86_64")]
         Some(Native::Pairs) if const { crate::simd::avx512::IS_BUILT } => Kernels::of::<super::method::Pairs<false>>(),
         #[cfg(target_arch = "x86_64")]
-        Some(Native::Tiles) if const { crate::simd::avx512::IS_BUILT } => return super::micro_tiles::kernel,
+        Some(Native::Tiles) if const { crate::simd::avx512::IS_BUILT } => return super::micro::amx::kernel,
         #[cfg(target_arch = "x86_64")]
         Some(Native::Pairs | Native::Tiles) => unreachable!(),
         #[cfg(target_arch = "aarch64")]
-        Some(Native::Quads) => return super::micro_quads::select(rows, vectors),
+        Some(Native::Quads) => return super::micro::quads::select(rows, vectors),
     };
     kernels.get(rows, vectors)
 }

@@ -1,7 +1,7 @@
 //! A few tiles of rows against a plain `[K, N]` operand, which would wait for it in place, or spend up to a third of their time on
 //! packing it.
 //!
-//! All the rows meet each panel in turn, and the last of them [pack the next](micro_relay) meanwhile. Only two panels are packed
+//! All the rows meet each panel in turn, and the last of them [pack the next](micro::relay) meanwhile. Only two panels are packed
 //! at a time, so they stay in the first-level cache.
 
 use super::{Grid, buffers};
@@ -9,7 +9,8 @@ use crate::dtype::DType;
 use crate::kernels::elementwise::{Room, STAGE, Stages};
 use crate::kernels::product::engine::Engine;
 use crate::kernels::product::finish::Finish;
-use crate::kernels::product::micro_relay::{self, ROWS};
+use crate::kernels::product::micro;
+use crate::kernels::product::micro::relay::ROWS;
 use crate::kernels::product::pack::{pack, packed_bytes};
 use crate::kernels::product::sink::Sink;
 use crate::kernels::product::strip::{Panels, Strip};
@@ -40,7 +41,7 @@ pub fn multiply(engine: &Engine, (strip, b): (&Strip, &Matrix), room: &mut [u8],
     let ([rows, cols], size @ [depth, width]) = (finish.out.size(), [b.rows().size, engine.panel]);
     require(can_take(engine, b) && can_finish(engine, finish) && b.cols().size == cols && cols.is_multiple_of(width));
     require(strip.rows() == rows && strip.depth() == depth && strip.segments().len() == 1);
-    let (kernel, bytes) = (micro_relay::select(engine.isa, b.format()), packed_bytes(engine, DType::F32, size));
+    let (kernel, bytes) = (micro::relay::select(engine.isa, b.format()), packed_bytes(engine, DType::F32, size));
     let (mut packed, mut spare) = room.split_at_mut(bytes);
     let mut is_packed = false;
     let (mut bias_room, upcoming) = (Room::<1>::new(), &mut Upcoming::idle());

@@ -1,6 +1,6 @@
 //! Many rows that are widened or cast, which would spend up to a quarter of their time on being staged.
 //!
-//! Each tile of rows meets all the panels in turn, and [stages the next](micro_rolling) meanwhile. The stage is two tiles,
+//! Each tile of rows meets all the panels in turn, and [stages the next](micro::rolling) meanwhile. The stage is two tiles,
 //! so it stays in the first-level cache, unless some columns are [left to other tiles](staging_cols).
 
 use super::Grid;
@@ -12,7 +12,8 @@ use crate::kernels::product::block::block_cols;
 use crate::kernels::product::engine::{Engine, TILE_ROWS};
 use crate::kernels::product::finish::Finish;
 use crate::kernels::product::left::{Staged, Whole, stage_stride};
-use crate::kernels::product::micro_rolling::{self, Kernel, Rows};
+use crate::kernels::product::micro;
+use crate::kernels::product::micro::rolling::{Kernel, Rows};
 use crate::kernels::product::sink::Sink;
 use crate::kernels::product::strip::{Panels, Strip};
 use crate::kernels::product::upcoming::Upcoming;
@@ -85,7 +86,7 @@ pub fn select(engine: &Engine, a: &Matrix, panels: DType, all_cols: usize, is_di
     let keeps_fringe = cols < all_cols;
     let suits =
         suits && (engine.native.is_some() || keeps_fringe || engine.saved_by_fringe(panels, [rows, all_cols]) == 0.0);
-    if suits { micro_rolling::select(engine, a, panels, width) } else { None }
+    if suits { micro::rolling::select(engine, a, panels, width) } else { None }
 }
 
 /// Finishes the product of some rows and `panels` as some columns of `finish`, and returns `true`, unless another way is faster.

@@ -3,7 +3,8 @@
 use super::Grid;
 use super::edges::TAILED_ROWS;
 use crate::kernels::product::engine::{TILE_ROWS, slim_tile};
-use crate::kernels::product::micro_shaped::{self, Shaped};
+use crate::kernels::product::micro;
+use crate::kernels::product::micro::shaped::Shaped;
 use crate::kernels::product::sink::Sink;
 use crate::process::checks::require;
 use std::ops::Range;
@@ -28,7 +29,7 @@ impl<const BARE: bool> Grid<'_, BARE> {
             8 => last > 4 && engine.isa.specialises(),
             _ => engine.has_tails() && !is_slim && (panels.is_packed() || last == engine.lanes),
         };
-        Some(micro_shaped::tails(engine, panels.dtype()))
+        Some(micro::shaped::tails(engine, panels.dtype()))
             .filter(|tails| suits && last <= engine.lanes && !tails.is_empty())
     }
 
@@ -100,7 +101,7 @@ mod tests {
     #[test]
     fn tails_leave_no_rows_or_enough_for_the_usual_tiles() {
         for isa in isas().into_iter().filter(|isa| isa.lanes() >= 8) {
-            let tails = micro_shaped::tails(&Engine::widening(isa), DType::F32);
+            let tails = micro::shaped::tails(&Engine::widening(isa), DType::F32);
             for rows in 0..200 {
                 let runs = share_tails(rows, tails);
                 assert!(tails.iter().zip(runs).all(|(tail, run)| run.is_multiple_of(tail.rows)));

@@ -4,7 +4,8 @@
 //! they also take each half of a panel of f16, which two low tiles would both have to widen.
 
 use super::Grid;
-use crate::kernels::product::micro_shaped::{self, Shaped};
+use crate::kernels::product::micro;
+use crate::kernels::product::micro::shaped::Shaped;
 use crate::kernels::product::sink::Sink;
 use crate::kernels::product::strip::Place;
 use std::ops::Range;
@@ -23,7 +24,7 @@ impl<const BARE: bool> Grid<'_, BARE> {
     ) -> usize {
         let (engine, dtype) = (self.engine, self.panels.dtype());
         let own = if width == engine.panel { width / 2 } else { width };
-        let kernels = micro_shaped::tall(dtype, own / engine.lanes);
+        let kernels = micro::shaped::tall(dtype, own / engine.lanes);
         if place.readable < count * width || self.strip.foreign().is_some() {
             return 0;
         }
@@ -71,7 +72,7 @@ mod tests {
         for (vectors, rows) in
             [2, 3].into_iter().filter(|_| IS_BUILT).flat_map(|vectors| (8..200).map(move |rows| (vectors, rows)))
         {
-            let kernels = micro_shaped::tall(DType::F32, vectors);
+            let kernels = micro::shaped::tall(DType::F32, vectors);
             let runs = share(rows, kernels);
             assert!(kernels.iter().zip(runs).all(|(tall, run)| run.is_multiple_of(tall.rows)));
             assert!(matches!(rows - runs[0] - runs[1], 0 | 2..=9), "{runs:?} of {rows}");

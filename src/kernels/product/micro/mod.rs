@@ -1,10 +1,25 @@
-//! The usual micro kernels, one for each size of [`tile`], and the operands that every micro kernel takes.
+//! The micro kernels of a [`grid`](super::grid), and the operands that they all take. The usual ones are here, one for each size of
+//! [`tile`]. Each special kind has a module of its own.
 
+#[cfg(target_arch = "x86_64")]
+pub mod amx;
 mod converting;
+#[cfg(target_arch = "x86_64")]
+pub mod fringed;
+#[cfg(target_arch = "x86_64")]
+pub mod lead;
+#[cfg(target_arch = "aarch64")]
+pub mod quads;
+pub mod relay;
+pub mod rolling;
+#[cfg(target_arch = "x86_64")]
+pub mod shaped;
+#[cfg(target_arch = "x86_64")]
+mod slim;
 mod turns;
 
 #[cfg(target_arch = "x86_64")]
-pub use super::micro_slim::select as select_slim;
+pub use slim::select as select_slim;
 #[cfg(target_arch = "x86_64")]
 pub use turns::shuffled_rows;
 pub use turns::{tile, unroll};

@@ -3,7 +3,7 @@
 use super::{Plan, Problem, Way};
 use crate::dtype::DType;
 use crate::kernels::product::engine::Engine;
-use crate::kernels::product::{CHUNK, bands, dots, micro_dots};
+use crate::kernels::product::{CHUNK, bands, dots};
 use crate::kernels::real;
 use crate::tensor::{Axis, Format};
 
@@ -126,7 +126,7 @@ impl Problem<'_> {
     #[inline(always)]
     fn dots_costs(&self, engine: &Engine, swapped: bool) -> (f32, f32) {
         let ([rows, _, depth], format, is_avx2) = (self.size(), self.b.format(), engine.lanes == 8);
-        let is_tall = is_avx2 && micro_dots::is_tall(format, [rows, depth]);
+        let is_tall = is_avx2 && dots::micro::is_tall(format, [rows, depth]);
         let (passes, each) = match (engine.native, format.dtype, format.rounding) {
             _ if format.is_recast() => return (2.0 + 0.1 * real(rows), 5.0),
             (_, DType::F16, _) if is_avx2 => return (0.055 * real(rows), 4.0),
@@ -134,9 +134,9 @@ impl Problem<'_> {
                 return (0.1 * real(rows), 4.0);
             }
             // The tiles that it vies with are slower than their own model, on long rows and where they are one vector wide.
-            _ if is_tall && (depth > 2 * CHUNK || rows <= engine.lanes) => (rows.div_ceil(micro_dots::TALLEST), 2.0),
+            _ if is_tall && (depth > 2 * CHUNK || rows <= engine.lanes) => (rows.div_ceil(dots::micro::TALLEST), 2.0),
             (.., rounding) if is_tall => {
-                (rows.div_ceil(micro_dots::TALLEST), if rounding == DType::F16 { 2.7 } else { 2.3 })
+                (rows.div_ceil(dots::micro::TALLEST), if rounding == DType::F16 { 2.7 } else { 2.3 })
             }
             (Some(_), ..) => (rows.div_ceil(4), if format.is_plain() { 0.3 } else { 1.4 }),
             (None, ..) => (rows.div_ceil(4), if format.is_plain() { 0.5 } else { 2.0 }),

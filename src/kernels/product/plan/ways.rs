@@ -5,7 +5,7 @@ use crate::dtype::DType;
 use crate::kernels::product::engine::Engine;
 use crate::kernels::product::grid::relay;
 use crate::kernels::product::pack::Form;
-use crate::kernels::product::{CHUNK, bands, micro_relay, streams};
+use crate::kernels::product::{CHUNK, bands, micro, streams};
 use crate::simd::cpu;
 
 /// The most rows that do not repay packing a right operand that needs no cast.
@@ -68,12 +68,12 @@ impl Problem<'_> {
     fn suits_relay(&self, engine: &Engine) -> bool {
         let ([rows, cols, depth], format) = (self.size(), self.b.format());
         // Beside its own two tiles, a very low one would wait for its chains.
-        let is_even = rows >= micro_relay::ROWS + 4
-            || (rows == micro_relay::ROWS && (!format.is_plain() || self.collides(cpu::PAGE)));
+        let is_even = rows >= micro::relay::ROWS + 4
+            || (rows == micro::relay::ROWS && (!format.is_plain() || self.collides(cpu::PAGE)));
         let most = match format.precision() {
             DType::F32 => FEW_ROWS,
             // Its cast leaves no room for loads that straddle cache lines.
-            DType::Bf16 if !format.is_plain() && !self.collides(cpu::LINE) => 2 * micro_relay::ROWS,
+            DType::Bf16 if !format.is_plain() && !self.collides(cpu::LINE) => 2 * micro::relay::ROWS,
             _ => MOST_RELAYED,
         };
         let is_large = self.right_bytes() > 4 * COMPACT;

@@ -1,4 +1,4 @@
-//! A few rows against a shallow plain `[N, K]` weight, as [slim tiles](super::micro_slim) of the transposed product.
+//! A few rows against a shallow plain `[N, K]` weight, as [slim tiles](super::micro::select_slim) of the transposed product.
 //!
 //! Those turn sixteen rows of the weight in registers, so that each of their sums is a vector of one row of the output. The weight is
 //! never packed, and no lanes are added up. Only the few rows are transposed.

@@ -1,10 +1,10 @@
-//! The micro kernels of [`super::grid::tails`] and [`super::grid::tall`], whose tiles have other shapes than those of
-//! [`super::micro`]. A sum is the same chain.
+//! The micro kernels of `grid::tails` and `grid::tall`, whose tiles have other shapes than [the usual ones](super). A sum is
+//! the same chain.
 
-use super::engine::{Engine, TALL_ROWS, panel_vectors};
-use super::method::{Method, Pairs, Wide, Widening};
-use super::micro::{Micro, Operands, shuffled_rows};
+use super::{Micro, Operands, shuffled_rows};
 use crate::dtype::{DType, with_dtype};
+use crate::kernels::product::engine::{Engine, TALL_ROWS, panel_vectors};
+use crate::kernels::product::method::{Method, Pairs, Wide, Widening};
 use crate::simd::avx2::Avx2;
 use crate::simd::avx512::{Avx512, IS_BUILT};
 use crate::simd::{Isa, Simd, each, entry, hidden, reread, unrolled};

@@ -1,8 +1,8 @@
-//! The micro kernel of [`super::dots`]: a few rows of each operand, with a vector of sums for each two of them.
+//! The micro kernel: a few rows of each operand, with a vector of sums for each two of them.
 
-use super::engine::Engine;
-use super::method::{Method, Vector, with_method};
 use crate::dtype::DType;
+use crate::kernels::product::engine::Engine;
+use crate::kernels::product::method::{Method, Vector, with_method};
 use crate::process::checks::{require, sure};
 use crate::simd::cpu::{self, LINE};
 use crate::simd::{Isa, MAX_LANES, Simd, each, entry, hidden, prefetch, unrolled};

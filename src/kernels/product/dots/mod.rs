@@ -3,12 +3,13 @@
 //! Vectors run along the depth, so nothing is packed. The order of summation is this path's own, which is why frozen
 //! weights never take it.
 
+pub mod micro;
+
 use super::distance::Distance;
 use super::engine::Engine;
 use super::finish::Finish;
 use super::mend::{loses_infinities, mend};
 use super::method::reorder;
-use super::micro_dots::{self, LONGEST_TURN, Run, Tiles, WIDEST};
 use super::streams::add_span;
 use crate::dtype::DType;
 use crate::kernels::transfer::transfer;
@@ -19,6 +20,7 @@ use crate::process::checks::require;
 use crate::simd::MAX_LANES;
 use crate::simd::cpu::{self, LINE};
 use crate::tensor::{Format, Matrix, MatrixMut};
+use micro::{LONGEST_TURN, Run, Tiles, WIDEST};
 use std::ops::Range;
 
 /// The most rows that this path takes.
@@ -56,8 +58,7 @@ pub fn can_take(engine: &Engine, rows: usize, b: &Matrix) -> bool {
 /// The most elements in a span of so many `rows`, against a right operand in `format`.
 #[inline(never)]
 fn longest_span(engine: &Engine, format: Format, [rows, depth]: [usize; 2]) -> usize {
-    let is_one_pass =
-        || !format.is_recast() && rows <= micro_dots::select(engine, format, [rows, depth], false).size[0];
+    let is_one_pass = || !format.is_recast() && rows <= micro::select(engine, format, [rows, depth], false).size[0];
     match depth > MAX_DEPTH && is_one_pass() {
         true => even_step(depth, ONE_PASS[0].min(ONE_PASS[1] / rows), LONGEST_TURN),
         false => depth.min(MAX_DEPTH),
@@ -97,7 +98,7 @@ pub fn multiply(
     let ([rows, depth], count) = (a.size(), cols.len());
     let recasts = b.format().is_recast();
     let read = if recasts { Format::plain(b.format().rounding) } else { b.format() };
-    let (tiles, elements) = (micro_dots::select(engine, read, a.size(), is_far), b.cols().size.saturating_mul(depth));
+    let (tiles, elements) = (micro::select(engine, read, a.size(), is_far), b.cols().size.saturating_mul(depth));
     let is_streamed = !recasts && elements.saturating_mul(b.dtype().size()) >= ADJACENT;
     let far = is_far && is_streamed;
     let fetches = engine.isa.reads_ahead() && !recasts && (elements > ADJACENT || depth > MAX_DEPTH || far);

@@ -1,10 +1,10 @@
-//! The micro kernels of [`super::grid::fringed`], for AVX-512. Each vector of a fringe holds four columns of four rows, whose words
-//! are blended from the broadcasts that the whole vectors need anyway. A sum is the same chain as in [`super::micro`].
+//! The micro kernels of `grid::fringed`, for AVX-512. Each vector of a fringe holds four columns of four rows, whose words are
+//! blended from the broadcasts that the whole vectors need anyway. A sum is the same chain as in [the usual kernels](super).
 
-use super::engine::{Engine, Fringe, TALLEST_TILE};
-use super::method::{Method, Pairs, Wide};
-use super::micro::{Micro, Operands};
+use super::{Micro, Operands};
 use crate::dtype::DType;
+use crate::kernels::product::engine::{Engine, Fringe, TALLEST_TILE};
+use crate::kernels::product::method::{Method, Pairs, Wide};
 use crate::simd::avx512::{Avx512, IS_BUILT};
 use crate::simd::{Isa, Simd, each, entry, hidden, reread, unrolled};
 

@@ -1,11 +1,11 @@
-//! The micro kernel of [`super::grid::lead`]. Its tile is the tallest of [`super::micro`] for AVX-512, and has the same sums. It
+//! The micro kernel of `grid::lead`. Its tile is the tallest of [the usual ones](super) for AVX-512, and has the same sums. It
 //! widens the right operand or casts it to f16, if need be, and leaves it behind as a packed panel of f32.
 
-use super::engine::{TILE_ROWS, panel_vectors};
-use super::method::{Method, Wide, with_widening};
-use super::micro::Operands;
-use super::strip::Source;
+use super::Operands;
 use crate::dtype::DType;
+use crate::kernels::product::engine::{TILE_ROWS, panel_vectors};
+use crate::kernels::product::method::{Method, Wide, with_widening};
+use crate::kernels::product::strip::Source;
 use crate::simd::avx512::Avx512;
 use crate::simd::cpu::LINE;
 use crate::simd::{Isa, Simd, enter, hidden, prefetch, unrolled};
@@ -27,8 +27,8 @@ struct Cursor {
 /// Multiplies the first tile of the operands by the first panel of `source`, with which it fills theirs.
 ///
 /// # Safety
-/// As for [`super::micro::Micro`]. The operands' panel is a writable one of f32, and the source has one of the same size, in a
-/// format that the engine [can lead](super::engine::Engine::can_lead) in.
+/// As for [`super::Micro`]. The operands' panel is a writable one of f32, and the source has one of the same size, in a
+/// format that the engine [can lead](crate::kernels::product::engine::Engine::can_lead) in.
 pub unsafe fn kernel(isa: Isa, operands: &mut Operands, source: &Source) {
     let s = isa.token::<Avx512>();
     enter!(s, {

@@ -1,10 +1,10 @@
-//! The micro kernel of [`super::grid::relay`]. Its tiles are those of [`super::micro`] for AVX2, and so are their sums. Between
-//! its steps each packs half of the next panel, on the pipes that its multiply-adds leave idle.
+//! The micro kernel of `grid::relay`. Its tiles are [the usual ones](super) for AVX2, and so are their sums. Between its steps
+//! each packs half of the next panel, on the pipes that its multiply-adds leave idle.
 
-use super::engine::TILE_ROWS;
-use super::method::{Method, Wide, with_widening};
-use super::micro::{self, Operands};
+use super::Operands;
 use crate::dtype::DType;
+use crate::kernels::product::engine::TILE_ROWS;
+use crate::kernels::product::method::{Method, Wide, with_widening};
 use crate::simd::cpu::LINE;
 use crate::simd::{Isa, Simd, enter, hidden, prefetch, with_token};
 use crate::tensor::{Format, Matrix};
@@ -21,11 +21,11 @@ const AHEAD: isize = 8;
 /// Multiplies [`ROWS`] by a packed panel of f32, and packs a matrix as another at the address.
 ///
 /// # Safety
-/// As for [`super::micro::Micro`], of a strip whose rows are one segment each. The matrix has the panel's size, adjacent
+/// As for [`super::Micro`], of a strip whose rows are one segment each. The matrix has the panel's size, adjacent
 /// columns, and the format that the kernel was chosen for. There is room for it.
 pub type Kernel = unsafe fn(Isa, &mut Operands, &Matrix, *mut u8);
 
-/// The kernel for a right operand in `format`, which the engine [can read](super::engine::Engine::can_read).
+/// The kernel for a right operand in `format`, which the engine [can read](crate::kernels::product::engine::Engine::can_read).
 #[inline(always)]
 pub fn select(isa: Isa, format: Format) -> Kernel {
     fn on<S: Simd>(_: S, format: Format) -> Kernel {
@@ -40,7 +40,7 @@ pub fn select(isa: Isa, format: Format) -> Kernel {
 /// # Safety
 /// As for [`Kernel`].
 unsafe fn kernel<R: Method>(isa: Isa, operands: &mut Operands, next: &Matrix, to: *mut u8) {
-    assert!(micro::unroll::<Wide<R::Simd>>(TILE_ROWS, VECTORS) == TURN);
+    assert!(super::unroll::<Wide<R::Simd>>(TILE_ROWS, VECTORS) == TURN);
     let s = R::token(isa);
     enter!(s, {
         let (depth, stride, lanes) = (next.rows().size, next.rows().stride * R::BYTES as isize, R::Simd::LANES);
@@ -49,7 +49,7 @@ unsafe fn kernel<R: Method>(isa: Isa, operands: &mut Operands, next: &Matrix, to
         unsafe {
             let mut top = operands.rows.start;
             while top < operands.rows.end {
-                micro::tile::<Wide<R::Simd>, TILE_ROWS, VECTORS, false>(
+                super::tile::<Wide<R::Simd>, TILE_ROWS, VECTORS, false>(
                     s,
                     operands,
                     [top, 0],

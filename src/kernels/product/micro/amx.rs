@@ -3,8 +3,8 @@
 //! The strip stays in the first-level cache while the panels stream past it. Sums leave the tiles through memory, and are
 //! finished a few rows at a time while the next are multiplied.
 
-use super::micro::Operands;
-use super::sink::Sink;
+use super::Operands;
+use crate::kernels::product::sink::Sink;
 use crate::simd::amx::{self, SIDE};
 use crate::simd::avx512::Avx512;
 use crate::simd::{Isa, enter, hidden};
@@ -45,7 +45,7 @@ impl Waiting {
 /// Multiplies any number of rows by any number of columns, which `operands.cols` counts without their padding.
 ///
 /// # Safety
-/// As for [`super::micro::Micro`], and the thread holds [`amx::Tiles`]. The panels are packed. The strip is one segment of
+/// As for [`super::Micro`], and the thread holds [`amx::Tiles`]. The panels are packed. The strip is one segment of
 /// whole steps, and is readable to a multiple of 16 of these rows.
 pub unsafe fn kernel(isa: Isa, operands: &mut Operands) {
     let s: Avx512 = isa.token();

@@ -1,14 +1,14 @@
-//! The micro kernels of [`super::grid::rolling`]. Their tiles are those of [`super::micro`], and so are their sums. Each stages
-//! the rows of the next between its steps, which hides the wait for them. On AMD's cores it hides their conversion too.
+//! The micro kernels of `grid::rolling`. Their tiles are [the usual ones](super), and so are their sums. Each stages the rows
+//! of the next between its steps, which hides the wait for them. On AMD's cores it hides their conversion too.
 
 #[cfg(target_arch = "x86_64")]
 mod by_runs;
 mod in_step;
 
-use super::engine::{Engine, TILE_ROWS};
-use super::method::Widening;
-use super::micro::Operands;
+use super::Operands;
 use crate::dtype::{DType, with_dtype};
+use crate::kernels::product::engine::{Engine, TILE_ROWS};
+use crate::kernels::product::method::Widening;
 use crate::simd::{Isa, Simd, with_token};
 use crate::tensor::{Matrix, MatrixMut};
 use std::ops::Range;
@@ -27,7 +27,7 @@ pub struct Rows<'a> {
 /// last is left with the next tile, or with the last rows of the matrix. AVX2's stage is two tiles, and it starts on the first.
 ///
 /// # Safety
-/// As for [`super::micro::Micro`], of each of those tiles by the panels. The strip is the stage, whose rows are as long as those
+/// As for [`super::Micro`], of each of those tiles by the panels. The strip is the stage, whose rows are as long as those
 /// of the matrix, for which the kernel was chosen.
 pub type Kernel = unsafe fn(Isa, &mut Operands, &Rows);
 

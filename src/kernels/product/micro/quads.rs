@@ -1,6 +1,6 @@
 //! The micro kernel for BFMMLA: up to 8 x 12 sums, of which each register holds two rows by two columns.
 
-use super::micro::{Micro, Operands};
+use super::{Micro, Operands};
 use crate::simd::neon::{Neon, multiply_quads};
 use crate::simd::{Isa, Simd, each};
 

@@ -1,5 +1,5 @@
 //! The micro kernels for a panel of few columns. They fill a vector with several rows instead, and cast those as they
-//! load them. A sum is the same chain as in [`super::micro`].
+//! load them. A sum is the same chain as in [the usual kernels](super).
 //!
 //! With AVX-512, a vector is one of the [`columns`]. AVX2 has too few registers for that, and no multiply-add that
 //! broadcasts, so it holds only up to two columns that way, in [`eights`] of rows. For more, a vector is two [`fours`]
@@ -10,15 +10,15 @@ mod eights;
 mod fours;
 mod sections;
 
-use super::engine::{Engine, slim_tile};
-use super::method::{Pairs, Wide};
-use super::micro::Micro;
+use super::Micro;
 use crate::dtype::{DType, with_dtype};
+use crate::kernels::product::engine::{Engine, slim_tile};
+use crate::kernels::product::method::{Pairs, Wide};
 use crate::simd::avx512::IS_BUILT;
 use crate::tensor::Format;
 
 /// The kernel for `cols` columns, for which the engine has [`Engine::slim_rows`], and a left operand in a `format` that
-/// it [reads](Engine::slim_reads). The panel is in the engine's dtype, there is one tile across, and every segment is
+/// it [reads](Engine::slim_reads). The panel is in the engine's dtype, and there is one tile across. With AVX2, every segment is
 /// [deep enough](Engine::is_slim_depth).
 pub fn select(engine: &Engine, cols: usize, format: Format) -> Micro {
     macro_rules! fours {
