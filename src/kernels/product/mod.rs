@@ -10,9 +10,9 @@
 //! or special ones on the last few columns. Tiles go straight to a [`sink`], or else are [`finish`]ed from memory. A [`small`]
 //! product needs no plan, and a [`tiny`] one or a [`batch_route`] skips most of the rest. Few rows against a weight that is not
 //! frozen take [`dots`] or [`streams`], which may keep their values [`held`] and which threads may share by [`spans`], or are
-//! [`shallow`] or [`turned`]. Up to four rows against a few vectors of any weight run their chains [`abreast`], and a plain weight with few outputs takes
-//! a [`direct`] way. The narrowest weights and most direct ways are [`inner`] products. A batch of few rows prefetches [`ahead`]
-//! into its later products, and a single one by the [`distance`] of its weight.
+//! [`shallow`] or [`turned`]. Up to four rows against a few vectors of any weight run their chains [`abreast`], and a plain weight
+//! with few outputs takes a [`direct`] way. The narrowest weights and most direct ways are [`inner`] products. A batch of few rows
+//! prefetches [`ahead`] into its later products, and a single one by the [`distance`] of its weight.
 
 mod abreast;
 mod ahead;

@@ -42,15 +42,15 @@ struct Piece {
 /// Adds the products of the first `count` pieces to their totals, in order. None is deeper than the first.
 ///
 /// # Safety
-/// Each piece is readable for its steps, in the kernel's format and width, and its place is among the columns. So are its words in
-/// each row, which are so many bytes further `down`. There are totals for some of the kernel's rows, and at least one. `Isa` is the one
-/// that the kernel was chosen for.
+/// Each piece is readable for its steps, in the kernel's format and width, and its place is among the columns. Its words are readable
+/// in each of the kernel's rows, so many bytes further `down`. There are totals for at least one of those rows, and for no others. `Isa`
+/// is the one that the kernel was chosen for.
 type Kernel = unsafe fn(Isa, &[Piece; ABREAST], count: usize, down: &[isize; MAX_ROWS], totals: &mut [Totals]);
 
 /// Of a row, with room for a piece from any column on.
 type Totals = [f32; PITCH];
 pub const PITCH: usize = MAX_COLS + 2 * MAX_LANES;
-/// For those of each row.
+/// Room for each row's totals.
 pub type Room = [MaybeUninit<Totals>; MAX_ROWS];
 
 /// The totals of some rows, and how to add to them.
@@ -68,7 +68,7 @@ pub struct Pieces<'a, 'b> {
     run: &'a mut Run<'b>,
     waiting: [Piece; ABREAST],
     len: usize,
-    /// Bytes from the first row of words to each. Any that the kernel has too many repeat the first.
+    /// Bytes from the first row of words to each. The kernel's spare rows repeat the first.
     down: [isize; MAX_ROWS],
     memory: PhantomData<&'a [u8]>,
 }
@@ -200,7 +200,8 @@ unsafe fn run<M: Method, const ROWS: usize, const VECTORS: usize>(
     totals: &mut [Totals],
 ) {
     let lanes = M::Simd::LANES;
-    // SAFETY: each piece is read for its own steps. The sums have room for two vectors from any lane on, as the totals have.
+    // SAFETY: each piece is read for its own steps. Sums that skip some columns go on into the next row's or into the zeros after the
+    // last, which have all been written. The totals have room for two vectors from any column on.
     unsafe {
         let (mut rows, mut tiles) = (pieces.map(|piece| piece.rows), [[[s.zero(); VECTORS]; ROWS]; ABREAST]);
         let lead = pieces[0].stride.wrapping_mul((AHEAD / (VECTORS * lanes * M::BYTES)) as isize);
@@ -226,7 +227,6 @@ unsafe fn run<M: Method, const ROWS: usize, const VECTORS: usize>(
         unrolled!(abreast(ROWS, VECTORS), at most 4, |at| unrolled!(ROWS, at most 4, |row| {
             sums[at][row] = reordered::<M, VECTORS>(s, tiles[at][row], true).map(MaybeUninit::new);
         }));
-        // A last piece that skips some columns reads on into these.
         sums[abreast(ROWS, VECTORS)][0] = [MaybeUninit::new(s.zero()); VECTORS];
         for (at, &Piece { place: [col, skipped], .. }) in sure(pieces.get(..count)).iter().enumerate() {
             let mut row = 0;

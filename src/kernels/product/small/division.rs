@@ -24,7 +24,7 @@ const LEFT_COLS: usize = 8;
 const SEAM: [usize; 2] = [4 << 10, 16 << 10];
 /// Nanoseconds that a division must save, by their estimate.
 const WORTH_DIVIDING: f32 = 1_800.0;
-/// Nanoseconds in a piece of a turned product that is not worth cutting again for balance. Those alone may be of any size.
+/// Nanoseconds in a piece of a turned product that is not worth cutting again for balance. No other small product lasts so long.
 const SHORTEST: f32 = 20_000.0;
 
 /// Pieces of so many rows, or of so many columns.

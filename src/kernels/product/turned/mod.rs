@@ -25,8 +25,9 @@ use std::ops::Range;
 
 /// Columns in a tile.
 const WIDTH: usize = 16;
-/// The columns of a piece whose sums pass through the buffer. Any other may have as many biases as fit there.
+/// The columns of a piece whose sums pass through the buffer.
 const BUFFERED: usize = 128;
+/// Elements in the buffer. A piece that goes straight to the output keeps its biases there.
 const BUFFER: usize = SLIM_COLS * BUFFERED;
 /// Bytes of the weight in a piece. Prefetches keep only a rough pace, and start anew with each.
 const PIECE: usize = 64 << 10;
