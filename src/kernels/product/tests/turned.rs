@@ -16,7 +16,7 @@ fn sizes(rng: &mut Rng) -> [usize; 3] {
         0 if depth < 8 => 2048 + rng.usize(..20),
         0 if depth >= 128 => 128 * rng.usize(2..4) + rng.usize(..20),
         0..=2 => rng.usize(16..200),
-        _ => pick(rng, &[192, 256]) + rng.usize(..20),
+        _ => pick(rng, &[224, 256]) + rng.usize(..20),
     };
     [rows, cols, depth]
 }

@@ -7,21 +7,24 @@ use crate::kernels::product::batch::Among;
 use crate::kernels::product::engine::{Engine, SLIM_COLS};
 use crate::kernels::product::small::STACKED;
 use crate::simd::Isa;
-use crate::tensor::Matrix;
+use crate::tensor::{Format, Matrix};
 
 /// Beyond this depth, dot products repay adding up their lanes, and read memory faster.
 const MAX_DEPTH: usize = 256;
 /// The fewest columns that repay transposing the rows, beside the other ways that need no plan.
-const FEWEST_COLS: usize = 192;
+const FEWEST_COLS: usize = 224;
 /// The most rows whose tiles mostly wait for their chains.
 const FEW_ROWS: usize = 4;
 /// The depth below which shallow products mostly add up lanes, and transposing the weight mostly starts its loops.
 const SHORT: usize = 32;
+/// Of the first-level cache.
+const WAYS: usize = 12;
 
 /// What a turned product is weighed against.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Rival {
     Shallow,
+    /// Any other way that needs no plan.
     Small,
     Plan,
 }
@@ -37,9 +40,30 @@ pub fn engine_for(isa: Isa, dtype: DType, [a, b]: [&Matrix; 2], among: Among, ri
 #[inline(never)]
 fn weigh(isa: Isa, dtype: DType, (rows, b): (usize, &Matrix), among: Among, rival: Rival) -> Option<Engine> {
     let engine = Engine::with(isa, if dtype == DType::Bf16 && isa.has_pairs() { isa.native() } else { None });
-    let (depth, format) = (b.rows().size, b.format());
-    // The depth that each row repays. A batch has ways that get ready only once, and that prefetch from head to head.
-    let each = match (among, rival, format.is_plain()) {
+    let ([depth, cols], format) = (b.size(), b.format());
+    // A tiny product has a shorter way to a copy on the stack, which holds twice as many pairs.
+    let stacked = STACKED << u32::from(rows >= 2 * FEW_ROWS && format == Format::plain(DType::Bf16));
+    let is_tiny = among == Among::None && rival == Rival::Small && depth.saturating_mul(cols) <= stacked;
+    // Each tile writes half a line of each row, and more rows than the cache has ways may drive each other out.
+    let waits_for_stores = rows > WAYS && depth <= SHORT / 4 && dtype != DType::F32;
+    let suits = depth <= deepest(&engine, rows, format, among, rival) && !is_tiny && !waits_for_stores;
+    (suits && engine.hides_loads() && engine.slim_reads(format)).then_some(engine)
+}
+
+/// The greatest depth at which so many `rows` gain against a weight in `format`.
+#[inline(always)]
+fn deepest(engine: &Engine, rows: usize, format: Format, among: Among, rival: Rival) -> usize {
+    if rows <= FEW_ROWS {
+        return match rival {
+            Rival::Plan => SHORT,
+            Rival::Shallow if among != Among::None => 0,
+            // Shallow products need a vector of words.
+            _ if rows <= 2 => engine.lanes * engine.group - 1,
+            _ => SHORT - 1,
+        };
+    }
+    // A batch has ways that get ready only once, and that prefetch from head to head.
+    let for_each_row = match (among, rival, format.is_plain()) {
         (Among::Near | Among::Far, Rival::Shallow, _) | (Among::Near, Rival::Small, true) => 0,
         (Among::None, Rival::Shallow, true) if rows <= 2 * FEW_ROWS => 0,
         (Among::Near, Rival::Small, false) => 8,
@@ -48,14 +72,5 @@ fn weigh(isa: Isa, dtype: DType, (rows, b): (usize, &Matrix), among: Among, riva
         _ if format.dtype == DType::F16 => 12,
         _ => 14,
     };
-    let deepest = match rows {
-        _ if rows > FEW_ROWS => (each * rows).max(SHORT - 1),
-        _ if rival == Rival::Plan => SHORT,
-        // Shallow products need a vector of words.
-        1 | 2 => engine.lanes * engine.group - 1,
-        _ => SHORT - 1,
-    };
-    // A tiny product has a shorter way to a copy on the stack.
-    let is_tiny = among == Among::None && rival == Rival::Small && depth.saturating_mul(b.cols().size) <= STACKED;
-    (depth <= deepest && !is_tiny && engine.hides_loads() && engine.slim_reads(format)).then_some(engine)
+    (for_each_row * rows).max(SHORT - 1)
 }
