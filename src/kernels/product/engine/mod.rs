@@ -78,6 +78,12 @@ impl Engine {
         Self::with(isa, None)
     }
 
+    /// The fastest for `dtype` among those whose kernels are [in vectors](Engine::in_vectors).
+    #[inline(always)]
+    pub fn of_vectors(isa: Isa, dtype: DType) -> Self {
+        Self::with(isa, if dtype == DType::Bf16 && isa.has_pairs() { isa.native() } else { None })
+    }
+
     /// The fastest engine for many rows by a right operand of this depth and these columns, in `dtype`.
     #[inline(never)]
     pub fn new(isa: Isa, dtype: DType, size: [usize; 2]) -> Self {

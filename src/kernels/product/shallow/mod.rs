@@ -43,7 +43,7 @@ impl Shallow {
 
     #[inline(never)]
     fn weigh(isa: Isa, dtype: DType, [a, b]: [&Matrix; 2], among: Among) -> Option<Self> {
-        let engine = Engine::with(isa, if dtype == DType::Bf16 && isa.has_pairs() { isa.native() } else { None });
+        let engine = Engine::of_vectors(isa, dtype);
         let tiles = Tiles::of(&engine, b.format())?;
         let fits = tiles.fit(a) && (tiles.read(a) || tiles.copy_bytes(a) <= STAGE);
         let suits = fits

@@ -182,7 +182,7 @@ pub fn is_surely_grid([rows, cols, depth]: [usize; 3], is_across: bool, is_cast:
 pub fn widens(engine: &Engine, dtype: DType, [rows, cols, depth]: [usize; 3], frozen: bool) -> bool {
     let repays = frozen || depth >= WORTH_RAGGED || cols < engine.panel || engine.padded_cols(cols) == cols;
     let is_worth = dtype != DType::Bf16 || rows >= TALL_STRIP || rows.min(depth) >= LED_SIDE;
-    ((repays && is_worth) || !engine.isa.specialises()) && engine.widens_apart(dtype, [rows, cols])
+    repays && is_worth && engine.widens_apart(dtype, [rows, cols])
 }
 
 /// Whether a tiny product would lose more on the way to a grid that [`widens`] than it would gain there.

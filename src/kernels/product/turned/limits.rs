@@ -39,7 +39,10 @@ pub fn engine_for(isa: Isa, dtype: DType, [a, b]: [&Matrix; 2], among: Among, ri
 
 #[inline(never)]
 fn weigh(isa: Isa, dtype: DType, (rows, b): (usize, &Matrix), among: Among, rival: Rival) -> Option<Engine> {
-    let engine = Engine::with(isa, if dtype == DType::Bf16 && isa.has_pairs() { isa.native() } else { None });
+    let engine = Engine::of_vectors(isa, dtype);
+    if !(engine.hides_loads() && engine.slim_reads(b.format())) {
+        return None;
+    }
     let ([depth, cols], format) = (b.size(), b.format());
     // A tiny product has a shorter way to a copy on the stack, which holds twice as many pairs.
     let stacked = STACKED << u32::from(rows >= 2 * FEW_ROWS && format == Format::plain(DType::Bf16));
@@ -47,7 +50,7 @@ fn weigh(isa: Isa, dtype: DType, (rows, b): (usize, &Matrix), among: Among, riva
     // Each tile writes half a line of each row, and more rows than the cache has ways may drive each other out.
     let waits_for_stores = rows > WAYS && depth <= SHORT / 4 && dtype != DType::F32;
     let suits = depth <= deepest(&engine, rows, format, among, rival) && !is_tiny && !waits_for_stores;
-    (suits && engine.hides_loads() && engine.slim_reads(format)).then_some(engine)
+    suits.then_some(engine)
 }
 
 /// The greatest depth at which so many `rows` gain against a weight in `format`.
