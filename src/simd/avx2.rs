@@ -1,5 +1,6 @@
 //! AVX2 with FMA and F16C.
 
+use super::streams::{stream_128, stream_256};
 use super::{
     BF16_SCALE, EXACT_IN_F16, MAX_LANES, Simd, accumulate_in, each, hidden, intrinsics, load_and_transpose, loads_quad,
     partial, rarely, settle_in,
@@ -20,17 +21,6 @@ pub(super) fn largest_of_eight(a: F) -> f32 {
     let four = _mm_max_ps(_mm256_castps256_ps128(a), _mm256_extractf128_ps::<1>(a));
     let two = _mm_max_ps(four, _mm_movehl_ps(four, four));
     _mm_cvtss_f32(_mm_max_ss(two, _mm_movehdup_ps(two)))
-}
-
-/// The intrinsic for this always has SSE's encoding, which some of Intel's CPUs are very slow to mix with AVX's.
-///
-/// # Safety
-/// As for [`Simd::stream`].
-#[inline]
-#[target_feature(enable = "avx")]
-pub(super) unsafe fn stream_128(to: *mut u8, a: __m128i) {
-    // SAFETY: the caller vouches for the bytes and their alignment.
-    unsafe { std::arch::asm!("vmovntdq [{}], {}", in(reg) to, in(xmm_reg) a, options(nostack, preserves_flags)) }
 }
 
 #[inline]
@@ -382,10 +372,7 @@ impl Simd for Avx2 {
 
         fn end_streams(self) { _mm_sfence() }
 
-        unsafe fn stream(self, to: *mut u8, a: F) {
-            self.stream_half(to, cast(_mm256_castps256_ps128(a)));
-            self.stream_half(to.add(16), cast(_mm256_extractf128_ps::<1>(a)));
-        }
+        unsafe fn stream(self, to: *mut u8, a: F) { stream_256(to, cast(a)) }
         unsafe fn stream_half(self, to: *mut u8, a: Half) { stream_128(to, a) }
         unsafe fn load(self, from: *const u8) -> F { _mm256_loadu_ps(from.cast()) }
         unsafe fn store(self, to: *mut u8, a: F) { _mm256_storeu_ps(to.cast(), a) }

@@ -19,6 +19,8 @@ mod partial;
 mod patience;
 pub mod portable;
 mod slot;
+#[cfg(target_arch = "x86_64")]
+mod streams;
 
 pub use hints::{hidden_address, opaque, prefetch, prefetch_lines, prefetch_to_write, rarely, reread, unbounded};
 pub use isa::{Isa, Native, Vectors};
@@ -420,6 +422,13 @@ pub trait Simd: Copy + Send + Sync + 'static {
     #[inline(always)]
     fn mul_unless_positive(self, test: Self::F, a: Self::F, b: Self::F) -> Self::F {
         self.select(self.greater(test, self.zero()), a, self.mul(a, b))
+    }
+
+    /// [`Simd::mul_unless_positive`] of two vectors `a` that were widened from these `halves`, which some sets test at once. They
+    /// may leave a NaN as it is.
+    #[inline(always)]
+    fn mul_unless_positive_halves(self, _halves: Self::F, a: [Self::F; 2], b: [Self::F; 2]) -> [Self::F; 2] {
+        each!(self, |i| self.mul_unless_positive(a[i], a[i], b[i]))
     }
 
     /// The nearest f16 values, as f32, for a loop that has no stores of its own.

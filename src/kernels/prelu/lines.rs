@@ -48,7 +48,8 @@ pub fn apply(isa: Isa, [input, slopes]: &[Matrix; 2], out: &MatrixMut, stores: S
         return;
     }
     for across in pieces(cols, even_step(cols, STAGE, LONGEST_STEP)) {
-        let repeats = if joins && across.len() == cols { repeats([rows, cols], loops::step(isa)) } else { 1 };
+        let units = [loops::step(isa), loops::turn(isa, input.format(), out.dtype())];
+        let repeats = if joins && across.len() == cols { repeats([rows, cols], units) } else { 1 };
         // The last line also takes the rows that are left over.
         let (lines, last) = (rows / repeats - 1, repeats + rows % repeats);
         let [values, room] = stages.both_mut((last * across.len()).max(LONGEST_STEP));
@@ -74,9 +75,10 @@ pub fn along_rows(isa: Isa, input: &Matrix, values: &[f32], out: &MatrixMut, sto
     run(isa, &input, &out, slopes, stores);
 }
 
-/// How many rows to join into a line, such that twice as many fit a stage: whole steps, if that many do.
-fn repeats([rows, cols]: [usize; 2], step: usize) -> usize {
-    let (unit, most) = (rows_in_whole_steps(cols, step), (STAGE / 2 / cols).clamp(1, rows));
+/// How many rows to join into a line, such that twice as many fit a stage: whole turns or whole steps, if that many do.
+fn repeats([rows, cols]: [usize; 2], [step, turn]: [usize; 2]) -> usize {
+    let most = (STAGE / 2 / cols).clamp(1, rows);
+    let unit = rows_in_whole_steps(cols, if rows_in_whole_steps(cols, turn) <= most { turn } else { step });
     // This balances the cost of staging a longer line against that of starting more of them.
     let wanted = (((16 * rows) as f32 / cols as f32).sqrt() as usize).clamp(1, most);
     if unit <= most { (wanted / unit).max(1) * unit } else { wanted }

@@ -10,7 +10,9 @@ use crate::tensor::{Row, RowMut, Span, for_spans};
 pub const SHORTEST_PERIOD: usize = 8;
 /// The steps in a period that is too long for [`Slopes::Short`].
 pub const LONG_PERIOD: usize = 2;
-const _: () = assert!(4 * (LONG_PERIOD * 2 * MAX_LANES + 1) * 2 * MAX_LANES <= Near::BYTES);
+/// The most steps in a turn of the loops.
+pub const LONGEST_TURN: usize = 4;
+const _: () = assert!(4 * (LONG_PERIOD * 2 * MAX_LANES + LONGEST_TURN) * 2 * MAX_LANES <= Near::BYTES);
 
 /// In f32, and already cast.
 pub enum Slopes<'a> {
@@ -39,7 +41,8 @@ pub enum Source<'a> {
 pub struct Lookups<'a> {
     pub values: &'a [f32],
     pub period: usize,
-    /// For each step of a cycle and for one more, the places of its lanes among those. They are aligned, which gains a fifth.
+    /// For each step of a cycle and for the rest of a turn from its last, the places of its lanes among those. They are aligned, which
+    /// gains a fifth.
     pub places: &'a [u32],
     /// Whether some place is beyond the first four.
     pub is_wide: bool,
@@ -138,10 +141,10 @@ impl<S: Simd> Places<S> {
     #[inline(always)]
     fn of_line<'a>(&self, values: &'a [f32], len: usize, room: &'a mut [u32]) -> Lookups<'a> {
         let (period, step) = (self.period, Self::STEP);
-        // The phases are the multiples of this. A cycle has at least the two steps of a turn.
+        // The phases are the multiples of this. A cycle has at least the steps of a turn.
         let unit = 1 << period.trailing_zeros().min(step.ilog2());
-        let (cycle, on) = ((period / unit).max(2).min(len / step + 1), step % period);
-        let (places, mut phase) = (&mut room[..(cycle + 1) * step], 0);
+        let cycle = LONGEST_TURN.next_multiple_of(period / unit).min(LONGEST_TURN.max(len / step + 1));
+        let (places, mut phase, on) = (&mut room[..(cycle + LONGEST_TURN - 1) * step], 0, step % period);
         for to in places.chunks_exact_mut(step) {
             self.write(phase, to);
             phase = if phase + on >= period { phase + on - period } else { phase + on };

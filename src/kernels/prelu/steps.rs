@@ -112,12 +112,12 @@ impl Line {
                 let (halves, mut results) = (queue.halves, slopes);
                 let later = self.cast::<S, STEPS>(s, at + 4 * S::LANES, &mut queue.patience);
                 queue.halves = each!(s, |i| if i + STEPS < 2 { halves[1] } else { later[i + STEPS - 2] });
-                unrolled!(STEPS, at most 3, |step| results[step][0] = in_bf16(s, halves[step], slopes[step]));
+                unrolled!(STEPS, at most 4, |step| results[step][0] = in_bf16(s, halves[step], slopes[step]));
                 return self.store(s, at, results);
             }
             if self.stores_ahead::<S>() {
                 let mut results = slopes;
-                unrolled!(STEPS, at most 3, |step| {
+                unrolled!(STEPS, at most 4, |step| {
                     results[step] = each!(s, |i| Prelu.apply(s, [s.widen_f16(queue.stored[step][i].get()), slopes[step][i]]));
                 });
                 unrolled!(2, at most 3, |step| match step + STEPS < 2 {
@@ -141,7 +141,7 @@ impl Line {
     unsafe fn load<S: Simd, const STEPS: usize>(self, s: S, at: usize) -> (Steps<S, STEPS>, [S::F; STEPS]) {
         let (stored, mut wide, mut bits) = (self.format.dtype, [[s.zero(); 2]; STEPS], [s.zero(); STEPS]);
         // SAFETY: the caller vouches for the steps, each of which is at least a vector's bytes.
-        unrolled!(STEPS, at most 3, |step| unsafe {
+        unrolled!(STEPS, at most 4, |step| unsafe {
             let from = self.from.add((at + 2 * step * S::LANES) * stored.size());
             wide[step] = each!(s, |i| s.load_as(stored, from.add(i * S::LANES * stored.size())));
             bits[step] = s.load(from);
@@ -171,11 +171,15 @@ impl Line {
             return None;
         }
         let mut results = slopes;
-        unrolled!(STEPS, at most 3, |step| {
+        unrolled!(STEPS, at most 4, |step| {
             let halves = if stored == DType::Bf16 { bits[step] } else { s.narrow_normal_bf16(wide[step][0], wide[step][1]) };
             let [even, odd] = products(s, halves, slopes[step]);
             results[step][0] = s.keep_positive_halves(halves, s.join_normal_bf16(even, odd));
         });
+        if stored == DType::Bf16 {
+            // Otherwise the compiler shares the last choice with the other way, which takes one more instruction and a jump.
+            results[STEPS - 1][0] = s.settle(results[STEPS - 1][0]);
+        }
         Some(results)
     }
 
@@ -190,7 +194,7 @@ impl Line {
         let (stored, (mut wide, bits), mut results) =
             (self.format.dtype, unsafe { self.load::<S, STEPS>(s, at) }, slopes);
         if self.dtype == DType::Bf16 {
-            unrolled!(STEPS, at most 3, |step| {
+            unrolled!(STEPS, at most 4, |step| {
                 let halves = match stored {
                     DType::Bf16 => bits[step],
                     DType::F16 => s.narrow_two_quiet_bf16(wide[step][0], wide[step][1]),
@@ -200,13 +204,17 @@ impl Line {
             });
             return results;
         }
+        if (stored, self.dtype) == (DType::F16, DType::F16) {
+            unrolled!(STEPS, at most 4, |step| results[step] = s.mul_unless_positive_halves(bits[step], wide[step], slopes[step]));
+            return results;
+        }
         if (stored, self.dtype) != (DType::Bf16, DType::F16) {
-            unrolled!(STEPS, at most 3, |step| wide[step] = s.round(self.format.rounding, wide[step]));
+            unrolled!(STEPS, at most 4, |step| wide[step] = s.round(self.format.rounding, wide[step]));
         } else if !s.are_exact_in_f16(bits) {
             rarely();
-            unrolled!(STEPS, at most 3, |step| wide[step] = s.round(DType::F16, wide[step]));
+            unrolled!(STEPS, at most 4, |step| wide[step] = s.round(DType::F16, wide[step]));
         }
-        unrolled!(STEPS, at most 3, |step| results[step] = each!(s, |i| Prelu.apply(s, [wide[step][i], slopes[step][i]])));
+        unrolled!(STEPS, at most 4, |step| results[step] = each!(s, |i| Prelu.apply(s, [wide[step][i], slopes[step][i]])));
         results
     }
 
@@ -220,14 +228,14 @@ impl Line {
                 let size = self.format.dtype.size();
                 fetch_far::<S>(self.spreads, self.from.wrapping_add(at * size), 2 * STEPS * S::LANES * size);
                 if self.stores == Stores::Streamed {
-                    unrolled!(STEPS, at most 3, |step| self.store_step(s, at + 2 * step * S::LANES, results[step], true));
+                    unrolled!(STEPS, at most 4, |step| self.store_step(s, at + 2 * step * S::LANES, results[step], true));
                     return;
                 }
                 if self.stores == Stores::Fetched {
                     fetch_ahead(self.to.wrapping_add(at * self.dtype.size()), 2 * STEPS * S::LANES * self.dtype.size());
                 }
             }
-            unrolled!(STEPS, at most 3, |step| self.store_step(s, at + 2 * step * S::LANES, results[step], false));
+            unrolled!(STEPS, at most 4, |step| self.store_step(s, at + 2 * step * S::LANES, results[step], false));
         }
     }
 

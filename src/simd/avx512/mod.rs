@@ -6,7 +6,8 @@ mod tables;
 
 pub use bf16::{convert_two, dot_nth_pair, dot_pair_at, dot_pairs};
 
-use super::avx2::{largest_of_eight, stream_128};
+use super::avx2::largest_of_eight;
+use super::streams::{stream_256, stream_512};
 use super::{
     EXACT_IN_F16, MAX_LANES, Simd, accumulate_in, cpu, each, hidden, intrinsics, loads_quad, settle_in, unrolled,
 };
@@ -49,6 +50,19 @@ fn opaque(a: __m512i) -> __m512i {
 #[target_feature(enable = "avx512f")]
 fn opaque_mask(mask: u16) -> u16 {
     hidden!(kreg, mask)
+}
+
+/// Which of the 16-bit values are at most zero as integers. The compiler would ask the opposite.
+#[inline]
+#[target_feature(enable = "avx512bw")]
+fn not_positive(halves: F) -> u32 {
+    let mask;
+    // SAFETY: the instruction touches registers only.
+    unsafe {
+        std::arch::asm!("vpcmplew {}, {}, {}", lateout(kreg) mask, in(zmm_reg) halves, in(zmm_reg) _mm512_setzero_si512(),
+            options(pure, nomem, nostack, preserves_flags));
+    }
+    mask
 }
 
 #[inline(always)]
@@ -330,8 +344,11 @@ impl Simd for Avx512 {
         fn narrow_two_quiet_bf16(self, a: F, b: F) -> F { cast(self.narrow_quiet_two(a, b)) }
         fn keep_positive_halves(self, halves: F, others: F) -> F {
             // Asked this way round, the choice is made by the mask of the instruction that gives the others.
-            let is_other = _mm512_cmpgt_epi16_mask(opaque(_mm512_set1_epi16(1)), cast(halves));
-            cast(_mm512_mask_blend_epi16(is_other, cast(halves), cast(others)))
+            cast(_mm512_mask_blend_epi16(not_positive(halves), cast(halves), cast(others)))
+        }
+        fn mul_unless_positive_halves(self, halves: F, a: [F; 2], b: [F; 2]) -> [F; 2] {
+            let both = not_positive(halves);
+            [_mm512_mask_mul_ps(a[0], both as u16, a[0], b[0]), _mm512_mask_mul_ps(a[1], (both >> 16) as u16, a[1], b[1])]
         }
 
         fn narrow_normal_bf16(self, a: F, b: F) -> F { cast(if self.bf16 { convert_two(a, b) } else { self.narrow_quiet_two(a, b) }) }
@@ -339,14 +356,8 @@ impl Simd for Avx512 {
         fn join_normal_bf16(self, first: F, second: F) -> F { self.in_turn(cast(self.narrow_normal_bf16(first, second))) }
         fn end_streams(self) { _mm_sfence() }
 
-        unsafe fn stream(self, to: *mut u8, a: F) {
-            self.stream_half(to, cast(_mm512_castps512_ps256(a)));
-            self.stream_half(to.add(32), cast(_mm512_extractf32x8_ps::<1>(a)));
-        }
-        unsafe fn stream_half(self, to: *mut u8, a: Half) {
-            stream_128(to, _mm256_castsi256_si128(a));
-            stream_128(to.add(16), _mm256_extracti128_si256::<1>(a));
-        }
+        unsafe fn stream(self, to: *mut u8, a: F) { stream_512(to, a) }
+        unsafe fn stream_half(self, to: *mut u8, a: Half) { stream_256(to, a) }
         unsafe fn load(self, from: *const u8) -> F { _mm512_loadu_ps(from.cast()) }
         unsafe fn store(self, to: *mut u8, a: F) { _mm512_storeu_ps(to.cast(), a) }
         unsafe fn load_half(self, from: *const u8) -> Half { _mm256_loadu_si256(from.cast()) }
