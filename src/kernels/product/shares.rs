@@ -12,12 +12,15 @@ use crate::simd::cpu::{LINE, PAGE};
 const SHORTEST_TASK: f32 = 100_000.0;
 /// So many rows in a task hide most of the time that the right operand takes to come.
 const HIDING_ROWS: usize = 16;
+/// So many rows hide that the CPU also fetches the other half of a plain operand's panel, which two tasks may then share.
+const HALVING_ROWS: usize = 24;
 /// A share of a product's time that is worth giving up for more tasks, which let a thread take over from a slower one.
 const NEGLIGIBLE: f32 = 0.01;
 /// Cycles that a cache line of the output costs if two threads write it, as it then passes between them in each call: where
 /// the output is transposed, so that they come back to it, and otherwise.
 const SHARED_LINE: [f32; 2] = [500.0, 150.0];
-/// The fewest elements of a right operand whose dot products repay such lines, if a few columns are cut more evenly that way.
+/// The fewest elements of a right operand, counted once for each pass, whose dot products repay such lines. A few columns are cut
+/// more evenly that way.
 const WORTH_SEAMS: usize = 96 << 10;
 /// Bytes in a row of streams that is worth cutting, where each thread has a whole product to start on. Parts of shorter ones come from
 /// memory so slowly that two threads can take longer than one.
@@ -31,14 +34,17 @@ impl Plan {
         let tile = engine.usual_rows(cols);
         match self.way {
             Way::Streams => [rows, streams::unit(engine)],
-            Way::Dots if cols < 4 * OWN_LINES * threads && cols.saturating_mul(depth) >= WORTH_SEAMS => {
+            Way::Dots if cols < 4 * OWN_LINES * threads && depth >= WORTH_SEAMS / (cols * rows.div_ceil(DOTS_UNIT)) => {
                 [rows, DOTS_UNIT]
             }
             Way::Dots => [rows, OWN_LINES],
             _ if threads == 1 || !engine.in_vectors => [tile, engine.panel],
             _ if !problem.out[1].is_contiguous() && rows >= 4 * OWN_LINES * threads => [OWN_LINES, engine.panel],
             // A task shares its rows evenly between its tiles, so a few need not be whole ones.
-            _ if rows <= 8 * tile * threads && engine.slim_rows(cols).is_none() => [1, engine.panel],
+            _ if rows <= 8 * tile * threads && engine.slim_rows(cols).is_none() => {
+                let halves = rows >= HALVING_ROWS && !self.way.reads_copy();
+                [1, if halves { engine.panel.min(OWN_LINES) } else { engine.panel }]
+            }
             _ => [tile, engine.panel],
         }
     }
@@ -71,7 +77,8 @@ impl Plan {
             (self.cut_costs(problem, units, threads), self.total(), problem.out.map(|axis| axis.size));
         let has_short_rows = self.way == Way::Streams && size[1] < SHORTEST_CUT / problem.b.dtype().size();
         let enough = if has_short_rows && batch >= threads { threads } else { TASKS_FOR_THREAD * threads };
-        let mut best: Option<([usize; 2], f32)> = None;
+        // The even cut that loses the least share of the time, and the share that costly cuts have taken since the first even one.
+        let (mut best, mut spent) = (None::<([usize; 2], f32)>, 0.0);
         loop {
             let counts = [0, 1].map(|side| size[side].div_ceil(steps[side]));
             let tasks = batch.saturating_mul(counts[0]).saturating_mul(counts[1]);
@@ -79,9 +86,9 @@ impl Plan {
             let excess = [0, 1].map(|side| real(steps[side] * counts[side]) / real(size[side]));
             let is_even = tasks.is_multiple_of(threads) || tasks >= enough;
             if is_even {
-                let idle = (excess[0] * excess[1] - 1.0) * real(threads) / real(tasks);
-                if best.is_none_or(|(_, least)| idle <= least.max(NEGLIGIBLE)) {
-                    best = Some((steps, idle));
+                let lost = (excess[0] * excess[1] - 1.0) * real(threads) / real(tasks) + spent;
+                if best.is_none_or(|(_, least)| lost <= least.max(NEGLIGIBLE)) {
+                    best = Some((steps, lost));
                 }
             }
             // Streams are slower the shorter they are.
@@ -102,6 +109,9 @@ impl Plan {
             let side = (0..2).filter(|&side| steps[side] > units[side]).min_by(|&a, &b| loss(a).total_cmp(&loss(b)));
             let Some(side) = side.filter(|&side| !is_even || cost(side) < NEGLIGIBLE * total) else { break };
             steps[side] = smaller[side];
+            if best.is_some() && cost(side) >= NEGLIGIBLE * total {
+                spent += cost(side) / total;
+            }
         }
         best.map_or(steps, |(steps, _)| steps)
     }
@@ -116,14 +126,21 @@ mod tests {
     use crate::kernels::testing::isas;
     use crate::tensor::{Axis, Matrix};
 
+    /// In f32. `b` is plain and lies along the depth, or else is frozen.
+    fn problem(values: &[f32], [rows, cols, depth]: [usize; 3], frozen: bool) -> Problem<'_> {
+        let (a, b) = (Matrix::of_f32(values, [rows, depth]), Matrix::of_f32(values, [cols, depth]).transposed());
+        let out = [Axis::new(rows, cols as isize), Axis::new(cols, 1)];
+        Problem { a, b, out, dtype: DType::F32, frozen, in_far_batch: false, is_simple: true }
+    }
+
     /// Each of these has an odd number of panels, or a last one that is nearly empty.
     #[test]
     fn two_threads_start_with_even_shares() {
         let values = vec![0.0; 1 << 20];
-        for [rows, cols, depth] in [[16, 192, 448], [49, 320, 960], [77, 192, 100], [200, 320, 320], [300, 200, 1000]] {
-            let (a, b) = (Matrix::of_f32(&values, [rows, depth]), Matrix::of_f32(&values, [depth, cols]));
-            let out = [Axis::new(rows, cols as isize), Axis::new(cols, 1)];
-            let problem = Problem { a, b, out, dtype: DType::F32, frozen: true, in_far_batch: false, is_simple: true };
+        for size @ [rows, cols, _] in
+            [[16, 192, 448], [49, 320, 960], [77, 192, 100], [200, 320, 320], [300, 200, 1000]]
+        {
+            let problem = problem(&values, size, true);
             for isa in isas() {
                 let plan = problem.plan(isa);
                 assert!(!plan.swapped);
@@ -136,6 +153,27 @@ mod tests {
                 let first = (0..(down * across).div_ceil(2)).map(outputs).sum::<usize>() as f32 / (rows * cols) as f32;
                 assert!((0.45..=0.55).contains(&first), "{first} of {rows} by {cols} with {}", isa.name());
             }
+        }
+    }
+
+    /// A cut between so few rows would even out the panels, but each half would read the whole weight.
+    #[test]
+    fn a_few_rows_are_not_cut_for_balance() {
+        let values = vec![0.0; 2 << 20];
+        for (isa, rows) in isas().into_iter().flat_map(|isa| [3, 4, 6].map(|rows| (isa, rows))) {
+            let problem = problem(&values, [rows, 576, 2560], true);
+            let (blocking, _) = problem.plan(isa).blocking(&problem, Feed::Direct, 1, 2);
+            assert!(blocking.rows == rows && blocking.cols < 576, "{blocking:?} with {}", isa.name());
+        }
+    }
+
+    #[test]
+    fn many_rows_share_a_few_dot_products() {
+        let values = vec![0.0; 1 << 16];
+        for (isa, size) in isas().into_iter().flat_map(|isa| [[32, 32, 1024], [17, 24, 2048]].map(|size| (isa, size))) {
+            let problem = problem(&values, size, false);
+            let plan = Plan { way: Way::Dots, swapped: false, ..problem.plan(isa) };
+            assert_eq!(plan.blocking(&problem, Feed::Direct, 1, 2).0.cols, size[1] / 2, "{}", isa.name());
         }
     }
 }

@@ -25,11 +25,14 @@ pub const MAX_SUMS: usize = 32 << 10;
 /// The most terms in a span, which are summed apart from the rest.
 const MAX_DEPTH: usize = 2048;
 /// The same of a product that threads may [share by spans](is_cut), unless its rows are so short that a span would be compact.
+/// AVX-512's narrow ones have twice as many, for their more sums.
 const SHARED_DEPTH: usize = 512;
 /// Such a product's most rows unless it is spaced or narrow, its most columns, and its least depth.
 const CUT: [usize; 3] = [2, 16 << 10, 256];
 /// With AVX2, the most rows of a narrow one, and the most bytes in a row of its right operand.
 const NARROW: [usize; 2] = [8, 2048];
+/// With AVX-512, the most columns of a narrow one, and its most sums for each term. Those pass between the threads.
+const NARROW_SUMS: [usize; 2] = [768, 3];
 
 /// A right operand needs at least so many columns.
 pub fn unit(engine: &Engine) -> usize {
@@ -48,7 +51,11 @@ pub fn can_take(engine: &Engine, b: &Matrix) -> bool {
 /// [Spaced](spaces) rows are then no streams either, and come from memory at as little as two fifths of the speed.
 pub fn is_cut(engine: &Engine, rows: usize, b: &Matrix) -> bool {
     let [depth, cols] = b.size();
-    let is_narrow = engine.lanes == 8 && rows <= NARROW[0] && cols <= NARROW[1] / b.dtype().size();
+    let is_narrow = match engine.lanes {
+        8 => rows <= NARROW[0] && cols <= NARROW[1] / b.dtype().size(),
+        16 => cols <= NARROW_SUMS[0] && rows * cols / NARROW_SUMS[1] <= depth,
+        _ => false,
+    };
     let is_low = rows <= CUT[0] || is_narrow || spaces(engine, rows, b);
     is_low && cols <= CUT[1] && depth >= CUT[2] && cols.saturating_mul(depth) > COMPACT
 }
@@ -59,7 +66,8 @@ pub fn span_len(engine: &Engine, rows: usize, b: &Matrix) -> usize {
     let [depth, cols] = b.size();
     match is_cut(engine, rows, b) {
         true => {
-            let most = (COMPACT / cols).clamp(SHARED_DEPTH, MAX_DEPTH);
+            let least = SHARED_DEPTH << u32::from(engine.lanes == 16 && rows > CUT[0]);
+            let most = (COMPACT / cols).clamp(least, MAX_DEPTH);
             depth.div_ceil(2 * depth.div_ceil(2 * most)).next_multiple_of(held::MOST_STEPS)
         }
         false => MAX_DEPTH,

@@ -7,7 +7,7 @@ use crate::kernels::product::engine::Engine;
 use crate::kernels::product::strip::Panels;
 use crate::kernels::product::{CHUNK, abreast, bands, held, narrow, streams};
 use crate::kernels::real;
-use crate::parallel::{Near, thread_count};
+use crate::parallel::{Near, may_share};
 use crate::simd::cpu::{self, LINE};
 use crate::simd::{Isa, Native};
 use crate::tensor::{Format, Frozen, Matrix};
@@ -243,7 +243,7 @@ pub(super) fn suits_chunks(engine: &Engine, [a, b]: [&Matrix; 2], frozen: bool, 
     let outruns_plan = !frozen && engine.hides_loads() && !may_pair && (rows > 1 || cols < WIDE_ROW);
     let most = if outruns_plan { 4 * MAX_UNPACKED } else { 2 * MAX_UNPACKED };
     let fits = (rows <= FEW_ROWS && right <= most && rows * right <= MAX_WORK)
-        || (frozen && !is_far && has_nothing_to_fetch(engine, rows, right));
+        || (frozen && !is_far && has_nothing_to_fetch(engine, [rows, cols, depth]));
     if !(fits && engine.in_vectors && engine.isa.specialises() && a.cols().is_contiguous()) {
         return false;
     }
@@ -258,13 +258,15 @@ pub(super) fn suits_chunks(engine: &Engine, [a, b]: [&Matrix; 2], frozen: bool, 
         && Panels::in_place(engine, b).is_some()
 }
 
-/// Whether a plan would only cost so many `rows` against a frozen operand of so many `elements` its own time. It gives the same bits,
+/// Whether a plan would only cost a product of this `size` with a frozen operand its own time. It gives the same bits,
 /// so other weights and the threads may have a say.
 #[inline(always)]
-fn has_nothing_to_fetch(engine: &Engine, rows: usize, elements: usize) -> bool {
+fn has_nothing_to_fetch(engine: &Engine, size @ [rows, cols, depth]: [usize; 3]) -> bool {
+    let elements = cols.saturating_mul(depth);
     let fits = rows <= 2 * MANY_ROWS && elements <= 4 * MAX_UNPACKED && rows * elements <= 4 * MAX_WORK;
     // One or two rows gain more by its way of sharing them.
-    fits && engine.hides_loads() && Frozen::are_copies_near() && (rows > 2 || thread_count() == 1)
+    let is_shared = || rows <= 2 && cols > engine.panel && may_share(engine.nanoseconds(size));
+    fits && engine.hides_loads() && Frozen::are_copies_near() && !is_shared()
 }
 
 /// Whether a few rows had better transpose `b` than take any dot products with it. Those end by summing sixteen lanes for each

@@ -274,6 +274,13 @@ fn any_cut_gives_the_same_bits() {
             same_on(isa, rng, sizes, dtype, stored, false);
         });
     }
+    // More rows against a deep, narrow weight: spans of streams, a few dot products, or halves of panels.
+    for_cases(40, |isa, rng| {
+        let (dtype, is_linear) = (pick(rng, &FLOATS), rng.bool());
+        let sizes = [rng.usize(5..=32), rng.usize(17..200), rng.usize(600..2600)];
+        let stored = [(); 2].map(|()| pick(rng, &[dtype, DType::F32]));
+        same_on(isa, rng, sizes, dtype, stored, is_linear);
+    });
     let rng = &mut Rng::with_seed(1);
     for isa in isas() {
         // Tasks that are narrower than a stream's unit, and a last one whose slim tiles leave more rows than a strip.
