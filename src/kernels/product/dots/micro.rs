@@ -8,15 +8,18 @@ use crate::simd::cpu::{self, LINE};
 use crate::simd::{Isa, MAX_LANES, Simd, each, entry, hidden, prefetch, unrolled};
 use crate::tensor::{Format, RowMut, Span};
 
-/// The most rows of the left operand in a tile, and of the right one.
-pub const TALLEST: usize = 6;
+/// The most rows of the left operand in a tile, the most of the right one, and the most sums.
+const TALLEST: usize = 8;
 pub const WIDEST: usize = 6;
+const MOST_SUMS: usize = 24;
+/// The most rows of the left operand in AVX2's [tall](is_tall) tiles.
+pub const TALL: usize = 6;
 /// The most elements in a turn of the loop.
 pub const LONGEST_TURN: usize = 32;
 
 /// A depth at which the start and the end of a tile no longer count.
 pub const LONG: usize = 256;
-/// The greatest depth at which the rows of the tallest tile stay in the first-level cache.
+/// The greatest depth at which the rows of a tall tile stay in the first-level cache, in f32.
 const NEAR: usize = 1024;
 
 /// Tiles that differ only in their rows of the right operand.
@@ -68,8 +71,8 @@ pub fn select(engine: &Engine, format: Format, size: [usize; 2], far: bool) -> &
 #[inline(always)]
 pub fn is_tall(format: Format, [rows, depth]: [usize; 2]) -> bool {
     match (format.dtype, format.is_plain()) {
-        (DType::F32, false) => (4..=2 * TALLEST).contains(&rows),
-        (DType::Bf16, true) => (4..TALLEST).contains(&rows) || (rows >= TALLEST && depth <= NEAR),
+        (DType::F32, false) => (4..=2 * TALL).contains(&rows),
+        (DType::Bf16, true) => (4..TALL).contains(&rows) || (rows >= TALL && depth <= NEAR),
         _ => false,
     }
 }
@@ -77,6 +80,12 @@ pub fn is_tall(format: Format, [rows, depth]: [usize; 2]) -> bool {
 /// Bytes of the right operand in a step, which is of the two vectors that one load splits into, or of one.
 const fn step_bytes<M: Method>() -> usize {
     (1 + M::SPLITS as usize) * M::Simd::LANES * M::BYTES
+}
+
+/// Whether there are tiles of seven and eight rows. Those that widen 16 bits would lack registers, and Zen 5 casts to bf16 in pairs.
+const fn takes_eight<M: Method>() -> bool {
+    let is_wide = matches!(M::FORMAT.dtype, DType::F32) && !matches!(M::FORMAT.rounding, DType::Bf16);
+    M::Simd::LANES == 16 && (M::PAIRS || is_wide)
 }
 
 fn tiles<M: Method>([rows, depth]: [usize; 2], far: bool) -> &'static Tiles {
@@ -95,6 +104,9 @@ fn tiles<M: Method>([rows, depth]: [usize; 2], far: bool) -> &'static Tiles {
     }
     let is_long = || depth >= LONG && (rows > 4 || !cpu::gains_from_many_streams());
     let is_deep = || depth > 2 * LONG && cpu::is_amd_since_zen5();
+    // A cast in each pass repays taller tiles sooner.
+    let repays_height = || is_deep() || (!M::FORMAT.is_plain() && depth >= LONG && cpu::is_amd_since_zen5());
+    let is_near = || repays_height() && depth <= NEAR << u32::from(M::PAIRS);
     // Some single passes have a tile of their own.
     match rows {
         // With fewer sums, each would wait for the step before.
@@ -106,11 +118,13 @@ fn tiles<M: Method>([rows, depth]: [usize; 2], far: bool) -> &'static Tiles {
         // A second pass would load and convert the right operand again.
         5 if const { M::Simd::REGISTERS >= 32 } && is_long() => tiles!([5, 4]),
         6 if const { M::Simd::REGISTERS >= 32 } && is_long() => tiles!([6, 4]),
+        // Zen 5 gains up to twice by one pass, as long as its rows stay in the first-level cache.
+        7..=8 if const { takes_eight::<M>() } && is_near() => tiles!([7, 3], [8, 3]),
         // On Zen 5, two passes over four columns at a time gain up to a third on passes over six.
         7..=8 if const { M::Simd::LANES == 16 && matches!(M::FORMAT.dtype, DType::F32) } && is_deep() && !far => {
             tiles!([3, 4], [4, 4])
         }
-        9..=12 if const { M::Simd::LANES == 16 && !matches!(M::FORMAT.dtype, DType::F16) } && is_deep() => {
+        9..=12 if const { M::Simd::LANES == 16 && !matches!(M::FORMAT.dtype, DType::F16) } && repays_height() => {
             tiles!([5, 4], [6, 4])
         }
         _ if const { M::Simd::LANES == 8 && (M::SPLITS || !M::FORMAT.is_plain()) }
@@ -157,10 +171,14 @@ unsafe fn along<M: Method, const ROWS: usize, const COLS: usize>(s: M::Simd, run
             unrolled!(COLS, at most 6, |col| right[col] = right[col].wrapping_sub(overlap));
             (end, overlap) = (end + turn, 0);
         }
-        unrolled!(ROWS, at most 6, |row| {
-            let place = sure(results.get_mut(row * run.stride + tile * COLS..));
-            add_lanes(s, sums[row], sure(place.get_mut(..MAX_LANES)))
-        });
+        if const { M::Simd::LANES == MAX_LANES && ROWS > 1 } {
+            add_lanes_of_rows(s, sums, sure(results.get_mut(tile * COLS..)), run.stride as u32);
+        } else {
+            unrolled!(ROWS, at most 8, |row| {
+                let place = sure(results.get_mut(row * run.stride + tile * COLS..));
+                add_lanes(s, sums[row], sure(place.get_mut(..MAX_LANES)))
+            });
+        }
         let step = run.step.wrapping_add_unsigned(run.overlap);
         unrolled!(COLS, at most 6, |col| right[col] = right[col].wrapping_offset(step));
     }
@@ -192,11 +210,15 @@ unsafe fn step<M: Method, const ROWS: usize, const COLS: usize>(
         // SAFETY: the caller's promise.
         unsafe {
             // The shorter side stays in registers while the longer passes through one.
-            if const { ROWS > COLS && M::Simd::REGISTERS < 32 } {
+            if const { ROWS > COLS && (M::Simd::REGISTERS < 32 || ROWS > TALL) } {
                 let b: [_; COLS] = each!(s, |col| s.settle(right!(col)));
-                unrolled!(ROWS, at most 6, |row| {
+                unrolled!(ROWS, at most 8, |row| {
                     let a = s.settle(left!(row));
-                    sums[row] = each!(s, |col| s.accumulate(a, b[col], sums[row][col]));
+                    sums[row] = if const { M::PAIRS } {
+                        each!(s, |col| M::multiply(s, a, b[col], sums[row][col]))
+                    } else {
+                        each!(s, |col| s.accumulate(a, b[col], sums[row][col]))
+                    };
                 });
                 continue;
             }
@@ -211,16 +233,41 @@ unsafe fn step<M: Method, const ROWS: usize, const COLS: usize>(
     }
 }
 
+/// [`add_lanes`] of rows whose results are a `stride` apart. They share its rounds, in which one row would leave most lanes idle.
+#[inline(always)]
+fn add_lanes_of_rows<S: Simd, const ROWS: usize, const COLS: usize>(
+    s: S,
+    sums: [[S::F; COLS]; ROWS],
+    results: &mut [f32],
+    stride: u32,
+) {
+    let (mut all, mut totals, stride) = ([s.zero(); MOST_SUMS], [0.0; MOST_SUMS + MAX_LANES], stride as usize);
+    require((ROWS - 1) * stride + MAX_LANES <= results.len());
+    unrolled!(ROWS, at most 8, |row| unrolled!(COLS, at most 6, |col| all[row * COLS + col] = sums[row][col]));
+    fold(s, all, ROWS * COLS, &mut totals);
+    unrolled!(ROWS, at most 8, |row| {
+        let own = &totals[row * COLS..][..COLS.next_power_of_two()];
+        // SAFETY: the results have a vector at the last row.
+        unsafe { results.get_unchecked_mut(row * stride..row * stride + own.len()) }.copy_from_slice(own);
+    });
+}
+
 /// Writes the sum of each vector's lanes.
 #[inline(always)]
-pub fn add_lanes<S: Simd, const N: usize>(s: S, mut vectors: [S::F; N], results: &mut [f32]) {
+pub fn add_lanes<S: Simd, const N: usize>(s: S, vectors: [S::F; N], results: &mut [f32]) {
+    fold(s, vectors, N, results);
+}
+
+/// The same of the first `count`, which is a constant.
+#[inline(always)]
+fn fold<S: Simd, const N: usize>(s: S, mut vectors: [S::F; N], count: usize, results: &mut [f32]) {
     unrolled!(S::LANES.ilog2() as usize, at most 4, |round| {
-        let count = N.div_ceil(1 << round);
-        unrolled!(N.div_ceil(2), at most 3, |two| if 2 * two < count {
+        let count = count.div_ceil(1 << round);
+        unrolled!(N.div_ceil(2), at most 12, |two| if 2 * two < count {
             vectors[two] = s.fold_two(round, [vectors[2 * two], vectors[(2 * two + 1).min(count - 1)]]);
         });
     });
-    for index in 0..N.div_ceil(S::LANES) {
+    for index in 0..count.div_ceil(S::LANES) {
         RowMut::over_mut(results).store(s, Span::full(index * S::LANES), [vectors[index]]);
     }
 }

@@ -110,7 +110,9 @@ pub fn multiply(
     let waits = || engine.hides_loads() && (is_long || (rows > TWO_PASSES && read.precision() != DType::F16));
     let is_revisited = fetches && rows > tiles.size[0] && (!far || waits());
     let spreads = (far || depth > MAX_DEPTH || elements > ADJACENT) && !is_revisited && !recasts;
-    let longest = match is_revisited && depth > (2 * REVISITED) >> b.dtype().size().ilog2() {
+    // On Zen 5, rows of f32 that are just a page long would crowd those of `a` out of their sets.
+    let crowds = engine.hides_loads() && engine.native.is_none() && b.dtype() == DType::F32 && rows <= 2 * TWO_PASSES;
+    let longest = match is_revisited && depth + usize::from(crowds) > (2 * REVISITED) >> b.dtype().size().ilog2() {
         true => even_step(depth, REVISITED / b.dtype().size(), LONGEST_TURN),
         false => longest_span(engine, b.format(), a.size()),
     };

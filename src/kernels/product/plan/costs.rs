@@ -134,9 +134,9 @@ impl Problem<'_> {
                 return (0.1 * real(rows), 4.0);
             }
             // The tiles that it vies with are slower than their own model, on long rows and where they are one vector wide.
-            _ if is_tall && (depth > 2 * CHUNK || rows <= engine.lanes) => (rows.div_ceil(dots::micro::TALLEST), 2.0),
+            _ if is_tall && (depth > 2 * CHUNK || rows <= engine.lanes) => (rows.div_ceil(dots::micro::TALL), 2.0),
             (.., rounding) if is_tall => {
-                (rows.div_ceil(dots::micro::TALLEST), if rounding == DType::F16 { 2.7 } else { 2.3 })
+                (rows.div_ceil(dots::micro::TALL), if rounding == DType::F16 { 2.7 } else { 2.3 })
             }
             (Some(_), ..) => (rows.div_ceil(4), if format.is_plain() { 0.3 } else { 1.4 }),
             (None, ..) => (rows.div_ceil(4), if format.is_plain() { 0.5 } else { 2.0 }),

@@ -252,6 +252,15 @@ fn a_few_tiles_of_dot_products_are_exact() {
     });
 }
 
+/// Zen 5 takes them in one pass, up to a depth that hangs on the dtype.
+#[test]
+fn seven_or_eight_rows_of_dot_products_are_exact() {
+    for_cases(60, |isa, rng| {
+        let sizes = [rng.usize(7..=8), rng.usize(30..90), pick(rng, &[250, 505, 1015, 2040]) + rng.usize(..16)];
+        assert_exact(isa, rng, sizes);
+    });
+}
+
 #[test]
 fn dot_products_of_ragged_columns_are_exact() {
     for_cases(30, |isa, rng| {
