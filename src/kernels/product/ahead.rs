@@ -6,8 +6,8 @@
 
 use crate::tensor::Stack;
 
-/// Bytes ahead.
-const AHEAD: usize = 8 << 10;
+/// Bytes ahead, which serve a single weight from memory too.
+pub const AHEAD: usize = 8 << 10;
 
 #[derive(Clone, Copy)]
 pub struct Lead {

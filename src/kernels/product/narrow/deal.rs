@@ -1,6 +1,7 @@
 //! Packs a chunk of a [narrow weight](super::weights) with AVX-512, straight from where it lies. That takes about as long as multiplying
 //! five rows by it, and so may repay itself on a plain weight.
 
+use super::limits::dealt_kind;
 use super::tile::Tile;
 use super::{CHAINS, Quads};
 use crate::dtype::DType;
@@ -9,7 +10,7 @@ use crate::process::checks::require;
 use crate::simd::avx512::Avx512;
 use crate::simd::cpu::LINE;
 use crate::simd::{Isa, Simd, each, entry, hidden, leading_ones, unrolled};
-use crate::tensor::{Format, Matrix, Row, Span};
+use crate::tensor::{Matrix, Row, Span};
 
 const LANES: usize = Avx512::LANES;
 /// The groups in a vector.
@@ -40,19 +41,23 @@ pub fn deal(&Quads { isa, ref tile, flushes, .. }: &Quads, terms: &Matrix, to: &
     const fn both<M: Dealt>() -> [Kernel; 2] {
         [kernel::<M, 0>(), kernel::<M, 1>()]
     }
-    let ([len, cols], Format { dtype, rounding }) = (terms.size(), terms.format());
+    /// In the order of [`dealt_kind`].
+    const KINDS: [[Kernel; 2]; 5] = [
+        both::<Wide<Avx512>>(),
+        both::<Widening<Avx512, F16, F32>>(),
+        both::<Pairs<false>>(),
+        both::<Widening<Avx512, F32, F16>>(),
+        both::<Pairs<true>>(),
+    ];
+    let [len, cols] = terms.size();
     let (words, is_along) = (len >> u32::from(tile.pairs()), terms.rows().stride == 1);
     if isa.lanes() < LANES || words < LANES || !(is_along || terms.cols().stride == 1) {
         return false;
     }
-    let kernels = match (tile.pairs(), dtype, rounding) {
-        (false, DType::F32, DType::F32) => const { both::<Wide<Avx512>>() },
-        (false, DType::F32, DType::F16) => const { both::<Widening<Avx512, F32, F16>>() },
-        (false, DType::F16, DType::F32) => const { both::<Widening<Avx512, F16, F32>>() },
-        (true, DType::Bf16, DType::F32) => const { both::<Pairs<false>>() },
-        (true, DType::F32, DType::Bf16) if flushes => const { both::<Pairs<true>>() },
-        _ => return false,
-    };
+    // The kernel that casts to pairs flushes subnormals.
+    let may_cast = flushes || terms.format().rounding != DType::Bf16;
+    let Some(kind) = dealt_kind(terms.format(), tile.pairs()).filter(|_| may_cast) else { return false };
+    let kernels = KINDS[kind];
     require(len & (tile.group() - 1) == 0);
     require(
         cols.div_ceil(GROUPS) == tile.vectors

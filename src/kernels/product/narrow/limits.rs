@@ -6,7 +6,7 @@ use super::{CHAINS, CHUNK, MAX_COLS, MAX_INNER, WIDEST};
 use crate::dtype::DType;
 use crate::kernels::product::{self, engine::Engine};
 use crate::simd::Isa;
-use crate::tensor::Matrix;
+use crate::tensor::{Format, Matrix};
 
 /// The fewest rows that repay packing a plain weight.
 const WORTH_PACKING: usize = 128;
@@ -16,7 +16,7 @@ const FEW_ROWS: usize = 4;
 /// The greatest depth of a shallow weight, and of one that other ways take as a single chunk. The third class is deep.
 const DEPTHS: [usize; 2] = [128, product::CHUNK];
 const NEVER: u8 = 0;
-/// The fewest rows that [repay dealing](repays_dealing) a weight of each class of depth: in f32, f16 and bf16, and cast to the last two.
+/// The fewest rows that [repay dealing](repays_dealing) a weight of each [kind](dealt_kind) and class of depth.
 /// The first are for one that lies along the depth, which dot products read in place, and the second for one that lies across it.
 const WORTH_DEALING: [[[u8; 3]; 5]; 2] = [
     [[NEVER, 96, 32], [48, 48, 12], [NEVER, 48, 48], [24, 24, 16], [24, 24, 16]],
@@ -64,6 +64,19 @@ pub fn repays_packing(isa: Isa, dtype: DType, pairs: bool, [a, b]: [&Matrix; 2])
     }
 }
 
+/// The place of a weight's `format` among those that have a [quick packer](super::deal): f32, f16 and bf16, and casts to the last two.
+#[inline(always)]
+pub fn dealt_kind(format: Format, pairs: bool) -> Option<usize> {
+    match (format.dtype, format.rounding, pairs) {
+        (DType::F32, DType::F32, false) => Some(0),
+        (DType::F16, DType::F32, false) => Some(1),
+        (DType::Bf16, DType::F32, true) => Some(2),
+        (DType::F32, DType::F16, false) => Some(3),
+        (DType::F32, DType::Bf16, true) => Some(4),
+        _ => None,
+    }
+}
+
 /// Whether Zen 5 had better take a single product this way, because the weight is so quick to [pack](super::deal). It has up to
 /// [`WIDEST`] columns.
 #[inline(never)]
@@ -72,14 +85,7 @@ pub fn repays_dealing(isa: Isa, pairs: bool, [a, b]: [&Matrix; 2]) -> bool {
     if cols <= MAX_INNER || !Engine::widening(isa).hides_loads() {
         return false;
     }
-    let kind = match (b.dtype(), b.format().rounding, pairs) {
-        (DType::F32, DType::F32, _) => 0,
-        (DType::F16, DType::F32, _) => 1,
-        (DType::Bf16, DType::F32, true) => 2,
-        (DType::F32, DType::F16, _) => 3,
-        (DType::F32, DType::Bf16, true) => 4,
-        _ => return false,
-    };
+    let Some(kind) = dealt_kind(b.format(), pairs) else { return false };
     let class = DEPTHS.into_iter().filter(|&most| depth > most).count();
     let fewest = usize::from(WORTH_DEALING[usize::from(!is_along)][kind][class]);
     // A short group is packed apart.

@@ -7,6 +7,7 @@ mod limits;
 
 pub use limits::{Rival, engine_for};
 
+use super::ahead::AHEAD;
 use super::batch::{Among, Item};
 use super::distance::note_reading;
 use super::engine::{Engine, SLIM_COLS};
@@ -31,8 +32,6 @@ const BUFFERED: usize = 128;
 const BUFFER: usize = SLIM_COLS * BUFFERED;
 /// Bytes of the weight in a piece. Prefetches keep only a rough pace, and start anew with each.
 const PIECE: usize = 64 << 10;
-/// How many bytes beyond its piece they go.
-const AHEAD: usize = 8 << 10;
 
 /// For a left operand of this size.
 #[inline(always)]
