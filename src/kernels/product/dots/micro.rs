@@ -19,6 +19,10 @@ pub const LONGEST_TURN: usize = 32;
 
 /// A depth at which the start and the end of a tile no longer count.
 pub const LONG: usize = 256;
+/// Beyond this depth Zen 5 gains by taller tiles.
+pub const DEEP: usize = 2 * LONG;
+/// From this depth it does if they spare a cast, or a pass for a fifth row.
+pub const SHORTEST_TALL: usize = 96;
 /// The greatest depth at which the rows of a tall tile stay in the first-level cache, in f32.
 const NEAR: usize = 1024;
 
@@ -103,9 +107,9 @@ fn tiles<M: Method>([rows, depth]: [usize; 2], far: bool) -> &'static Tiles {
         };
     }
     let is_long = || depth >= LONG && (rows > 4 || !cpu::gains_from_many_streams());
-    let is_deep = || depth > 2 * LONG && cpu::is_amd_since_zen5();
-    // A cast in each pass repays taller tiles sooner.
-    let repays_height = || is_deep() || (!M::FORMAT.is_plain() && depth >= LONG && cpu::is_amd_since_zen5());
+    let is_deep = || depth > DEEP && cpu::is_amd_since_zen5();
+    let spares = || (!M::FORMAT.is_plain() || rows == 5) && depth >= SHORTEST_TALL && cpu::is_amd_since_zen5();
+    let repays_height = || is_deep() || spares();
     let is_near = || repays_height() && depth <= NEAR << u32::from(M::PAIRS);
     // Some single passes have a tile of their own.
     match rows {
@@ -116,8 +120,8 @@ fn tiles<M: Method>([rows, depth]: [usize; 2], far: bool) -> &'static Tiles {
         3 if const { M::Simd::REGISTERS >= 32 && matches!(M::FORMAT.dtype, DType::F32) } && is_long() => tiles!([3, 4]),
         4 if const { M::Simd::REGISTERS >= 32 && matches!(M::FORMAT.dtype, DType::F32) } && is_long() => tiles!([4, 3]),
         // A second pass would load and convert the right operand again.
-        5 if const { M::Simd::REGISTERS >= 32 } && is_long() => tiles!([5, 4]),
-        6 if const { M::Simd::REGISTERS >= 32 } && is_long() => tiles!([6, 4]),
+        5 if const { M::Simd::REGISTERS >= 32 } && (is_long() || spares()) => tiles!([5, 4]),
+        6 if const { M::Simd::REGISTERS >= 32 } && (is_long() || spares()) => tiles!([6, 4]),
         // Zen 5 gains up to twice by one pass, as long as its rows stay in the first-level cache.
         7..=8 if const { takes_eight::<M>() } && is_near() => tiles!([7, 3], [8, 3]),
         // On Zen 5, two passes over four columns at a time gain up to a third on passes over six.

@@ -101,7 +101,9 @@ pub fn multiply(
     let (tiles, elements) = (micro::select(engine, read, a.size(), is_far), b.cols().size.saturating_mul(depth));
     let is_streamed = !recasts && elements.saturating_mul(b.dtype().size()) >= ADJACENT;
     let far = is_far && is_streamed;
-    let fetches = engine.isa.reads_ahead() && !recasts && (elements > ADJACENT || depth > MAX_DEPTH || far);
+    // Zen 5's tall tiles have loads to spare, and without prefetches would halve their speed on a small weight from memory.
+    let is_busy = engine.hides_loads() && rows > 4 && !read.is_plain() && depth <= micro::DEEP;
+    let fetches = engine.isa.reads_ahead() && !recasts && (elements > ADJACENT || depth > MAX_DEPTH || far || is_busy);
     // With rows that are far apart in a tile, each of its streams goes on into the next tile. Several passes that prefetch
     // that tile have no need of it, and such rows may share the cache's sets.
     // From memory, Zen 5 gains by it where long rows of `a` would come from the second-level cache, which delays the rest. On
@@ -208,7 +210,14 @@ impl Dots<'_> {
                 (rows.div_ceil(passes), (NEAR / (width * padded * size)).max(1), LINE.div_ceil(passes), bytes / passes)
             }
         };
-        let ahead = if passes == 1 { self.lead(rows) } else { step.wrapping_mul(longest as isize) };
+        let ahead = match passes {
+            // What follows a short adjacent row is the tile's next, so these ask for a later tile.
+            1 if self.fetches && !self.spreads && bytes < REVISITED => {
+                step.wrapping_mul((NEAR / 2).div_ceil(width * bytes.max(1)) as isize)
+            }
+            1 => self.lead(rows),
+            _ => step.wrapping_mul(longest as isize),
+        };
         let prefetches = self.prefetches(rows, bytes);
         let (null, overlap, pace) = (std::ptr::null(), overlap * size, pace as isize);
         let mut run =

@@ -5,7 +5,7 @@ use crate::kernels::product::batch::Among;
 use crate::kernels::product::block::TALL_STRIP;
 use crate::kernels::product::engine::Engine;
 use crate::kernels::product::strip::Panels;
-use crate::kernels::product::{CHUNK, abreast, bands, held, narrow, streams};
+use crate::kernels::product::{CHUNK, abreast, bands, dots, held, narrow, streams};
 use crate::kernels::real;
 use crate::parallel::{Near, may_share};
 use crate::simd::cpu::{self, LINE};
@@ -25,10 +25,15 @@ pub const FEW_ROWS: usize = 16;
 const FEWER_ROWS: usize = 12;
 /// Fewer rows than this do not repay transposing the right operand.
 pub(super) const WORTH_TRANSPOSING: usize = 8;
-/// The depth for each row that repays [`dots`](super::dots). Summing the lanes of an output takes as long as several steps.
+/// The depth for each row that repays [`dots`]. Summing the lanes of an output takes as long as several steps.
 pub const DOTS_DEPTH: usize = 10;
 /// The same where tiles would have little or no padding.
 const WHOLE_DOTS_DEPTH: usize = 22;
+/// The least depth and the fewest elements of a right operand that repay [tall tiles of them](tall_dots_engine): where one pass spares
+/// a cast for a row or two, and otherwise.
+const WORTH_TALL_DOTS: [[usize; 2]; 2] = [[dots::micro::SHORTEST_TALL, 8 << 10], [128, 12 << 10]];
+/// Their fewest columns.
+const TALL_DOTS_COLS: usize = 40;
 /// From so many rows on, a larger bf16 operand is worth a plan, which may pair its rows for a native instruction.
 const WORTH_PAIRING: usize = 3;
 /// The depth that repays widening a plain operand of a panel or more whose last vector is not whole. That part is slow to pack, and
@@ -292,7 +297,26 @@ pub(super) fn transposes_for_few_rows(isa: Isa, dtype: DType, rows: usize, b: &M
     depth * padded <= (deepest * cols).min(STACKED << u32::from(pairs && is_plain))
 }
 
-/// Whether [`dots`](super::dots) on `engine` are faster than tiles over a transposed copy of `b`.
+/// The engine for so many `rows` by a plain `b`, if Zen 5's tall tiles of [`dots`] are the fastest. Inner products would cast `b` for
+/// every four rows, or take a fifth row alone. A deeper `b` is left to the other rules, as a plan knows when to prefetch it.
+#[inline(never)]
+pub(super) fn tall_dots_engine(isa: Isa, dtype: DType, rows: usize, b: &Matrix) -> Option<Engine> {
+    let ([depth, cols], format) = (b.size(), b.format());
+    let is_cast = format.dtype == DType::F32 && !format.is_plain();
+    let [shallowest, fewest] = match rows {
+        5..=6 if is_cast => WORTH_TALL_DOTS[0],
+        7..=FEWER_ROWS if is_cast => WORTH_TALL_DOTS[1],
+        5 if format.is_plain() => WORTH_TALL_DOTS[1],
+        _ => return None,
+    };
+    let fits = (shallowest..=dots::micro::DEEP).contains(&depth)
+        && cols >= TALL_DOTS_COLS
+        && (fewest..=MAX_UNPACKED).contains(&cols.saturating_mul(depth));
+    let engine = (fits && Engine::widening(isa).hides_loads()).then(|| Engine::new(isa, dtype, b.size()));
+    engine.filter(|engine| dots::can_take(engine, rows, b))
+}
+
+/// Whether [`dots`] on `engine` are faster than tiles over a transposed copy of `b`.
 #[inline(always)]
 pub(super) fn beats_transposing(engine: &Engine, rows: usize, b: &Matrix) -> bool {
     let ([depth, cols], format) = (b.size(), b.format());

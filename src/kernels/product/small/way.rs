@@ -2,7 +2,7 @@
 
 use super::limits::{
     MAX_UNPACKED, STACKED, WORTH_TRANSPOSING, beats_transposing, holding_engine, is_deep_grid, native_for, suits,
-    suits_chunks, transposes_for_few_rows,
+    suits_chunks, tall_dots_engine, transposes_for_few_rows,
 };
 use crate::dtype::DType;
 use crate::kernels::product::batch::Among;
@@ -64,6 +64,12 @@ impl Way {
             && is_deep_grid(&Engine::with(isa, own), [a, b], among)
         {
             return Some((Self::Grid, own));
+        }
+        if !frozen
+            && among == Among::None
+            && let Some(engine) = tall_dots_engine(isa, dtype, rows, b)
+        {
+            return Some((Self::Dots, engine.native));
         }
         if !frozen && let Some(direct) = Direct::of(isa, dtype, [a, b], far) {
             return Some((Self::Direct(direct), if direct.pairs() { isa.native() } else { None }));

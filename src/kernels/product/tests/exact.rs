@@ -261,6 +261,15 @@ fn seven_or_eight_rows_of_dot_products_are_exact() {
     });
 }
 
+/// Zen 5 takes them without a plan, where that spares casts.
+#[test]
+fn small_dot_products_in_tall_tiles_are_exact() {
+    for_cases(60, |isa, rng| {
+        let sizes = [rng.usize(5..=12), rng.usize(60..140), rng.usize(96..=260)];
+        assert_exact(isa, rng, sizes);
+    });
+}
+
 #[test]
 fn dot_products_of_ragged_columns_are_exact() {
     for_cases(30, |isa, rng| {
