@@ -39,6 +39,7 @@ pub fn exists(isa: Isa, format: Format, out: DType) -> bool {
 
 /// The lines are at least a step long, and their columns adjacent. The input may be the output itself.
 pub fn run(isa: Isa, input: &Matrix, out: &MatrixMut, slopes: &mut Slopes, stores: Stores) {
+    /// The `lines` are for the step of `S`.
     #[inline(always)]
     fn on<S: Simd>(s: S, lines: &Lines) {
         macro_rules! loops {
@@ -46,9 +47,11 @@ pub fn run(isa: Isa, input: &Matrix, out: &MatrixMut, slopes: &mut Slopes, store
                 const FORMAT: Format = Format { dtype: DType::$stored, rounding: DType::$rounding };
                 if const { S::SPECIALISES } && (lines.first.format, lines.first.dtype) == (FORMAT, DType::$out) {
                     if const { has_long_turns(S::LANES, DType::$stored, DType::$out) } && lines.first.stores == Stores::Plain {
-                        return enter!(s, lines.run::<S, LONGEST_TURN>(s, FORMAT, DType::$out, Stores::Plain));
+                        // SAFETY: these were just found to be its own.
+                        return enter!(s, unsafe { lines.run::<S, LONGEST_TURN>(s, FORMAT, DType::$out, Stores::Plain) });
                     }
-                    return enter!(s, lines.run::<S, 2>(s, FORMAT, DType::$out, lines.first.stores));
+                    // SAFETY: as above.
+                    return enter!(s, unsafe { lines.run::<S, 2>(s, FORMAT, DType::$out, lines.first.stores) });
                 }
             })*};
         }
@@ -96,9 +99,10 @@ impl<'a> Lines<'a> {
         Self { first, count, apart: [input.row_step(), out.row_step()], slopes, rows_on }
     }
 
-    /// The `format`, the `dtype` and the `stores` are its own, as constants where they are known.
+    /// # Safety
+    /// The `format`, the `dtype` and the `stores` are its own, as constants where they are known. It was made for this set's step.
     #[inline(always)]
-    fn run<S: Simd, const TURN: usize>(&self, s: S, format: Format, dtype: DType, stores: Stores) {
+    unsafe fn run<S: Simd, const TURN: usize>(&self, s: S, format: Format, dtype: DType, stores: Stores) {
         let (mut next, step) = (Line { format, dtype, ..self.first }, 2 * S::LANES);
         let is_ragged = !next.len.is_multiple_of(step);
         for _ in 0..self.count {

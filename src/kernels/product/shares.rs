@@ -19,9 +19,10 @@ const NEGLIGIBLE: f32 = 0.01;
 /// Cycles that a cache line of the output costs if two threads write it, as it then passes between them in each call: where
 /// the output is transposed, so that they come back to it, and otherwise.
 const SHARED_LINE: [f32; 2] = [500.0, 150.0];
-/// The fewest elements of a right operand, counted once for each pass, whose dot products repay such lines. A few columns are cut
-/// more evenly that way.
+/// The fewest elements of a right operand whose dot products repay such lines, counted once for every so many rows. A few columns are
+/// cut more evenly that way.
 const WORTH_SEAMS: usize = 96 << 10;
+const SEAM_ROWS: usize = 4;
 /// Bytes in a row of streams that is worth cutting, where each thread has a whole product to start on. Parts of shorter ones come from
 /// memory so slowly that two threads can take longer than one.
 const SHORTEST_CUT: usize = 2 * PAGE;
@@ -34,7 +35,7 @@ impl Plan {
         let tile = engine.usual_rows(cols);
         match self.way {
             Way::Streams => [rows, streams::unit(engine)],
-            Way::Dots if cols < 4 * OWN_LINES * threads && depth >= WORTH_SEAMS / (cols * rows.div_ceil(DOTS_UNIT)) => {
+            Way::Dots if cols < 4 * OWN_LINES * threads && depth >= WORTH_SEAMS / (cols * rows.div_ceil(SEAM_ROWS)) => {
                 [rows, DOTS_UNIT]
             }
             Way::Dots => [rows, OWN_LINES],

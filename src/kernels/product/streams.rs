@@ -25,7 +25,7 @@ pub const MAX_SUMS: usize = 32 << 10;
 /// The most terms in a span, which are summed apart from the rest.
 const MAX_DEPTH: usize = 2048;
 /// The same of a product that threads may [share by spans](is_cut), unless its rows are so short that a span would be compact.
-/// AVX-512's narrow ones have twice as many, for their more sums.
+/// With AVX-512, that of over two rows is twice as deep, so that fewer sums pass between the threads.
 const SHARED_DEPTH: usize = 512;
 /// Such a product's most rows unless it is spaced or narrow, its most columns, and its least depth.
 const CUT: [usize; 3] = [2, 16 << 10, 256];

@@ -21,7 +21,7 @@ pub const LONGEST_TURN: usize = 32;
 pub const LONG: usize = 256;
 /// Beyond this depth Zen 5 gains by taller tiles.
 pub const DEEP: usize = 2 * LONG;
-/// From this depth it does if they spare a cast, or a pass for a fifth row.
+/// From this depth Zen 5 gains by taller tiles that spare a cast, or a pass for a fifth row.
 pub const SHORTEST_TALL: usize = 96;
 /// The greatest depth at which the rows of a tall tile stay in the first-level cache, in f32.
 const NEAR: usize = 1024;

@@ -102,8 +102,8 @@ pub fn multiply(
     let is_streamed = !recasts && elements.saturating_mul(b.dtype().size()) >= ADJACENT;
     let far = is_far && is_streamed;
     // Zen 5's tall tiles have loads to spare, and without prefetches would halve their speed on a small weight from memory.
-    let is_busy = engine.hides_loads() && rows > 4 && !read.is_plain() && depth <= micro::DEEP;
-    let fetches = engine.isa.reads_ahead() && !recasts && (elements > ADJACENT || depth > MAX_DEPTH || far || is_busy);
+    let is_tall = engine.hides_loads() && rows > 4 && !read.is_plain() && depth <= micro::DEEP;
+    let fetches = engine.isa.reads_ahead() && !recasts && (elements > ADJACENT || depth > MAX_DEPTH || far || is_tall);
     // With rows that are far apart in a tile, each of its streams goes on into the next tile. Several passes that prefetch
     // that tile have no need of it, and such rows may share the cache's sets.
     // From memory, Zen 5 gains by it where long rows of `a` would come from the second-level cache, which delays the rest. On
